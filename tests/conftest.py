@@ -1,0 +1,35 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tools.services.minio import BUCKET, Minio
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def minio(tmp_path_factory):
+    """Always on, so that no test or child process can reach any other S3 endpoint."""
+    with Minio(tmp_path_factory.mktemp("minio")) as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in server.environment().items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def s3_url():
+    """An empty prefix in the test bucket."""
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["disk", "s3"])
+def url(request, tmp_path, s3_url):
+    """An unused location, on disk and then on S3."""
+    return str(tmp_path / "pack") if request.param == "disk" else s3_url
