@@ -1,0 +1,20 @@
+"""What a pack holds: field kinds, samples, the manifest and the index."""
+
+from streamdata.format.fields import Array, Audio, Column, Encoded, Field, Frames, Ragged, Timed
+from streamdata.format.samples import Record, Row, Sample
+from streamdata.format.schema import Schema
+
+__all__ = [
+    "Array",
+    "Audio",
+    "Column",
+    "Encoded",
+    "Field",
+    "Frames",
+    "Ragged",
+    "Record",
+    "Row",
+    "Sample",
+    "Schema",
+    "Timed",
+]

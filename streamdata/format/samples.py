@@ -1,0 +1,197 @@
+"""From what a user hands in (a sample) to what a shard stores (a record)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdata.errors import SampleError, suggest
+from streamdata.format import values
+from streamdata.format.fields import Audio, Frames, Ragged, Timed
+from streamdata.format.schema import Schema
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One sample for `sd.build`, with the same parts as the arguments of `Writer.add`."""
+
+    id: str
+    fields: Mapping[str, Any]
+    fps: float | None = None
+    group: str | None = None
+    meta: Mapping[str, Any] | None = None
+    sample_rate: int | None = None
+
+
+class Record(NamedTuple):
+    """A checked sample: its row of the index, and its arrays by column."""
+
+    row: Row
+    arrays: dict[str, np.ndarray]
+
+
+def encode_sample(sample: Sample, schema: Schema) -> Record:
+    """Check a sample against the schema, or raise a SampleError that names it."""
+    try:
+        return _encode(sample, schema)
+    except SampleError as error:
+        raise SampleError(f"Sample {sample.id!r}: {str(error).rstrip('.?')}.") from None
+
+
+def _encode(sample: Sample, schema: Schema) -> Record:
+    row: Row = dict.fromkeys(schema.index_columns)
+    row["sample_id"] = _text(sample.id, "its id")
+    row["group"] = _text(sample.id if sample.group is None else sample.group, "its group")
+    fields = _encode_fields(sample.fields, schema)
+    frames = row["source_frames"] = _frame_count(fields, schema)
+    fps = row["source_fps"] = _fps(sample.fps)
+    if frames == 0 or not (frames or any(len(arrays[0]) for arrays in fields.values())):
+        raise SampleError("it is empty. Leave it out")
+
+    durations = []
+    for name, arrays in fields.items():
+        field = schema[name]
+        if frames and not fps and isinstance(field, Audio | Timed):
+            raise SampleError(f"its frames can't be aligned with {name!r} without fps=. Give it")
+        if isinstance(field, Audio):
+            rate = _sample_rate(sample.sample_rate, field, name)
+            if frames and fps:
+                arrays[0] = _fit(arrays[0], round(frames / fps * rate))
+            if field.rate is None:
+                row[f"{name}_rate"] = rate
+            levels = values.levels(arrays[0])
+            row[f"{name}_mean"], row[f"{name}_rms"], row[f"{name}_peak"] = levels
+            durations.append(len(arrays[0]) / rate)
+        elif isinstance(field, Timed):
+            row[f"{name}_duration"] = float(arrays[1][arrays[2]].max(initial=0))
+            durations.append(row[f"{name}_duration"])
+        row[schema.columns[name].count] = len(arrays[0])
+    row["source_duration"] = frames / fps if frames and fps else max(durations, default=None)
+
+    stored = {
+        column.name: array
+        for name, arrays in fields.items()
+        for column, array in zip(schema[name].columns(name), arrays, strict=True)
+    }
+    return Record(row | encode_meta(sample.meta or {}, schema), stored)
+
+
+def _encode_fields(given: Mapping[str, Any], schema: Schema) -> dict[str, list[np.ndarray]]:
+    if not isinstance(given, Mapping):
+        raise SampleError("its fields must be a dict from names to arrays")
+    for name in given:
+        if name not in schema:
+            raise SampleError(f"the schema has no field {name!r}. {suggest(str(name), schema)}")
+    fields = {}
+    for name, field in schema.items():
+        if given.get(name) is None:
+            if not field.optional:
+                raise SampleError(f"field {name!r} is missing. Give it, or declare it optional")
+            continue
+        try:
+            fields[name] = field.encode(given[name])
+        except SampleError as error:
+            raise SampleError(f"field {name!r} {error}") from None
+    return fields
+
+
+def _frame_count(fields: Mapping[str, list[np.ndarray]], schema: Schema) -> int | None:
+    counts = {
+        name: len(arrays[-1]) - isinstance(schema[name], Ragged)
+        for name, arrays in fields.items()
+        if isinstance(schema[name], Frames | Ragged)
+    }
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
+        raise SampleError(f"its frame counts differ: {listed}. Give one row for each frame")
+    return next(iter(counts.values()), None)
+
+
+def _fps(fps: Any) -> float | None:
+    if fps is None:
+        return None
+    try:
+        if not isinstance(fps, str | bool) and 1e-6 <= float(fps) < math.inf:
+            return float(fps)
+    except (TypeError, ValueError):
+        pass
+    raise SampleError(f"fps is {fps!r}, but must be a positive number")
+
+
+def _sample_rate(given: Any, field: Audio, name: str) -> int:
+    if field.rate is not None:
+        if given not in (None, field.rate):
+            raise SampleError(f"{name!r} is at {given} Hz, not {field.rate}. Resample it first")
+        return field.rate
+    if not values.is_count(given):
+        raise SampleError(f"{name!r} has no rate in the schema, so give sample_rate= in hertz")
+    return int(given)
+
+
+def _fit(sound: np.ndarray, length: int) -> np.ndarray:
+    if len(sound) >= length:
+        return sound[:length]
+    return np.pad(sound, [(0, length - len(sound))] + [(0, 0)] * (sound.ndim - 1))
+
+
+def _text(value: Any, what: str, *, empty: bool = False) -> str:
+    if not isinstance(value, str) or not (value or empty):
+        raise SampleError(f"{what} is {value!r}, but must be a non-empty string")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise SampleError(f"{what} is not valid Unicode. Decode it properly first") from None
+    return str(value)
+
+
+def encode_meta(meta: Mapping[str, Any], schema: Schema) -> Row:
+    """`meta` as plain Python scalars, under names that are free."""
+    if not isinstance(meta, Mapping):
+        raise SampleError("its meta must be a dict")
+    row = {}
+    for name, value in meta.items():
+        if _text(name, "a meta name") in schema.index_columns or name.startswith("@"):
+            raise SampleError(f"meta name {name!r} is kept for the index itself. Choose another")
+        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        if isinstance(value, str):
+            value = _text(value, f"meta {name!r}", empty=True)
+        elif not (value is None or isinstance(value, int | float)):
+            raise SampleError(
+                f"meta {name!r} is a {type(value).__name__}. Meta holds numbers, booleans and "
+                "strings; arrays go in a field"
+            )
+        elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+            raise SampleError(f"meta {name!r} does not fit 64 signed bits. Store it as a string")
+        row[name] = value
+    return row
+
+
+class Ledger:
+    """Keeps the ids of a pack unique, and each of its columns to one type."""
+
+    def __init__(self) -> None:
+        self.ids: set[str] = set()
+        self.types: dict[str, str] = {}
+
+    def admit(self, row: Row) -> None:
+        """Note the row, or raise a SampleError and note nothing."""
+        sample_id = row["sample_id"]
+        if sample_id in self.ids:
+            raise SampleError(f"Sample {sample_id!r} is already in the pack. Ids must be unique.")
+        types = {name: _type(value) for name, value in row.items() if value is not None}
+        for name, kind in types.items():
+            if self.types.get(name, kind) != kind:
+                raise SampleError(
+                    f"Sample {sample_id!r}: meta {name!r} is a {kind}, but is a "
+                    f"{self.types[name]} in earlier samples. Keep a column to one type."
+                )
+        self.ids.add(sample_id)
+        self.types |= types
+
+
+def _type(value: Any) -> str:
+    return "string" if isinstance(value, str) else "boolean" if type(value) is bool else "number"

@@ -1,0 +1,91 @@
+"""A pack's fields by name, with what follows from them: stored columns and index columns."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streamdata.errors import ConfigError
+from streamdata.format.fields import Array, Audio, Column, Encoded, Field, Frames, Ragged, Timed
+
+KINDS = {kind.__name__.lower(): kind for kind in (Frames, Audio, Timed, Ragged, Array, Encoded)}
+FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")  # Short enough for a plain tar header.
+BATCH_KEYS = ("sample_id", "meta", "scored", "start", "length", "targets", "sr", "damaged")
+SAMPLE_COLUMNS = {
+    "sample_id": "string",
+    "group": "string",
+    "source_fps": "float64",
+    "source_frames": "int64",
+    "source_duration": "float64",
+}
+_SUFFIXES: dict[type, tuple[str, ...]] = {
+    Audio: ("lengths", "sr"),
+    Timed: ("times", "intervals", "valid", "scored"),
+    Ragged: ("lengths",),
+    Array: ("lengths",),
+}
+
+
+class Schema(Mapping[str, Field]):
+    """A checked, read-only mapping from names to fields."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        if not isinstance(fields, Mapping) or not fields:
+            raise ConfigError("A schema is a dict of fields, such as {'audio': sd.Audio(16000)}.")
+        self._fields = dict(fields)
+        taken = set(BATCH_KEYS)
+        for name, field in fields.items():
+            if not isinstance(field, Field):
+                raise ConfigError(
+                    f"Field {name!r} is {field!r}. Use sd.Frames, Audio, Timed, Ragged or Array."
+                )
+            suffixes = _SUFFIXES.get(type(field), ()) + ("present",) * field.optional
+            taken |= {f"{name}_{suffix}" for suffix in suffixes}
+        self.columns: dict[str, Column] = {}
+        self.index_columns = dict(SAMPLE_COLUMNS)
+        for name, field in fields.items():
+            if not (isinstance(name, str) and FIELD_NAME.fullmatch(name)):
+                raise ConfigError(f"Field name {name!r} must match {FIELD_NAME.pattern}.")
+            if name in taken:
+                raise ConfigError(f"Field name {name!r} is already a batch key. Choose another.")
+            if clash := field.index_columns(name).keys() & self.index_columns.keys():
+                raise ConfigError(f"Field {name!r} clashes with index column {clash.pop()!r}.")
+            self.columns |= {column.name: column for column in field.columns(name)}
+            self.index_columns |= field.index_columns(name)
+
+    def __getitem__(self, name: str) -> Field:
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return repr(self._fields)
+
+    def of_kind(self, *kinds: type[Field]) -> list[str]:
+        return [name for name, field in self.items() if isinstance(field, kinds)]
+
+    def to_json(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: {"kind": type(field).__name__.lower()} | dataclasses.asdict(field)
+            for name, field in self.items()
+        }
+
+    @classmethod
+    def from_json(cls, described: Mapping[str, Mapping[str, Any]]) -> "Schema":
+        fields = {}
+        for name, description in described.items():
+            options = dict(description)
+            try:
+                fields[name] = KINDS[options.pop("kind")](**options)
+            except (KeyError, TypeError):
+                raise ConfigError(f"Field {name!r} has an unknown kind or option.") from None
+            if not all(isinstance(options.get(flag, False), bool) for flag in _FLAGS):
+                raise ConfigError(f"Field {name!r} has a flag that is not true or false.")
+        return cls(fields)
+
+
+_FLAGS = ("optional", "intervals")

@@ -1,0 +1,82 @@
+"""Checks on the arrays that users hand in. Each message continues "field 'name' ..."."""
+
+from typing import Any
+
+import numpy as np
+
+from streamdata.errors import SampleError
+
+FULL_SCALE = 32768
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and 0 < value < 2**31
+
+
+def are_offsets(offsets: np.ndarray, total: int) -> bool:
+    ends_fit = len(offsets) > 0 and offsets[0] == 0 and offsets[-1] == total
+    return bool(ends_fit and (offsets[1:] >= offsets[:-1]).all())
+
+
+def _numbers(value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SampleError(f"is not an array: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise SampleError(f"has dtype {array.dtype}, but must hold numbers")
+    return array
+
+
+def checked(
+    value: Any, dtype: str, shape: tuple[int | None, ...], *, part: str = "", cast: bool = False
+) -> np.ndarray:
+    """`value` as a contiguous array. Only plain lists, or `cast`, may change dtype on the way."""
+    array, subject = _numbers(value), f"has {part} of" if part else "has"
+    if array.shape == (0,) and shape[0] in (None, 0):
+        array = np.empty([size or 0 for size in shape], dtype)
+    if array.ndim != len(shape) or any(
+        wanted not in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
+    ):
+        expected = str(shape).replace("None", "n")
+        raise SampleError(f"{subject} shape {array.shape}, but must have shape {expected}")
+    if array.dtype.name == dtype:
+        return np.ascontiguousarray(array, dtype)
+    if cast or isinstance(value, list | tuple):
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype, order="C")
+        if converted.dtype.kind == "f" or np.array_equal(converted, array):
+            return converted
+    raise SampleError(f"{subject} dtype {array.dtype}, but must be {dtype}. Convert it first")
+
+
+def pcm(value: Any, channels: int) -> np.ndarray:
+    """Sound as int16, time first. Floats are taken as -1..1."""
+    array = _numbers(value)
+    if array.ndim == 2 and array.shape[0] == channels != array.shape[1]:
+        array = array.T  # Decoders put the channels first.
+    if channels == 1 and array.shape[1:] == (1,):
+        array = array[:, 0]
+    if array.dtype.kind == "f":
+        if not np.isfinite(array).all():
+            raise SampleError("has NaN or infinite values. Replace them")
+        scaled = array * np.float32(FULL_SCALE)
+        array = np.rint(scaled, out=scaled).clip(-FULL_SCALE, FULL_SCALE - 1, out=scaled)
+        array = array.astype(np.int16)
+    elif array.dtype.name != "int16":
+        raise SampleError(f"has dtype {array.dtype}, but must be int16, or float in -1..1")
+    return checked(array, "int16", (None,) if channels == 1 else (None, channels))
+
+
+def levels(sound: np.ndarray) -> tuple[float, float, float]:
+    """The mean, and the RMS and peak about it. Integer sums make them equal on every machine."""
+    flat, total, squares = sound.reshape(-1), 0, 0
+    if not flat.size:
+        return 0.0, 0.0, 0.0
+    for start in range(0, flat.size, 1 << 18):
+        piece = flat[start : start + (1 << 18)].astype(np.int64)
+        total, squares = total + int(piece.sum()), squares + int(piece @ piece)
+    mean = total / flat.size
+    rms = ((flat.size * squares - total * total) / flat.size**2) ** 0.5
+    peak = max(int(flat.max()) - mean, mean - int(flat.min()))
+    return mean / FULL_SCALE, rms / FULL_SCALE, peak / FULL_SCALE
