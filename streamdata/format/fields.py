@@ -210,7 +210,7 @@ class Ragged(_Typed):
 
 @dataclass(frozen=True)
 class Array(_Typed):
-    """An array with no clock: `Array("float32", (512,))`, or a table, `Array("int16", (None, 12))`."""
+    """No clock: an embedding, `Array("float32", (512,))`, or a table, with shape `(None, 12)`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", (None,) if self.shape in ((), []) else self.shape)

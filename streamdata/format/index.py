@@ -98,7 +98,7 @@ class IndexFile:
 
     def malformed(self, cause: str) -> PackError:
         return PackError(
-            f"The index {self.path} is malformed: {cause}. `streamdata verify --repair` rebuilds it."
+            f"The index {self.path} is malformed: {cause}. Run `streamdata verify --repair`."
         )
 
     def column(self, name: str) -> pa.ChunkedArray:
@@ -123,9 +123,13 @@ class IndexFile:
 
     def table(self, *, private: bool = False) -> pa.Table:
         names = self.names if private else _public(self.names)
-        return pa.table({name: self.column(name) for name in names})
+        return pa.table({name: whole(self.column(name)) for name in names})
 
 
 def numbers(column: pa.ChunkedArray, missing: float = 0) -> np.ndarray:
     """A numeric column as NumPy, without a copy unless it has nulls."""
     return (pc.fill_null(column, missing) if column.null_count else column).to_numpy()
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -1,0 +1,123 @@
+"""Filters on the index. Text is parsed into Arrow calls, and never evaluated as Python."""
+
+import ast
+import warnings
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamdata.errors import ConfigError, suggest
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 50
+
+Where = str | pc.Expression | Sequence[str]
+
+_FUNCTIONS: dict[type, str] = {
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.And: "and_kleene",
+    ast.Or: "or_kleene",
+}
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def matching(table: pa.Table, where: Where) -> np.ndarray:
+    """Which rows pass: a filter as text, a pyarrow expression, or a list of sample ids."""
+    try:
+        if isinstance(where, str):
+            result = _Filter(table).evaluate(_parse(where), 0)
+        elif isinstance(where, pc.Expression):
+            import pyarrow.dataset
+
+            result = pyarrow.dataset.dataset(table).to_table(columns={"keep": where})["keep"]
+        else:
+            result = _listed(table["sample_id"], where)
+        if not (isinstance(result, pa.ChunkedArray) and result.type == pa.bool_()):
+            raise ValueError("it must compare a column with a value")
+    except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
+        shown = repr(str(where)[:200]) if isinstance(where, str | pc.Expression) else "its list"
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise ConfigError(f"where can't use {shown}: {cause}.") from None
+    return pc.fill_null(result, False).to_numpy()
+
+
+def _listed(ids: pa.ChunkedArray, wanted: Sequence[str]) -> pa.ChunkedArray:
+    listed = pa.array(list(wanted), pa.string())
+    unknown = listed.filter(pc.invert(pc.is_in(listed, ids)))
+    if len(unknown):
+        raise ValueError(
+            f"{len(unknown)} of its ids are in no pack, such as {unknown[0].as_py()!r}"
+        )
+    return pc.is_in(ids, listed)
+
+
+def _parse(text: str) -> ast.expr:
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"it is over {MAX_LENGTH:,} characters; pass a list of ids instead")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(f"({text}\n)", mode="eval").body
+    except (SyntaxError, MemoryError, RecursionError):
+        raise ValueError("write it like dataset == 'ava' and speaking_ratio > 0.1") from None
+
+
+class _Filter:
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def evaluate(self, node: ast.expr, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
+        depth += 1
+        match node:
+            case ast.Constant(value=str() | int() | float() | None):
+                return node.value
+            case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as number)):
+                return -number
+            case ast.Name(word) if word in _WORDS and word not in self._table.column_names:
+                return _WORDS[word]
+            case ast.Name(name) | ast.Call(ast.Name("col"), [ast.Constant(str(name))], []):
+                if name not in self._table.column_names:
+                    hint = suggest(name, self._table.column_names)
+                    raise ValueError(f"there is no column {name!r}; text needs quotes. {hint}")
+                return self._table[name]
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return [self.evaluate(item, depth) for item in items]
+            case ast.UnaryOp(ast.Not(), operand):
+                return pc.invert(self.evaluate(operand, depth))
+            case ast.BoolOp(operator, operands):
+                values = (self.evaluate(operand, depth) for operand in operands)
+                return reduce(getattr(pc, _FUNCTIONS[type(operator)]), values)
+            case ast.Compare(left, operators, rights):
+                sides = [self.evaluate(side, depth) for side in (left, *rights)]
+                return reduce(pc.and_kleene, map(_compare, sides, operators, sides[1:]))
+        raise ValueError("it may hold only columns, values, comparisons, in, and, or and not")
+
+
+def _compare(left: Any, operator: ast.cmpop, right: Any) -> Any:
+    negated = isinstance(operator, ast.NotIn | ast.IsNot | ast.NotEq)
+    if isinstance(operator, ast.In | ast.NotIn):
+        if not (isinstance(left, pa.ChunkedArray) and isinstance(right, list)):
+            raise ValueError("`in` needs a column on its left and a list on its right")
+        if right:  # is_in would cast text to numbers, so let == check the types.
+            _compare(left[:0], ast.Eq(), right[0])
+        found = pc.is_in(left, pa.array(right, None if right else left.type))
+    elif right is None and isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
+        found = pc.is_null(left)
+    elif type(operator) in _FUNCTIONS:
+        try:
+            return getattr(pc, _FUNCTIONS[type(operator)])(left, right)
+        except pa.ArrowNotImplementedError:
+            raise ValueError("it compares text with a number; check the quotes") from None
+    else:
+        raise ValueError("`is` works only with None; use ==")
+    return pc.invert(found) if negated else found

@@ -1,0 +1,1 @@
+"""Where the bytes are, and how a shard is written: memmap, tar and muvap."""

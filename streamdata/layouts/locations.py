@@ -1,0 +1,113 @@
+"""The one question that a layout answers: in which file, at which bytes, are a sample's rows?"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamdata.errors import PackError
+from streamdata.format import Column, index
+from streamdata.format.manifest import FileEntry, Layout, Manifest
+from streamdata.layouts.shards import LAYOUTS
+from streamdata.storage import File, Store
+
+
+class DataFile(NamedTuple):
+    store: Store
+    file: File
+    npy: Column | None = None  # set when the whole file is one .npy of this column
+    checksums: File | None = None  # the shard's own index, in the same store
+
+    @property
+    def path(self) -> str:
+        return self.store.path(self.file.name)
+
+
+class Extents(NamedTuple):
+    """One column's place, for each sample. Where a sample lacks it, `file` is -1 and `rows` 0."""
+
+    file: np.ndarray
+    offset: np.ndarray
+    rows: np.ndarray
+
+
+class Locations(NamedTuple):
+    files: list[DataFile]
+    extents: dict[str, Extents]
+
+
+def row_counts(table: pa.Table, column: Column, present: np.ndarray) -> np.ndarray:
+    rows = index.numbers(table[column.count])
+    return rows if present.all() and not column.extra else (rows + column.extra) * present
+
+
+def check_extents(extents: Extents, column: Column, files: Sequence[DataFile], url: str) -> None:
+    """Refuse an index that points outside its files."""
+    sizes = np.array([*(data.file.size for data in files), 0])
+    room = sizes[extents.file]
+    room -= extents.offset
+    room //= column.row_bytes
+    wrong = (extents.file >= 0) & (
+        (extents.offset < 0) | (extents.rows < 0) | (extents.rows > room)
+    )
+    if wrong.any():
+        sample = int(wrong.argmax())
+        raise PackError(
+            f"The index of {url} puts {column.name!r} of sample number {sample} outside "
+            f"{files[extents.file[sample]].path}. Run `streamdata verify --repair`."
+        )
+
+
+def _listed(entries: Mapping[str, FileEntry], name: str, store: Store) -> File:
+    if name not in entries:
+        raise PackError(f"The manifest of {store.url} does not list {name}, which it needs.")
+    return File(name, entries[name].size, entries[name].digest)
+
+
+def index_of(manifest: Manifest, store: Store) -> File:
+    return _listed(manifest.files, manifest.index, store)
+
+
+def native_locations(
+    manifest: Manifest,
+    stored: index.IndexFile,
+    table: pa.Table,
+    layout: Layout,
+    store: Store,
+    external: Store,
+) -> Locations:
+    """Locations in a pack of our own format. `external` holds other people's tars."""
+    names, numbers = LAYOUTS[layout], dict[tuple[bool, str], int]()
+    files, extents = list[DataFile](), {}
+    for column in manifest.pack_schema.columns.values():
+        file_of_shard = np.full(len(manifest.shards) + 1, -1, np.int32)
+        for number, shard in enumerate(manifest.shards):
+            if column.field not in shard.fields:
+                continue
+            name = names.data_file(shard, column)
+            file_of_shard[number] = numbers.setdefault((bool(shard.external), name), len(files))
+            if file_of_shard[number] < len(files):
+                continue
+            if shard.external:
+                files.append(DataFile(external, _listed(manifest.external_files, name, store)))
+            else:
+                file, sums = (
+                    _listed(manifest.files, n, store) for n in (name, names.index_file(shard))
+                )
+                files.append(DataFile(store, file, column if layout == "memmap" else None, sums))
+
+        shards = stored.integers(index.shard_column(column.field))
+        if len(shards) and not -1 <= shards.min() <= shards.max() < len(manifest.shards):
+            raise stored.malformed(f"{column.field!r} lies in a shard that does not exist")
+        file_ids = file_of_shard[shards]
+        present = file_ids >= 0
+        counted = manifest.pack_schema.columns[column.field].count
+        if (present != table[counted].is_valid().to_numpy()).any() or not (
+            present.all() or manifest.pack_schema[column.field].optional
+        ):
+            raise stored.malformed(f"some samples have no place for {column.field!r}")
+        offsets = stored.integers(index.offset_column(layout, column.name))
+        extents[column.name] = Extents(file_ids, offsets, row_counts(table, column, present))
+        check_extents(extents[column.name], column, files, store.url)
+    return Locations(files, extents)

@@ -1,0 +1,89 @@
+"""The tar layout: plain WebDataset shards, with one .npy member for each array of a sample."""
+
+import json
+import re
+import tarfile
+from collections.abc import Sequence
+
+import xxhash
+
+from streamdata.format import Column, Encoded, Record, Row, Schema
+from streamdata.format.manifest import Shard
+from streamdata.layouts import npy
+from streamdata.storage import Store
+
+BLOCK = 512
+END = bytes(2 * BLOCK)
+_TEMPLATE = tarfile.TarInfo().tobuf(tarfile.GNU_FORMAT)  # mode 644, with no owner and no time
+_FIXED_SUM = sum(_TEMPLATE[100:124] + _TEMPLATE[136:148] + b" " * 8 + _TEMPLATE[156:])
+
+
+def data_file(shard: Shard, column: Column | None = None) -> str:
+    return shard.external or f"{shard.name}.tar"
+
+
+def index_file(shard: Shard) -> str:
+    return f"{shard.name}.index.json"
+
+
+def offsets(rows: Sequence[Row], column: Column) -> list[int | None]:
+    """Where each sample's rows begin."""
+    return [row["@offsets"].get(column.name) for row in rows]
+
+
+def key(sample_id: str) -> str:
+    """A name that is readable, has no dot or slash, and is distinct even where case is not."""
+    readable = re.sub("[^A-Za-z0-9]+", "_", sample_id).strip("_")[:24] or "sample"
+    return f"{readable}-{xxhash.xxh3_64_hexdigest(sample_id.encode())}"
+
+
+def member_header(name: str, size: int) -> bytes:
+    """What `tarfile` would write, several times as fast; small samples have many members."""
+    path = name.encode().ljust(100, b"\0")
+    length = b"%011o\0" % size if size < 8**11 else b"\x80" + size.to_bytes(11, "big")
+    checksum = b"%06o\0 " % (_FIXED_SUM + sum(path) + sum(length))
+    return path + _TEMPLATE[100:124] + length + _TEMPLATE[136:148] + checksum + _TEMPLATE[156:]
+
+
+def sample_json(row: Row) -> bytes:
+    return json.dumps({name: cell for name, cell in row.items() if cell is not None}).encode()
+
+
+def stored_size(record: Record) -> int:
+    """The bytes that a sample takes in a tar, which are more than it takes as memmaps."""
+    sizes = [npy.HEADER_BYTES + array.nbytes for array in record.arrays.values()]
+    return sum(BLOCK + size + -size % BLOCK for size in [*sizes, len(sample_json(record.row))])
+
+
+class Sink:
+    """Writes one shard's tar as its samples come."""
+
+    def __init__(self, store: Store, shard: Shard, schema: Schema) -> None:
+        self._schema = schema
+        self.uploads = {data_file(shard): store.create(data_file(shard))}
+        self._file = self.uploads[data_file(shard)].file
+        self._size = 0
+
+    def add(self, record: Record) -> Row:
+        """Write the members, and return what this layout adds to the sample's row."""
+        stem, found = key(record.row["sample_id"]), {}
+        for name, array in record.arrays.items():
+            column = self._schema.columns[name]
+            if isinstance(field := self._schema[column.field], Encoded):
+                member, prefix = f"{stem}.{name}.{field.extension}", b""
+            else:
+                member, prefix = f"{stem}.{name}.npy", npy.header(column, len(array))
+            found[name] = self._write(member, prefix, array.data)
+        self._write(f"{stem}.json", b"", memoryview(sample_json(record.row)))
+        return {"@offsets": found}
+
+    def _write(self, name: str, prefix: bytes, payload: memoryview) -> int:
+        size = len(prefix) + payload.nbytes
+        for piece in (member_header(name, size) + prefix, payload, bytes(-size % BLOCK)):
+            self._file.write(piece)
+        offset = self._size + BLOCK + len(prefix)
+        self._size += BLOCK + size + -size % BLOCK
+        return offset
+
+    def finish(self) -> None:
+        self._file.write(END)

@@ -1,0 +1,6 @@
+"""Opening, writing, converting and checking packs."""
+
+from streamdata.packs.pack import Pack, Url, open
+from streamdata.packs.writer import Writer
+
+__all__ = ["Pack", "Url", "Writer", "open"]
