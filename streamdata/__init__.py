@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 _PUBLIC = {
     "errors": ["StreamDataError"],
     "format": ["Array", "Audio", "Frames", "Ragged", "Sample", "Timed"],
-    "packs": ["Pack", "Writer", "open"],
+    "packs": ["Pack", "Writer", "build", "open"],
     "planning": ["Config"],
     "loading": ["Dataset", "Loader", "Stream"],
 }
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from streamdata.loading import Stream as Stream
     from streamdata.packs import Pack as Pack
     from streamdata.packs import Writer as Writer
+    from streamdata.packs import build as build
     from streamdata.packs import open as open
     from streamdata.planning import Config as Config
 
