@@ -1,0 +1,227 @@
+"""`streamdata pack KIND SOURCE OUT`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamdata.cli.options import job_options
+from streamdata.errors import SampleError
+
+if TYPE_CHECKING:
+    from streamdata.sources.places import Place
+    from streamdata.sources.source import Source
+    from streamdata.sources.tracks import TrackFormat
+
+Command = Callable[..., None]
+
+
+@click.group()
+def pack() -> None:
+    """Turn a corpus into a pack. A run that was stopped goes on when started again.
+
+    \b
+    Example:
+      streamdata pack ava data/ava packs/ava-train --split train --workers 8
+    """
+
+
+def _kind(source: str) -> Callable[[Command], click.Command]:
+    """A subcommand with its two paths, --dry-run, and the options of a job after its own."""
+
+    def decorate(function: Command) -> click.Command:
+        command = pack.command()(function)
+        own, command.params = command.params, []
+        click.argument("source", metavar=source)(command)
+        click.argument("out")(command)
+        command.params += own
+        click.option(
+            "--dry-run",
+            is_flag=True,
+            help="Check tables and paths and estimate the size. Nothing is decoded or written.",
+        )(command)
+        command.params += click.command()(job_options(lambda: None)).params
+        return command
+
+    return decorate
+
+
+def _track_options(function: Command) -> Command:
+    for option in [
+        click.option("--dataset", metavar="NAME", help="The name for the `dataset` column."),
+        click.option("--sample-rate", default=16_000, show_default=True, help="Of the audio."),
+        click.option("--color", is_flag=True, help="Store RGB faces instead of grey ones."),
+        click.option("--face-size", default=112, show_default=True, help="Pixels on a side."),
+    ]:
+        function = option(function)
+    return function
+
+
+def _track_format(job: dict[str, Any]) -> "TrackFormat":
+    """Takes the options of `_track_options` out of `job`, but for the dataset's name."""
+    from streamdata.sources.tracks import TrackFormat
+
+    return TrackFormat(
+        size=job.pop("face_size"),
+        color=job.pop("color"),
+        sample_rate=job.pop("sample_rate"),
+        margin=job.pop("margin", 0.0),
+    )
+
+
+def _place(url: str, job: dict[str, Any]) -> "Place":
+    from streamdata.sources.places import Place
+
+    return Place.at(url, job["storage_options"])
+
+
+def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
+    from streamdata.format.text import format_size
+
+    if not dry_run:
+        click.echo(source.pack(out, **job))
+        return
+    samples, size, problems = source.survey()
+    for problem in problems:
+        click.echo(problem, err=True)
+    size *= 2 if job["layout"] == "both" else 1
+    click.echo(f"Would pack {samples:,} samples, about {format_size(size)}; {len(problems):,} bad.")
+    if problems and not job["skip_bad"]:
+        raise SampleError("Repair the bad samples above, or leave them out with --skip-bad.")
+
+
+@_kind("ROOT")
+@click.option("--split", help="train, val or test. Needed if there are several.")
+@click.option(
+    "--media",
+    type=click.Choice(["videos", "clips"]),
+    help="Read orig_videos/, or clips_videos/ and clips_audios/.  [default: clips, if present]",
+)
+@click.option(
+    "--margin",
+    default=0.0,
+    help="Widen boxes on each side by this share, such as 0.2. Needs videos.",
+)
+@_track_options
+def ava(source: str, split: str | None, media: str | None, dataset: str | None, **job: Any) -> None:
+    """Face tracks of AVA-ActiveSpeaker or WASD.
+
+    ROOT holds csv/<split>_orig.csv, csv/<split>_loader.csv or <video>-activespeaker.csv files,
+    and the original videos or the extracted JPEGs and WAVs.
+
+    \b
+    Example:
+      streamdata pack ava data/ava s3://bucket/ava-val --split val --layout tar
+    """
+    from streamdata.sources.ava import ava_source
+
+    root, form = _place(source, job), _track_format(job)
+    _run(ava_source(root, form=form, split=split, media=media, dataset=dataset), **job)
+
+
+@_kind("TABLE")
+@click.option(
+    "--root", metavar="DIR", help="Where relative paths start.  [default: TABLE's folder]"
+)
+@_track_options
+def manifest(source: str, root: str | None, dataset: str | None, **job: Any) -> None:
+    """Face tracks listed in a table: CSV, TSV, JSON Lines or Parquet.
+
+    The columns are sample_id, visual_path (a .npy, a folder of JPEGs or a video), audio_path,
+    source_fps and labels, and optionally start_sec, visual_kind and audio_sample_rate.
+
+    \b
+    Example:
+      streamdata pack manifest data/tracks.csv packs/tracks --face-size 96 --color
+    """
+    from streamdata.sources.manifest import manifest_source
+
+    table, form = _place(source, job), _track_format(job)
+    folder = _place(root, job) if root else None
+    _run(manifest_source(table, form=form, root=folder, dataset=dataset), **job)
+
+
+@_kind("ROOT")
+@click.option("--split", help="train, dev or test.  [default: all that are there]")
+@click.option("--sample-rate", type=int, help="Resample to this.  [default: each clip's own]")
+def meld(source: str, split: str | None, sample_rate: int | None, **job: Any) -> None:
+    """Utterances of MELD, with their text and emotion.
+
+    ROOT holds <split>_sent_emo.csv with the folders of clips, or [data/]<split>/meta.jsonl.
+
+    \b
+    Example:
+      streamdata pack meld data/MELD.Raw packs/meld-train --split train --skip-bad
+    """
+    from streamdata.sources.meld import meld_source
+
+    _run(meld_source(_place(source, job), split=split, sample_rate=sample_rate), **job)
+
+
+def _key_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("write it as OURS=YOURS, such as audio_features=covarep.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+@_kind("TABLE")
+@click.option("--features", metavar="DIR", help="The .npz files' folder.  [default: TABLE's]")
+@click.option(
+    "--pattern",
+    default="{video_id}__{clip_id}.npz",
+    show_default=True,
+    help="A clip's file, with columns in braces.",
+)
+@click.option(
+    "--key",
+    "keys",
+    metavar="OURS=YOURS",
+    multiple=True,
+    callback=_key_pairs,
+    help="An array's name in your files, such as audio_features=covarep. May be repeated.",
+)
+@click.option(
+    "--nonfinite",
+    type=click.Choice(["error", "mask"]),
+    default="error",
+    show_default=True,
+    help="Whether NaN or infinity makes a clip bad, or only marks its row invalid.",
+)
+def features(
+    source: str,
+    features: str | None,
+    pattern: str,
+    keys: dict[str, str],
+    nonfinite: str,
+    **job: Any,
+) -> None:
+    """Timed text, audio and vision features, as of MOSI and MOSEI.
+
+    TABLE has a row for each clip, with video_id, clip_id and label. Each clip has one .npz.
+
+    \b
+    Example:
+      streamdata pack features mosei/label.csv packs/mosei --features mosei/npz --nonfinite mask
+    """
+    from streamdata.sources.features import features_source
+
+    table, folder = _place(source, job), _place(features, job) if features else None
+    mask = nonfinite == "mask"
+    _run(features_source(table, folder=folder, pattern=pattern, keys=keys, mask=mask), **job)
+
+
+@_kind("ROOT")
+@click.option("--split", help="A folder of ROOT. Needed if there are several.")
+@click.option("--slots", default=32, show_default=True, help="Columns of the `live` slot map.")
+def events(source: str, split: str | None, slots: int, **job: Any) -> None:
+    """Event streams, a sample for each lifetime.
+
+    ROOT holds <split>/*.npz.
+
+    \b
+    Example:
+      streamdata pack events data/events packs/events-train --split train
+    """
+    from streamdata.sources.events import events_source
+
+    _run(events_source(_place(source, job), split=split, slots=slots), **job)

@@ -1,0 +1,1 @@
+"""Corpora as people have them: one module a corpus, over shared table and media readers."""

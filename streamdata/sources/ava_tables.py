@@ -1,0 +1,187 @@
+"""AVA's and WASD's three kinds of table: find them, and group their rows into tracks."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from streamdata.errors import ConfigError, SampleError
+from streamdata.sources import tables, timing
+from streamdata.sources.places import Place, file_name, suffix
+from streamdata.sources.source import Refused, items_of_rows, same_split, split_name
+from streamdata.sources.tables import Columns, read_table, shorten
+from streamdata.sources.tracks import LABELS, check_fps, parse_labels
+
+_CORNERS = [f"entity_box_{corner}" for corner in ("x1", "y1", "x2", "y2")]
+FRAME_COLUMNS = Columns(
+    ("video_id", "frame_timestamp", *_CORNERS, "label", "entity_id"),
+    ("label_id", "instance_id"),
+    {"label_id": "label", "timestamp": "frame_timestamp"} | {name[-2:]: name for name in _CORNERS},
+    headerless=True,
+)
+LOADER_COLUMNS = Columns(
+    ("entity_id", "frames", "fps", "labels"),
+    ("index",),
+    {"frame_count": "frames", "num_frames": "frames"},
+    headerless=True,
+)
+_LABELS = LABELS | {"2": 0, "2.0": 0}  # SPEAKING_NOT_AUDIBLE's label_id
+_KINDS = ("_orig", "-activespeaker", "_loader")  # in order of preference
+_MEDIA_FOLDERS = ("orig_videos", "orig_audios", "clips_videos", "clips_audios", "videos")
+
+
+@dataclass(frozen=True)
+class Track:
+    """One face over time. A loader table gives no times and no boxes."""
+
+    id: str
+    video_id: str
+    labels: np.ndarray
+    fps: float
+    times: np.ndarray
+    boxes: np.ndarray
+
+    @property
+    def frames(self) -> int:
+        """About how many frames will be stored."""
+        return round(np.ptp(self.times) * self.fps) + 1 if len(self.times) else len(self.labels)
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The tables of one split."""
+
+    root: Place
+    split: str | None
+    files: Sequence[Place]
+    has_boxes: bool
+
+    @classmethod
+    def find(cls, source: Place, split: str | None) -> "Tables":
+        """`source` is the corpus's folder, or one table in it."""
+        root, files = source, list(_table_files(source, depth=2))
+        if not files and source.suffix in tables.SUFFIXES:
+            above = [source.parent, source.parent.parent, source.parent.parent.parent]
+            roots = (place for place in above if set(place.names()) & set(_MEDIA_FOLDERS))
+            root, files = next(roots, source.parent), [source]
+        if not files:
+            raise SampleError(
+                f"{source} is missing, or has no csv/<split>_orig.csv, csv/<split>_loader.csv or "
+                "<video>-activespeaker.csv. Give the folder that holds them."
+            )
+        splits = [_split_of(file, root) for file in files]
+        named = sorted({name for name in splits if name})
+        if split is None and len(named) > 1:
+            raise ConfigError(f"{source} has the splits {', '.join(named)}. Choose with --split.")
+        if named:
+            split = next((name for name in named if same_split(name, split or name)), split)
+            if split not in named:
+                raise ConfigError(f"{source} has no split {split!r}, only {', '.join(named)}.")
+            files = [file for file, name in zip(files, splits, strict=True) if name == split]
+        best = min(map(_kind, files), key=_KINDS.index)
+        files = [file for file in files if _kind(file) == best]
+        return cls(root, split, files, has_boxes=best != "_loader")
+
+    def tracks(self, *, check_boxes: bool) -> list[Track | Refused]:
+        """Every track, by video and then by the time at which it ends; refused ones come last."""
+        rows = partial(_frame_rows, check_boxes=check_boxes) if self.has_boxes else _loader_rows
+        items = items_of_rows(row for file in self.files for row in rows(file))
+        tracks = sorted(
+            (item for item in items if isinstance(item, Track)),
+            key=lambda track: (track.video_id, track.times[-1:].tolist(), track.id),
+        )
+        if self.has_boxes:
+            videos = [list(video) for _, video in itertools.groupby(tracks, lambda t: t.video_id)]
+            rates = [
+                fps for video in videos for fps in timing.frame_rates([t.times for t in video])
+            ]
+            tracks = [replace(track, fps=fps) for track, fps in zip(tracks, rates, strict=True)]
+        return [*tracks, *(item for item in items if isinstance(item, Refused))]
+
+
+def _table_files(folder: Place, *, depth: int) -> Iterator[Place]:
+    for name in folder.names():
+        if suffix(name) in tables.SUFFIXES:
+            if _stem(name).endswith(_KINDS):
+                yield folder / name
+        elif depth and name not in _MEDIA_FOLDERS and name != "__MACOSX":
+            yield from _table_files(folder / name, depth=depth - 1)
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0].lower()
+
+
+def _kind(file: Place) -> str:
+    return next((kind for kind in _KINDS if _stem(file.name).endswith(kind)), "-activespeaker")
+
+
+def _split_of(file: Place, root: Place) -> str | None:
+    if (kind := _kind(file)) != "-activespeaker":
+        return _stem(file.name).removesuffix(kind)
+    words = re.findall("[a-z]+", file.parent.url.removeprefix(root.url).lower())
+    return next(filter(split_name, words), None)
+
+
+def _frame_rows(file: Place, *, check_boxes: bool) -> Iterator[tuple[str, str, Callable]]:
+    table = read_table(file, FRAME_COLUMNS)
+    ids, entities = table.coded_ids("entity_id")
+    video_ids, videos = table.coded_ids("video_id")
+    words, word_codes = table.coded("label")
+    labels = np.array([_LABELS.get(re.sub("[ -]", "_", word.lower()), 2) for word in words], "u1")
+    times = table.numbers("frame_timestamp")
+    boxes = np.empty((len(table), 4))
+    for position, name in enumerate(_CORNERS):
+        boxes[:, position] = table.numbers(name)
+    table.columns.clear()  # The text is most of the memory.
+    labels = labels[word_codes]
+
+    faults = [
+        (labels > 1, "the label {word} is none of AVA's three. Correct it."),
+        (times < 0, "the timestamp is negative. Count seconds from the video's first frame."),
+    ]
+    if check_boxes:
+        outside = ((boxes < -0.5) | (boxes > 1.5)).any(axis=1)
+        faults += [
+            (outside, "the box is not in 0..1. Divide pixels by the frame's width and height."),
+            ((boxes[:, :2] > boxes[:, 2:]).any(axis=1), "the box's corners are swapped. Fix them."),
+        ]
+    faulty = np.logical_or.reduce([rows for rows, _ in faults])
+
+    def track(track_id: str, rows: np.ndarray, bad: int | None) -> Track:
+        if bad is not None:
+            problem = next(problem for marked, problem in faults if marked[bad])
+            raise SampleError(problem.format(word=shorten(words[word_codes[bad]])))
+        if np.ptp(videos[rows]):
+            raise SampleError("its rows name more than one video. Give each track its own id.")
+        steps = np.diff(times[rows])
+        for twin in rows[1:][(steps == 0) & (np.diff(labels[rows]) != 0)][:1]:
+            raise SampleError(f"it has two labels at {times[twin]:g} s. Remove one of the rows.")
+        timing.check_gaps(times[rows])
+        video_id = file_name(video_ids[videos[rows[0]]], "Video id")
+        return Track(track_id, video_id, labels[rows], 0.0, times[rows], boxes[rows])
+
+    order = np.lexsort((times, entities))
+    groups = np.split(order, np.cumsum(np.bincount(entities))[:-1])
+    for track_id, rows in zip(ids, groups, strict=True):
+        bad = next(iter(rows[faulty[rows]]), None)
+        where = table.where(rows[0] if bad is None else bad)
+        yield track_id, where, partial(track, track_id, rows, bad)
+
+
+def _loader_rows(file: Place) -> Iterator[tuple[str, str, Callable]]:
+    table = read_table(file, LOADER_COLUMNS)
+    columns = table.ids("entity_id"), table.integers("frames"), table.numbers("fps")
+    for position, row in enumerate(zip(*columns, table.text("labels"), strict=True)):
+        yield row[0], table.where(position), partial(_loader_track, *row)
+
+
+def _loader_track(track_id: str, frames: int | None, fps: float, cell: str) -> Track:
+    labels = parse_labels(cell, _LABELS)
+    if len(labels) != frames:
+        raise SampleError(f"it has {len(labels)} labels for {frames} frames. Correct the row.")
+    video_id = file_name(re.sub(r"(_\d+_\d+)?:[^:]*$", "", track_id), "Entity id")
+    return Track(track_id, video_id, labels, check_fps(fps), np.empty(0), np.empty((0, 4)))

@@ -1,0 +1,168 @@
+"""CSV and its relatives: find the separator and the header, then split the text into columns."""
+
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from streamdata.errors import SampleError
+
+MAX_CELL = 16 << 20
+MAX_COLUMNS = 4096
+_SEPARATORS = "\t;|,"  # Commas come last, because cells hold them too.
+_HEAD_LINES = 50
+_BATCH_CELLS = 100_000
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
+
+
+class Grid(NamedTuple):
+    """A table's cells as text, before any is cleaned."""
+
+    header: list[str]
+    columns: list[pa.ChunkedArray]
+    rows: np.ndarray  # the number that an editor shows for each row
+    separator: str = ""
+
+
+class _Line(NamedTuple):
+    number: int
+    start: int
+    stop: int
+    separator: str
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def split_delimited(
+    data: bytes,
+    file: str,
+    *,
+    is_known: Callable[[str], bool],
+    required: Sequence[str],
+    order: Sequence[str],
+) -> Grid:
+    """Split UTF-8 text. `order`, unless empty, names the columns of a file without a header."""
+    with _long_cells():
+        head = list(_head(data))
+        known = [sum(map(is_known, set(line.cells[:MAX_COLUMNS]))) for line in head]
+        if max(known, default=0) >= (2 if order else 1):
+            line = head[known.index(max(known))]
+            header, start, first = line.cells, line.stop, line.number + 1
+        else:
+            line = _first_row(head, file, required, headerless=bool(order))
+            header, start, first = list(order), line.start, line.number
+        if len(header) > MAX_COLUMNS:
+            raise SampleError(f"{file} has more than {MAX_COLUMNS} columns. Remove some.")
+        body = _Body(data, start, first, line.separator, len(header), file)
+        columns, rows = body.plain(len(line.cells)) or body.general()
+    return Grid(header[: len(columns)], columns, rows, line.separator)
+
+
+@contextlib.contextmanager
+def _long_cells() -> Iterator[None]:
+    previous = csv.field_size_limit(MAX_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous)
+
+
+def _head(data: bytes) -> Iterator[_Line]:
+    """The first lines that aren't empty, each split at every separator in turn."""
+    lines = ((row, match) for row, match in enumerate(_LINE.finditer(data), 1) if match[0].strip())
+    for number, match in itertools.islice(lines, _HEAD_LINES):
+        text = match[0][:MAX_CELL].decode(errors="ignore")
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+            yield _Line(number, *match.span(), separator, cells)
+
+
+def _first_row(head: list[_Line], file: str, required: Sequence[str], *, headerless: bool) -> _Line:
+    if not head:
+        raise SampleError(f"{file} is empty. Give a table with at least one row.")
+    full = next((line for line in head if line.filled >= len(required)), None)
+    if full is None or not headerless:
+        wanted = "the columns" if headerless else "a header with the columns"
+        raise SampleError(
+            f"{file}, row {head[0].number}: expected {wanted} {', '.join(required)}, separated by "
+            "commas, semicolons, tabs or bars."
+        )
+    # A title fills a cell or two. Anything fuller is a damaged row, and must not be passed over.
+    return next(line for line in head if line.separator == full.separator and line.filled > 2)
+
+
+class _Body(NamedTuple):
+    data: bytes
+    start: int
+    first_row: int
+    separator: str
+    width: int
+    file: str
+
+    def plain(self, cells: int) -> tuple[list[pa.ChunkedArray], np.ndarray] | None:
+        """The quick way, for equally long rows without quotes, where a row is a line."""
+        if cells > self.width or self.data.find(b'"', self.start) >= 0:
+            return None
+        names = [str(position) for position in range(cells)]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(self.data).slice(self.start)),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=4 << 20, use_threads=False),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return table.columns, np.arange(len(table)) + self.first_row
+
+    def general(self) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        try:
+            return self._columns(self.data[self.start :])
+        except SampleError:  # People pad cells after the closing quote, which CSV forbids.
+            padded = rb'" +(?=[%s\r\n]|$)' % self.separator.encode()
+            return self._columns(re.sub(padded, b'"', self.data[self.start :]))
+
+    def _columns(self, data: bytes) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        chunks: list[list[pa.Array]] = [[] for _ in range(self.width)]
+        rows = [np.empty(0, np.int64)]
+        records = self._records(data)
+        while batch := list(itertools.islice(records, _BATCH_CELLS // self.width)):
+            numbers, *columns = zip(*batch, strict=True)
+            rows.append(np.array(numbers))
+            for chunk, cells in zip(chunks, columns, strict=True):
+                chunk.append(pa.array(cells, pa.string()))
+        return [pa.chunked_array(chunk, pa.string()) for chunk in chunks], np.concatenate(rows)
+
+    def _records(self, data: bytes) -> Iterator[tuple]:
+        """Each row's number, then exactly `width` cells."""
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+        reader = csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True)
+        row = self.first_row
+        try:
+            for cells in reader:
+                if len(cells) != self.width:
+                    if "".join(cells[self.width :]).strip():
+                        raise SampleError(
+                            f"{self.file}, row {row}: {len(cells)} cells for {self.width} columns. "
+                            f"Put quotes around cells that hold {self.separator!r}."
+                        )
+                    cells = (cells + [""] * self.width)[: self.width]
+                yield (row, *cells)
+                row = self.first_row + reader.line_num
+        except csv.Error as error:
+            problem = (
+                f"a cell is longer than the limit of {MAX_CELL:,} characters. Is a quote open?"
+                if "limit" in str(error)
+                else 'a quote is left open or out of place. Write "" for one inside a quoted cell.'
+            )
+            raise SampleError(f"{self.file}, row {row}: {problem}") from None

@@ -1,0 +1,190 @@
+"""Where a corpus's files and folders lie, on disk or behind an fsspec URL."""
+
+import contextlib
+import itertools
+import os
+import posixpath
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO
+
+import fsspec
+
+from streamdata.errors import MissingFileError, PackError, SampleError, StorageError
+from streamdata.storage import Store
+from streamdata.storage.files import redact
+
+_CONCURRENT_READS = 16
+
+
+@dataclass(frozen=True, repr=False)
+class Place:
+    """A file or folder. A missing file is a SampleError; a failing store stays a StorageError."""
+
+    url: str
+    options: Mapping[str, Any] | None = None
+    query: str = ""  # of an HTTP URL, with its question mark
+    # Shared by all places that derive from one, so that their connections are too.
+    _buckets: dict[str, Store] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def at(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> "Place":
+        url = os.fspath(url).removeprefix("file://")
+        return cls("", options) / (
+            url if "://" in url else os.path.abspath(os.path.expanduser(url))
+        )
+
+    def __truediv__(self, path: str) -> "Place":
+        """The place that a path from a table means: relative to this folder, absolute, or a URL."""
+        if "\0" in path:
+            raise SampleError(f"{path!r} is not a path. Correct it in the table.")
+        path = path.removeprefix("file://")
+        if "://" in path:
+            url = _without_query(path)
+            return replace(self, url=url.rstrip("/"), query=path[len(url) :])
+        scheme, mark, folder = ("", "", "") if path[:1] == "/" else self.url.rpartition("://")
+        joined = posixpath.normpath(posixpath.join(folder, path.replace("\\", "/")))
+        return replace(self, url=scheme + mark + joined)
+
+    def __repr__(self) -> str:
+        return redact(self.url)
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.url)
+
+    @property
+    def suffix(self) -> str:
+        return suffix(self.name)
+
+    @property
+    def parent(self) -> "Place":
+        is_top = not self.is_local and "/" not in self.url.rpartition("://")[2]
+        return self if is_top else replace(self, url=posixpath.dirname(self.url))
+
+    def names(self) -> list[str]:
+        """What lies directly in this folder, without hidden files; nothing if it is no folder."""
+        try:
+            if self.is_local:
+                names = os.listdir(self.url)
+            else:
+                system, path = fsspec.url_to_fs(self.url, **(self.options or {}))
+                system.invalidate_cache(path)
+                found = (entry.rstrip("/") for entry in system.ls(path, detail=False))
+                names = [posixpath.basename(entry) for entry in found if entry != path]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except Exception as error:  # Each backend has its own, and their text may hold secrets.
+            raise StorageError(
+                f"{self} can't be listed ({type(error).__name__}). Check the address and your "
+                "access to it."
+            ) from None
+        return sorted(name for name in names if not name.startswith("."))
+
+    def size(self) -> int:
+        with self._required():
+            return os.path.getsize(self.url) if self.is_local else Store.size(*self._remote())
+
+    def exists(self) -> bool:
+        try:
+            self.size()
+        except SampleError:
+            return False
+        return True
+
+    def open(self) -> BinaryIO:
+        with self._required():
+            return open(self.url, "rb") if self.is_local else Store.open(*self._remote())
+
+    def read(self, *, limit: int) -> bytes:
+        with self._required():
+            if self.is_local:
+                return _read_local(self.url, limit)
+            return Store.read_bytes(*self._remote(), limit=limit)
+
+    def read_each(self, names: Sequence[str], *, limit: int) -> Iterator[bytes]:
+        """The bytes of many small files in this folder, in order."""
+        if self.is_local:
+            with self._required():
+                yield from (_read_local(f"{self.url}/{name}", limit) for name in names)
+        else:
+            with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
+                yield from pool.map(lambda name: (self / name).read(limit=limit), names)
+
+    @contextlib.contextmanager
+    def on_disk(self) -> Iterator[str]:
+        """A local path for decoders, which seek too much to be given a remote file."""
+        with self.open() as file:
+            if self.is_local:
+                yield self.url
+                return
+            with tempfile.NamedTemporaryFile(prefix="streamdata-", suffix=self.suffix) as copy:
+                shutil.copyfileobj(file, copy, 8 << 20)
+                copy.flush()
+                yield copy.name
+
+    def _remote(self) -> tuple[Store, str]:
+        """A store that holds this file, and the file's name in it."""
+        if not (match := re.fullmatch(r"(s3a?://[^/]+)/(.+)", self.url)):
+            return Store(self.parent.url + self.query, self.options), self.name
+        bucket, key = match.groups()
+        if bucket not in self._buckets:
+            self._buckets[bucket] = Store(bucket, self.options)
+        return self._buckets[bucket], key
+
+    @contextlib.contextmanager
+    def _required(self) -> Iterator[None]:
+        try:
+            yield
+        except (MissingFileError, FileNotFoundError, NotADirectoryError):
+            raise _missing(self) from None
+        except IsADirectoryError:
+            raise SampleError(f"{self} is a folder. Name a file.") from None
+        except PackError as error:  # Over the size limit.
+            raise SampleError(str(error)) from None
+        except OSError as error:
+            raise StorageError(f"{self} can't be read: {error.strerror}.") from None
+
+
+def first_existing(places: Iterable[Place]) -> Place:
+    """The first of the files that is there. The error names the first, as the usual place."""
+    choices = iter(places)
+    usual = next(choices)
+    for place in itertools.chain([usual], choices):
+        if place.exists():
+            return place
+    raise _missing(usual)
+
+
+def _missing(place: Place) -> SampleError:
+    return SampleError(f"{place} does not exist. Restore it, or correct the path.")
+
+
+def suffix(name: str) -> str:
+    return posixpath.splitext(_without_query(name))[1].lower()
+
+
+def _without_query(url: str) -> str:
+    return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+
+
+def file_name(text: str, what: str) -> str:
+    """An id from a table that is about to become part of a file's name."""
+    if text in (".", "..") or any(character in text for character in "/\\\0"):
+        raise SampleError(f"{what} {text!r} can't be part of a file name. Correct it in the table.")
+    return text
+
+
+def _read_local(path: str, limit: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size > limit:
+            raise SampleError(f"{path} is larger than the limit of {limit:,} bytes.")
+        return file.readall()

@@ -1,0 +1,127 @@
+"""What each corpus module returns, and the two things to do with it: pack it, or survey it."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from streamdata.errors import SampleError
+from streamdata.format import Field, Sample
+from streamdata.packs import Summary, build
+
+# Units are large enough to make good shards, yet a modest corpus has enough to share out.
+_UNIT_BYTES = (8 << 20, 512 << 20)
+_WANTED_UNITS = 16
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("valid", "val", "dev", "validation"), "valid")
+
+T = TypeVar("T")
+
+
+class Refused(NamedTuple):
+    """Stands among the items for a sample that its table already shows to be bad."""
+
+    reason: str
+
+
+class Survey(NamedTuple):
+    samples: int
+    size: int  # estimated bytes of one layout
+    problems: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A corpus, ready for `build`.
+
+    Items hold only what the tables say, never what was found on disk. So a run that stopped at a
+    missing file still resumes once the file is restored.
+    """
+
+    schema: Mapping[str, Field]
+    items: Sequence[Any]
+    make: Callable[[Any], Iterable[Sample | SampleError]]
+    check: Callable[[Any], Iterable[int | SampleError]]  # for each sample, its size or its fault
+    item_bytes: float  # roughly, on average
+    attrs: Mapping[str, Any]
+
+    def pack(self, url: str, *, skip_bad: bool = False, **options: Any) -> Summary:
+        """Write the pack; the options and the result are those of `build`."""
+        refused = [item.reason for item in self.items if isinstance(item, Refused)]
+        if refused and not skip_bad:  # Say so now, rather than hours into the job.
+            more = f" ({len(refused) - 1:,} more: see --dry-run.)" if refused[1:] else ""
+            raise SampleError(f"{refused[0]}{more} To pack the rest, add --skip-bad.")
+        least, most = _UNIT_BYTES
+        unit_bytes = min(max(self.item_bytes * len(self.items) / _WANTED_UNITS, least), most)
+        return build(
+            self.items,
+            partial(_unless_refused, self.make),
+            self.schema,
+            url,
+            skip_bad=skip_bad,
+            attrs={"source": dict(self.attrs)},
+            unit_size=math.ceil(unit_bytes / max(self.item_bytes, 1)),
+            **options,
+        )
+
+    def survey(self) -> Survey:
+        """Check every path and estimate the size, without decoding."""
+        with ThreadPoolExecutor(8) as pool:
+            found = [result for results in pool.map(self._check, self.items) for result in results]
+        sizes = [result for result in found if not isinstance(result, SampleError)]
+        problems = [str(result) for result in found if isinstance(result, SampleError)]
+        return Survey(len(sizes), sum(sizes), problems)
+
+    def _check(self, item: Any) -> list[int | SampleError]:
+        try:
+            return list(_unless_refused(self.check, item))
+        except SampleError as error:
+            return [error]
+
+
+def _unless_refused(function: Callable[[Any], Iterable[T]], item: Any) -> Iterable[T]:
+    if isinstance(item, Refused):
+        raise SampleError(item.reason)
+    return function(item)
+
+
+def about(sample_id: str, problem: object) -> SampleError:
+    return SampleError(f"Sample {sample_id!r}: {problem}")
+
+
+@contextlib.contextmanager
+def naming(sample_id: str) -> Iterator[None]:
+    """Put the sample's id before any SampleError."""
+    try:
+        yield
+    except SampleError as error:
+        raise about(sample_id, error) from None
+
+
+def items_of_rows(
+    rows: Iterable[tuple[str, str, Callable[[], T]]],
+) -> list[T | Refused]:
+    """An item from each (id, place in the table, maker). Bad rows and repeated ids are refused."""
+    items: list[T | Refused] = []
+    seen: dict[str, str] = {}
+    for sample_id, where, make_item in rows:
+        try:
+            if sample_id in seen:
+                raise SampleError(f"this id is also in {seen[sample_id]}. Remove or rename one.")
+            seen[sample_id] = where
+            items.append(make_item())
+        except SampleError as error:
+            items.append(Refused(str(about(sample_id, f"{where}: {error}"))))
+    return items
+
+
+def split_name(spelling: str) -> str | None:
+    """train, valid or test, however it is spelled; None for any other word."""
+    return _SPLITS.get(spelling.lower())
+
+
+def same_split(one: str, other: str) -> bool:
+    return (split_name(one) or one.lower()) == (split_name(other) or other.lower())
