@@ -1,8 +1,11 @@
 """Memory maps made through libc, because Python's own hold a descriptor each."""
 
+import contextlib
 import ctypes
 import mmap
 import os
+from collections import OrderedDict
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -10,7 +13,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_mincore = ctypes.PyDLL(None).mincore  # Too quick to be worth giving up the GIL.
+_mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p]
 _MAP_FAILED = ctypes.c_void_p(-1).value
+_KEPT_MAPS = 4096  # Linux allows a process 65,530 by default.
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class _Mapping:
@@ -46,3 +56,58 @@ def map_descriptor(fd: int, size: int, *, offset: int = 0, writable: bool = Fals
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
     return np.asarray(_Mapping(address, skip + size, skip, writable))
+
+
+class MappedFile:
+    """The first `size` bytes of an open file, as the read-only array `bytes`."""
+
+    def __init__(self, fd: int, size: int) -> None:
+        self.bytes = map_descriptor(fd, size)
+        self._address = self.bytes.ctypes.data
+        # To anyone else, Linux claims that every page is in memory.
+        self._sees_page_cache = os.geteuid() in (0, os.fstat(fd).st_uid)
+
+    def will_need(self, start: int, stop: int) -> None:
+        """Has the kernel start reading these bytes, unless they are in memory already."""
+        first, end = self._address + start - start % mmap.PAGESIZE, self._address + stop
+        step = 1 << 20  # Each call reads no more than the device's window, often about this much.
+        if self._sees_page_cache:
+            resident = ctypes.create_string_buffer(-((first - end) // mmap.PAGESIZE))
+            if _mincore(first, end - first, resident) == 0 and 0 not in resident.raw:
+                return
+            step = 128 << 10  # The smallest window in common use.
+        for address in range(first, end, step):
+            _libc.madvise(address, min(step, end - address), mmap.MADV_WILLNEED)
+
+
+class KeptMaps(Generic[K, V]):
+    """The most recently used maps. A fork shares them; a pickle leaves them behind.
+
+    It has no lock for a fork to strand: a race between threads costs at most a second mapping.
+    """
+
+    def __init__(self) -> None:
+        self._maps: OrderedDict[K, V] = OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeptMaps, ()
+
+    def get(self, key: K) -> V | None:
+        try:
+            self._maps.move_to_end(key)
+            return self._maps[key]
+        except KeyError:
+            return None
+
+    def keep(self, key: K, value: V) -> V:
+        self._maps[key] = value
+        if len(self._maps) > _KEPT_MAPS:
+            with contextlib.suppress(KeyError):
+                self._maps.popitem(last=False)
+        return value
+
+    def drop(self, key: K) -> None:
+        self._maps.pop(key, None)
+
+    def items(self) -> list[tuple[K, V]]:
+        return list(self._maps.items())

@@ -1,25 +1,55 @@
 """A folder of files, on disk or behind any fsspec URL."""
 
-import builtins
-import contextlib
 import os
-import shutil
-import tempfile
+import re
 import threading
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, cast
 
-import fsspec
 import numpy as np
 
-from streamdata.errors import DamageError, MissingFileError, PackError, StorageError
-from streamdata.storage.cache import Cache
-from streamdata.storage.files import File, Upload
-from streamdata.storage.maps import map_descriptor
+from streamdata.errors import ConfigError, DamageError, MissingFileError
+from streamdata.storage.cache import Cache, Entry, entry_name
+from streamdata.storage.disk import Disk
+from streamdata.storage.files import File, Version, inside, is_hidden
+from streamdata.storage.maps import KeptMaps, MappedFile
+from streamdata.storage.process import PerProcess
+from streamdata.storage.remote import Remote, is_chain
+from streamdata.storage.replies import Want
+from streamdata.storage.s3_writes import S3
+from streamdata.storage.upload import Upload
+from streamdata.storage.web import Web
+
+_COUNTERS = ("requests", "retries", "hedges", "bytes_fetched", "cache_bytes")
+_REMOTES = {"s3": S3, "s3a": S3, "http": Web, "https": Web}
+_NOTHING = np.frombuffer(b"", np.uint8)
+
+
+def _folder_at(url: str, options: Mapping[str, Any], timeout: float) -> Disk | Remote:
+    if not url or "\0" in url:
+        raise ConfigError(f"{url!r} is not a path or a URL.")
+    if is_chain(url):
+        return Remote(url, options, timeout)
+    scheme = re.match(r"([A-Za-z][\w+.-]*)://", url)
+    if scheme is None:
+        return Disk(url)
+    protocol, rest = scheme[1].lower(), url[scheme.end() :]
+    if protocol in ("file", "local"):
+        return Disk(rest)
+    return _REMOTES.get(protocol, Remote)(f"{protocol}://{rest}", options, timeout)
 
 
 class Store:
+    """The files under `url`. One store may be shared by threads, forked and pickled.
+
+    `options` go to the fsspec filesystem. A request that keeps failing is given up after `timeout`
+    seconds. Before bytes or an error come from a file that may not be the one that the anchor
+    described, `on_change(file)` is called; it raises if the folder's content was replaced.
+    """
+
     def __init__(
         self,
         url: str | os.PathLike[str],
@@ -28,58 +58,71 @@ class Store:
         cache: Cache | None = None,
         timeout: float = 900.0,
     ) -> None:
-        url = os.fspath(url).removeprefix("file://")
-        self.is_local = "://" not in url
-        self.url = os.path.abspath(os.path.expanduser(url)) if self.is_local else url.rstrip("/")
+        if not (isinstance(timeout, int | float) and timeout > 0):
+            raise ConfigError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        self._folder = _folder_at(os.fspath(url), options or {}, timeout)
+        self.url = self._folder.url
+        self.is_local = isinstance(self._folder, Disk)
         self.on_change: Callable[[File], None] | None = None
-        self._options = dict(options or {})
-        self._maps: dict[File, np.ndarray] = {}
+        self._cache = cache
+        self._counts: PerProcess[Counter[str]] = (
+            PerProcess(Counter) if isinstance(self._folder, Disk) else self._folder.retrier.counts
+        )
+        self._maps: KeptMaps[File, MappedFile] = KeptMaps()
+        self._entry_names: dict[File, str] = {}
+        self._anchor: tuple[str, Version] | None = None
+        self._accepted: dict[File, Version | None] = {}  # None stands for a missing file.
+        self._vetting = PerProcess(threading.RLock)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_maps": {}}
-
-    @property
-    def _fs(self) -> Any:
-        return fsspec.url_to_fs(self.url, **self._options)[0]
-
-    @contextlib.contextmanager
-    def _errors(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (FileNotFoundError, NotADirectoryError):
-            raise MissingFileError(f"{self.path(name)} does not exist.") from None
-        except OSError as error:
-            raise StorageError(f"{self.path(name)}: {error}") from None
+    def __repr__(self) -> str:
+        return f"Store({self.url!r})"
 
     def path(self, name: str) -> str:
-        return f"{self.url}/{name}"
+        """The file's full path or URL, safe to print."""
+        return self._folder.path(name)
 
     def counters(self) -> dict[str, int]:
-        return dict.fromkeys(("requests", "retries", "hedges", "bytes_fetched", "cache_bytes"), 0)
+        """This process's running totals. `cache_bytes` were served by the cache."""
+        return {name: self._counts.value[name] for name in _COUNTERS}
+
+    # Reading
 
     def read_bytes(self, name: str, *, limit: int) -> bytes:
-        if self.size(name) > limit:
-            raise PackError(f"{self.path(name)} is larger than the limit of {limit:,} bytes.")
-        with self._errors(name):
-            return self._fs.cat_file(self.path(name))
+        """A whole file. One of more than `limit` bytes is refused without being loaded."""
+        return self._folder.read_whole(inside(name, self.url), limit)[0]
 
     def read_anchor(self, name: str, *, limit: int) -> bytes:
-        return self.read_bytes(name, limit=limit)
+        """As `read_bytes`, for the file that was written after all that it describes."""
+        name = inside(name, self.url)
+        data, version = self._folder.read_whole(name, limit)
+        self._anchor = name, version
+        return data
 
     def size(self, name: str) -> int:
-        with self._errors(name):
-            self._fs.invalidate_cache()
-            return self._fs.size(self.path(name))
+        return self._folder.version(inside(name, self.url)).size or 0
+
+    def open(self, name: str) -> BinaryIO:
+        """A seekable stream, buffered for reading in order."""
+        return self._folder.open(inside(name, self.url))
+
+    def list(self) -> dict[str, int]:
+        """The size of every file under the root, by relative name, in order."""
+        sizes = sorted(self._folder.sizes().items())
+        return {name: size for name, size in sizes if not is_hidden(name)}
 
     def peek(self, file: File, start: int, stop: int) -> np.ndarray | None:
+        """A read-only view of these bytes if they are on local disk."""
+        mapped = self._on_disk(file, start, stop)
+        if mapped is None:
+            return _NOTHING if start == stop else None
         if not self.is_local:
-            return None
-        if file not in self._maps:
-            if self.size(file.name) != file.size:
-                raise DamageError(f"{self.path(file.name)} should hold {file.size:,} bytes.")
-            with self.open(file.name) as stream:
-                self._maps[file] = map_descriptor(stream.fileno(), file.size)
-        return self._maps[file][start:stop]
+            self._counts.value["cache_bytes"] += stop - start
+        return mapped.bytes[start:stop]
+
+    def will_need(self, file: File, start: int, stop: int) -> None:
+        """Starts the kernel reading these bytes, if they are on local disk."""
+        if mapped := self._on_disk(file, start, stop):
+            mapped.will_need(start, stop)
 
     def read(
         self,
@@ -89,73 +132,156 @@ class Store:
         out: np.ndarray | None = None,
         cancel: threading.Event | None = None,
     ) -> np.ndarray:
+        """These bytes: in `out`, a contiguous uint8 array of that length, when it is given.
+
+        Once `cancel` is set, a call that is waiting for the store raises `StorageError`.
+        """
+        if out is not None and (out.shape, out.dtype) != ((stop - start,), np.uint8):
+            raise ValueError(
+                f"out must be {stop - start} of uint8, not {out.shape} of {out.dtype}."
+            )
         data = self.peek(file, start, stop)
         if data is None:
-            with self._errors(file.name):
-                path = self.path(file.name)
-                body = self._fs.cat_file(path, start=start, end=stop) if stop > start else b""
-            data = np.frombuffer(body, np.uint8)
+            entry = self._fill_cache(file, start, stop, cancel)
+            if entry is None:
+                data = self._fetch(file, start, stop, out, cancel)
+                return data if out is None else out
+            data = entry.map.bytes[start:stop]
         if out is None:
             return data
         out[:] = data
         return out
 
-    def will_need(self, file: File, start: int, stop: int) -> None:
-        self.peek(file, start, stop)
+    def _on_disk(self, file: File, start: int, stop: int) -> MappedFile | None:
+        if not 0 <= start <= stop <= file.size:
+            raise DamageError(
+                f"Bytes {start:,} to {stop:,} lie outside {self.path(file.name)}, "
+                f"which has {file.size:,}. The index does not belong to this file."
+            )
+        if isinstance(self._folder, Disk):
+            return self._maps.get(file) or self._map(self._folder, file)
+        if self._cache is None or start == stop or (name := self._entry_name(file)) is None:
+            return None
+        entry = self._cache.find(name, file.size)
+        return entry.map if entry and entry.has(start, stop) else None
 
-    def open(self, name: str) -> BinaryIO:
-        with self._errors(name):
-            return self._fs.open(self.path(name), "rb")
+    def _map(self, disk: Disk, file: File) -> MappedFile:
+        try:
+            with disk.opened(inside(file.name, self.url)) as (fd, version):
+                mapped = MappedFile(fd, version.size or 0)
+        except MissingFileError:
+            self._vet(file, None)
+            raise
+        self._vet(file, version)
+        return self._maps.keep(file, mapped)
 
-    def list(self) -> dict[str, int]:
-        self._fs.invalidate_cache()
-        root = self._fs._strip_protocol(self.url)
-        found = self._fs.find(root, detail=True)
-        return {path[len(root) + 1 :]: info["size"] for path, info in found.items()}
+    def _fetch(
+        self,
+        file: File,
+        start: int,
+        stop: int,
+        out: np.ndarray | None,
+        cancel: threading.Event | None,
+    ) -> np.ndarray:
+        want = Want(inside(file.name, self.url), start, stop)
+        try:
+            data, version = self._remote.fetch(want, out, cancel)
+        except MissingFileError:
+            self._vet(file, None)
+            raise
+        self._vet(file, version)
+        return data
+
+    @property
+    def _remote(self) -> Remote:
+        return cast(Remote, self._folder)
+
+    def _entry_name(self, file: File) -> str | None:
+        """The file's name in the cache. One without a digest has none until its version is known.
+
+        The URL is part of it, so that a pack can't plant bytes under a digest that it copied.
+        """
+        if file.digest is None:
+            version = self._accepted.get(file)
+            if version is None or not (version.etag or version.modified):
+                return None
+            return entry_name(file.size, self.path(file.name), version)
+        if file not in self._entry_names:
+            self._entry_names[file] = entry_name(file.size, self.path(file.name), file.digest)
+        return self._entry_names[file]
+
+    def _fill_cache(
+        self, file: File, start: int, stop: int, cancel: threading.Event | None
+    ) -> Entry | None:
+        if self._cache is None:
+            return None
+        if file.digest is None and self._accepted.get(file) is None:
+            self._fetch(file, 0, 0, None, cancel)
+        name = self._entry_name(file)
+        if name is None:
+            return None
+        patience = time.monotonic() + min(30.0, self._remote.retrier.timeout / 10)
+
+        def fetch(first: int, last: int) -> np.ndarray | None:
+            data = self._fetch(file, first, last, None, cancel)
+            return data if self._entry_name(file) == name else None
+
+        def keep_waiting() -> bool:
+            return time.monotonic() < patience and not (cancel and cancel.is_set())
+
+        return self._cache.fill(name, file.size, (start, stop), fetch, keep_waiting)
+
+    def _vet(self, file: File, version: Version | None) -> None:
+        """Raises unless this version of a file can be taken for the one that `file` describes."""
+        if file not in self._accepted or self._accepted[file] != version:
+            with self._vetting.value:
+                if file not in self._accepted or self._accepted[file] != version:
+                    if self.on_change and self._in_doubt(file, version):
+                        self.on_change(file)
+                    self._accepted[file] = version
+        if version is not None and version.size != file.size:
+            found = "fewer" if version.size is None else f"{version.size:,}"
+            raise DamageError(
+                f"{self.path(file.name)} should have {file.size:,} bytes but has {found}. "
+                "Copy it again, or run `streamdata verify --repair`."
+            )
+
+    def _in_doubt(self, file: File, version: Version | None) -> bool:
+        if version is None or version.size != file.size or file in self._accepted:
+            return True
+        if self._anchor is None:
+            return False
+        name, anchor = self._anchor
+        if version.modified is None or anchor.modified is None:
+            return True
+        # Moving a folder or copying with `cp -p` brings in files that look old.
+        swapped = isinstance(self._folder, Disk) and self._folder.has_changed(name, anchor)
+        return swapped or version.modified >= anchor.modified
+
+    # Writing
 
     def create(self, name: str) -> Upload:
-        target = self.path(name)
-        folder = os.path.dirname(target) if self.is_local else tempfile.gettempdir()
-        os.makedirs(folder, exist_ok=True)
-        spool = os.path.join(folder, f".streamdata-{uuid.uuid4().hex}")
-        file = cast(BinaryIO, builtins.open(spool, "w+b"))  # noqa: SIM115
-
-        def publish() -> None:
-            with self._errors(name):
-                if self.is_local:
-                    shutil.move(spool, target)
-                else:
-                    self._fs.put_file(spool, target)
-
-        def clean_up() -> None:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(spool)
-
-        return Upload(file, publish, clean_up)
+        return self._folder.create(inside(name, self.url))
 
     def write_bytes(self, name: str, data: bytes) -> None:
-        with self.create(name) as upload:
-            upload.file.write(data)
+        """Writes a whole file, atomically and durably."""
+        self._folder.write_bytes(inside(name, self.url), bytes(data))
 
     def replace(self, name: str, data: bytes, *, expected: bytes | None) -> bool:
-        try:
-            current = self.read_bytes(name, limit=1 << 40)
-        except MissingFileError:
-            current = None
-        if current == expected:
-            self.write_bytes(name, data)
-        return current == expected
+        """Writes a file if it still holds `expected`, or with None if it doesn't exist.
+
+        Every file committed before is made durable first. False means that another writer won.
+        """
+        return self._folder.replace(inside(name, self.url), bytes(data), expected)
 
     def remove(self, names: Iterable[str]) -> None:
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                self._fs.rm_file(self.path(name))
+        """Removes those of these files that exist, and the folders that this leaves empty."""
+        self._folder.remove([inside(name, self.url) for name in names])
 
     def clear_debris(self) -> None:
-        self.remove(name for name in self.list() if ".streamdata-" in name)
+        """Removes every temporary file and open upload, those of a live writer too."""
+        self._folder.clear_debris()
 
-    @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
-        if self.is_local:
-            os.makedirs(self.url, exist_ok=True)
-        yield
+    def lock(self) -> AbstractContextManager[None]:
+        """Admits one writer at a time. A second gets a `PackError`; a dead one blocks nobody."""
+        return self._folder.lock()

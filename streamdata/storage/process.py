@@ -1,0 +1,33 @@
+"""State that must not cross into another process: locks, sockets, clients and counts."""
+
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+_holders: "weakref.WeakSet[PerProcess[Any]]" = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+class PerProcess(Generic[T]):
+    """Holds `make()` in `value`, and makes it anew after a fork or a trip through pickle."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self.value = make()
+        _holders.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess, (self._make,)
+
+
+def _start_afresh() -> None:
+    for holder in list(_holders):
+        # Kept alive, because a client's finalizer would wait on threads that only the parent has.
+        _inherited.append(holder.value)
+        holder.value = holder._make()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

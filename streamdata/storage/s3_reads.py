@@ -1,0 +1,176 @@
+"""Reading from S3: presigned requests where they work, and s3fs for all else."""
+
+import re
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamdata.errors import StorageError
+from streamdata.storage.attempts import Attempt, Refused, Transient, Unreachable, on_loop
+from streamdata.storage.process import PerProcess
+from streamdata.storage.remote import Remote
+from streamdata.storage.replies import Reply, Want, failure, version_of
+from streamdata.storage.signing import Signer, credentials_of, make_signer
+from streamdata.storage.wire import Connections, Unusual
+
+T = TypeVar("T")
+
+_EXPIRED_KEYS = ("ExpiredToken", "TokenRefreshRequired")
+
+
+class S3Reader(Remote):
+    def __init__(self, url: str, options: Mapping[str, Any], timeout: float) -> None:
+        super().__init__(url, options, timeout)
+        location = re.fullmatch(
+            r"(arn:[^/]*:accesspoint[:/][^/]+|[^/]+)/*(.*?)/*", url.partition("://")[2], re.DOTALL
+        )
+        if location is None:
+            raise StorageError(f"{self.url} names no bucket. Write s3://bucket/folder.")
+        self._bucket, folder = location.groups()
+        self._prefix = f"{folder}/" if folder else ""
+        self._region: str | None = None
+        self._signer: Signer | None = None
+        self._connections = PerProcess(Connections)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_signer": None}  # Keys that were looked up stay out of pickles.
+
+    def _connect(self) -> tuple[Any, str]:
+        from s3fs import S3FileSystem
+
+        # Retries are ours alone, so that they keep to the deadline.
+        config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}
+        client = {"region_name": self._region} if self._region else {}
+        settings = {
+            "config_kwargs": config | (self._options.get("config_kwargs") or {}),
+            "client_kwargs": (self._options.get("client_kwargs") or {}) | client,
+            "skip_instance_cache": True,
+            "asynchronous": False,
+        }
+        fs = S3FileSystem(**self._options | settings)
+        fs.retries = 1
+        return fs, ""
+
+    def _get(self, want: Want, out: np.ndarray | None) -> Attempt[Reply]:
+        signer = yield from self._current_signer()
+        if signer.origin is None:
+            return (yield from self._session(lambda fs: self._get_object(fs, want)))
+        method = "GET" if want.whole or want.stop else "HEAD"
+        target = signer.target(signer.origin, method, self._prefix + want.name)
+        try:
+            return (yield from self._connections.value.get(signer.origin, target, want, out))
+        except Unusual as reply:
+            self._examine(reply, signer)
+        # s3fs has the last word on a refusal: it renews keys, and signs in headers.
+        result = yield from self._session(lambda fs: self._get_object(fs, want))
+        if method == "GET" and (yield from self._session(credentials_of)) == signer.credentials:
+            signer.origin = None  # The keys were good, so it is presigning that this store refuses.
+        else:
+            self._signer = None
+        return result
+
+    def _current_signer(self) -> Attempt[Signer]:
+        signer = self._signer
+        if signer is None or time.time() > signer.expiry:
+            signer = yield from self._session(lambda fs: make_signer(fs, self._bucket))
+            self._signer = signer
+        return signer
+
+    def _examine(self, reply: Unusual, signer: Signer) -> None:
+        """Raises what a presigned request's failure means, unless it is worth asking s3fs."""
+        said = dict(re.findall(r"<(Code|Message|Region)>([^<]*)<", reply.body))
+        verdict = self._verdict(reply.status, said.get("Code", ""), said.get("Message", ""))
+        if isinstance(verdict, Unreachable):
+            signer.forget()
+        if isinstance(verdict, Transient | FileNotFoundError) or reply.status == 404:
+            raise verdict from None
+        region = reply.headers.get("x-amz-bucket-region") or said.get("Region")
+        if region and region != signer.region:
+            self._region = region
+            self._client.value.fs = self._signer = None
+            raise Unreachable(f"the bucket is in the region {region}") from None
+
+    def _verdict(self, status: int, code: str, message: str) -> Exception:
+        if code == "RequestExpired" or (code, message) == ("AccessDenied", "Request has expired"):
+            return Unreachable("the request's signature had expired; check this machine's clock")
+        return failure(status, code, message)
+
+    async def _get_object(self, fs: Any, want: Want) -> Reply:
+        span = {"Range": want.range} if want.range else {}
+        try:
+            response = await self._request(fs, "get_object", Key=self._prefix + want.name, **span)
+        except OSError as error:
+            status, _, _ = error_details(error)
+            if status != 416:
+                raise
+            return Reply(np.empty(0, np.uint8), version_of(want, status, {}))
+        try:
+            meta = response["ResponseMetadata"]
+            version = version_of(want, meta["HTTPStatusCode"], meta["HTTPHeaders"])
+            length = want.length(version.size)
+            body = await response["Body"].read() if length else b""
+        finally:
+            response["Body"].close()
+        if len(body) != length:
+            raise Transient(f"{len(body):,} bytes came instead of {length:,}")
+        return Reply(np.frombuffer(body, np.uint8), version)
+
+    async def _request(self, fs: Any, method: str, **arguments: Any) -> Any:
+        return await fs._call_s3(method, Bucket=self._bucket, **arguments)
+
+    def _session(self, work: Callable[[Any], Coroutine[Any, Any, T]]) -> Attempt[T]:
+        """One try through s3fs. On a refusal it looks for newer credentials."""
+        fs = self._filesystem()
+        with self._translated():
+            try:
+                return (yield from on_loop(work(fs)))
+            except Exception as error:
+                status, code, message = error_details(error)
+                denied = status in (401, 403) or code in (*_EXPIRED_KEYS, "InvalidToken")
+                if type(error).__name__ == "NoCredentialsError":
+                    self._client.value.fs = None  # So that the next try looks for them again.
+                if not denied or isinstance(self._verdict(status, code, message), Transient):
+                    raise
+                if (yield from self._renew(fs)) or code in _EXPIRED_KEYS:
+                    raise Unreachable(f"the credentials are out of date ({code})") from None
+                raise
+
+    def _renew(self, stale: Any) -> Attempt[bool]:
+        """Starts a new session, which reads the environment and files anew. Are its keys new?"""
+        client = self._client.value
+        if client.fs is stale:
+            client.fs = self._signer = None
+        old = yield from on_loop(credentials_of(stale))
+        return old != (yield from on_loop(credentials_of(self._filesystem())))
+
+    def _classify(self, error: Exception) -> Exception:
+        from botocore import exceptions
+
+        status, code, message = error_details(error)
+        if status:
+            return self._verdict(status, code, message)
+        if isinstance(error, exceptions.NoCredentialsError):
+            return Unreachable(
+                "no S3 credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+                "or for a public bucket pass storage_options={'anon': True}"
+            )
+        settings = (
+            exceptions.ParamValidationError,
+            exceptions.PartialCredentialsError,
+            exceptions.ProfileNotFound,
+        )
+        if isinstance(error, settings):
+            return Refused(f"{error}. Check the URL, storage_options and the AWS settings.")
+        return super()._classify(error)
+
+
+def error_details(error: BaseException) -> tuple[int, str, str]:
+    """The HTTP status, code and message behind an exception from s3fs. The status may be 0."""
+    response = getattr(error.__cause__ or error, "response", None)
+    if not isinstance(response, dict):
+        return 0, "", ""
+    said = response.get("Error", {})
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return status, said.get("Code") or "", said.get("Message") or ""

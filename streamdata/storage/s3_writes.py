@@ -1,0 +1,182 @@
+"""Writing to S3: uploads in parts, conditional puts, and clearing up after a killed writer."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from streamdata.errors import MissingFileError, StorageError
+from streamdata.storage.attempts import Attempt
+from streamdata.storage.files import HIDDEN, Version, is_hidden
+from streamdata.storage.lease import LEASE
+from streamdata.storage.remote import PIECE_BYTES
+from streamdata.storage.replies import failure
+from streamdata.storage.s3_reads import S3Reader, error_details
+
+# MinIO lists open uploads only by their exact key, so an empty object records each key in use.
+_MARKER = f"{HIDDEN}upload-"
+_MAX_PARTS = 10_000
+_CLEAN_UP_SECONDS = 0.7
+
+
+class _Outcome(NamedTuple):
+    """`status` is set when the server gave one of the refusals that the caller expected.
+
+    If `repeated`, an earlier try may have taken effect although its reply was lost.
+    """
+
+    response: dict[str, Any]
+    status: int | None
+    repeated: bool
+
+
+class S3(S3Reader):
+    def _call(
+        self,
+        action: str,
+        name: str,
+        method: str,
+        *,
+        expect: tuple[int, ...] = (),
+        timeout: float | None = None,
+        **arguments: Any,
+    ) -> _Outcome:
+        tries = 0
+
+        async def request(fs: Any) -> _Outcome:
+            try:
+                response = await self._request(fs, method, **arguments)
+            except OSError as error:
+                status, code, message = error_details(error)
+                if status not in expect or code == "NoSuchBucket" or "has expired" in message:
+                    raise
+                return _Outcome({}, status, tries > 1)
+            for refusal in response.get("Errors", ()):  # Of single keys in a bulk delete.
+                if refusal["Code"] != "NoSuchKey":
+                    raise failure(403, refusal["Code"], refusal.get("Message", ""))
+            return _Outcome(response, None, tries > 1)
+
+        def begin(_: bool) -> Attempt[_Outcome]:
+            nonlocal tries
+            tries += 1
+            return self._session(request)
+
+        return self.retrier.run(action, self.path(name), begin, timeout=timeout)
+
+    def _write(self, name: str, method: str, **arguments: Any) -> _Outcome:
+        return self._call("write", name, method, Key=self._prefix + name, **arguments)
+
+    def _pages(self, method: str, markers: dict[str, str], **arguments: Any) -> Iterator[Any]:
+        while True:
+            page = self._call("list", "", method, **arguments).response
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            arguments |= {argument: page[field] for argument, field in markers.items()}
+
+    def sizes(self) -> dict[str, int]:
+        markers = {"ContinuationToken": "NextContinuationToken"}
+        return {
+            entry["Key"].removeprefix(self._prefix): entry["Size"]
+            for page in self._pages("list_objects_v2", markers, Prefix=self._prefix)
+            for entry in page.get("Contents", ())
+            if not entry["Key"].endswith("/")
+        }
+
+    def _upload(self, name: str, size: int, piece: Callable[[int, int], bytes]) -> None:
+        if size <= PIECE_BYTES:
+            self._write(name, "put_object", Body=piece(0, size))
+            return
+        folder, slash, base = name.rpartition("/")
+        marker = f"{folder}{slash}{_MARKER}{base}"
+        upload_id = None
+        try:
+            self._write(marker, "put_object", Body=b"")
+            created = self._write(name, "create_multipart_upload")
+            upload_id = created.response["UploadId"]
+            self._send_parts(name, upload_id, size, piece)
+        except BaseException:
+            if upload_id:
+                with contextlib.suppress(StorageError):  # The marker stays for `clear_debris`.
+                    self._abort(name, upload_id, _CLEAN_UP_SECONDS)
+                    if not created.repeated:
+                        self._write(marker, "delete_object", timeout=_CLEAN_UP_SECONDS)
+            raise
+        if created.repeated:
+            self._abort_all(name, exact=True)
+        self._write(marker, "delete_object", expect=(403,))
+
+    def _send_parts(
+        self, name: str, upload_id: str, size: int, piece: Callable[[int, int], bytes]
+    ) -> None:
+        step = max(PIECE_BYTES, -(-size // _MAX_PARTS))
+        parts = []
+        try:
+            for number, start in enumerate(range(0, size, step), 1):
+                sent = self._write(
+                    name,
+                    "upload_part",
+                    UploadId=upload_id,
+                    PartNumber=number,
+                    Body=piece(start, step),
+                )
+                parts.append({"PartNumber": number, "ETag": sent.response["ETag"]})
+            ended = self._write(
+                name,
+                "complete_multipart_upload",
+                expect=(404,),
+                UploadId=upload_id,
+                MultipartUpload={"Parts": parts},
+            )
+            if ended.status is None or (ended.repeated and self.version(name).size == size):
+                return
+        except MissingFileError:
+            pass
+        raise StorageError(
+            f"The upload of {self.path(name)} was aborted by another writer or a bucket rule. "
+            "Run again."
+        )
+
+    def _abort(self, name: str, upload_id: str, timeout: float | None = None) -> None:
+        self._write(
+            name, "abort_multipart_upload", expect=(404,), timeout=timeout, UploadId=upload_id
+        )
+
+    def _abort_all(self, prefix: str, *, exact: bool) -> None:
+        """Aborts open uploads. Credentials that may not list them leave that to a bucket rule."""
+        markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
+        key = self._prefix + prefix
+        for page in self._pages("list_multipart_uploads", markers, Prefix=key, expect=(403, 501)):
+            for upload in page.get("Uploads", ()):
+                if upload["Key"] == key or (not exact and upload["Key"].startswith(key)):
+                    self._abort(upload["Key"].removeprefix(self._prefix), upload["UploadId"])
+
+    def _put_if(self, name: str, data: bytes, version: Version) -> bool:
+        condition = (
+            {"IfNoneMatch": "*"} if version.size is None else {"IfMatch": version.etag or "*"}
+        )
+        outcome = self._write(name, "put_object", expect=(404, 412, 501), Body=data, **condition)
+        if outcome.status == 501:  # This server has no conditional writes.
+            return super()._put_if(name, data, version)
+        return outcome.status is None or (outcome.repeated and self.holds(name, data) is not None)
+
+    def remove(self, names: Iterable[str]) -> None:
+        self._check_lease()
+        names = list(names)
+        for start in range(0, len(names), 1000):
+            batch = names[start : start + 1000]
+            request = {"Objects": [{"Key": self._prefix + name} for name in batch], "Quiet": True}
+            # Some servers lack bulk deletes, or want a checksum that botocore no longer sends.
+            if self._call(
+                "remove", batch[0], "delete_objects", expect=(400, 501), Delete=request
+            ).status:
+                for name in batch:
+                    self._call("remove", name, "delete_object", Key=self._prefix + name)
+
+    def clear_debris(self) -> None:
+        debris = [name for name in self.sizes() if is_hidden(name) and name != LEASE]
+        self._abort_all("", exact=False)
+        for name in debris:
+            folder, marker, base = name.rpartition(_MARKER)
+            if marker:
+                self._abort_all(folder + base, exact=True)
+        self.remove(debris)
