@@ -37,6 +37,16 @@ def key(sample_id: str) -> str:
     return f"{readable}-{xxhash.xxh3_64_hexdigest(sample_id.encode())}"
 
 
+def member(schema: Schema, column: Column, rows: int) -> tuple[str, bytes]:
+    """What follows the key in the name of a column's member, and the bytes before its rows."""
+    field = schema[column.field]
+    extension = field.extension if isinstance(field, Encoded) else "npy"
+    # A field named "jpg" is plain KEY.jpg, as WebDataset's users expect. KEY.json is taken.
+    is_plain = column.name == extension.removesuffix(".gz") != "json"
+    prefix = b"" if isinstance(field, Encoded) else npy.header(column, rows)
+    return extension if is_plain else f"{column.name}.{extension}", prefix
+
+
 def member_header(name: str, size: int) -> bytes:
     """What `tarfile` would write, several times as fast; small samples have many members."""
     path = name.encode().ljust(100, b"\0")
@@ -68,12 +78,8 @@ class Sink:
         """Write the members, and return what this layout adds to the sample's row."""
         stem, found = key(record.row["sample_id"]), {}
         for name, array in record.arrays.items():
-            column = self._schema.columns[name]
-            if isinstance(field := self._schema[column.field], Encoded):
-                member, prefix = f"{stem}.{name}.{field.extension}", b""
-            else:
-                member, prefix = f"{stem}.{name}.npy", npy.header(column, len(array))
-            found[name] = self._write(member, prefix, array.data)
+            suffix, prefix = member(self._schema, self._schema.columns[name], len(array))
+            found[name] = self._write(f"{stem}.{suffix}", prefix, array.data)
         self._write(f"{stem}.json", b"", memoryview(sample_json(record.row)))
         return {"@offsets": found}
 
