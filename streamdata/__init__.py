@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 _PUBLIC = {
     "errors": ["StreamDataError"],
     "format": ["Array", "Audio", "Frames", "Ragged", "Sample", "Timed"],
-    "packs": ["Pack", "Writer", "build", "open"],
+    "packs": ["Pack", "Writer", "build", "convert", "extend", "merge", "open"],
     "planning": ["Config"],
     "loading": ["Dataset", "Loader", "Stream"],
 }
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from streamdata.packs import Pack as Pack
     from streamdata.packs import Writer as Writer
     from streamdata.packs import build as build
+    from streamdata.packs import convert as convert
+    from streamdata.packs import extend as extend
+    from streamdata.packs import merge as merge
     from streamdata.packs import open as open
     from streamdata.planning import Config as Config
 

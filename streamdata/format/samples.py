@@ -1,15 +1,16 @@
 """From what a user hands in (a sample) to what a shard stores (a record)."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamdata.errors import SampleError, suggest
 from streamdata.format import values
-from streamdata.format.fields import Audio, Frames, Ragged, Timed
+from streamdata.format.fields import Audio, Field, Frames, Ragged, Timed
 from streamdata.format.schema import Schema
 
 Row = dict[str, Any]
@@ -32,27 +33,43 @@ class Record(NamedTuple):
 
     row: Row
     arrays: dict[str, np.ndarray]
+    checksums: dict[str, str] | None = None  # of the arrays' blocks, if they are known already
 
 
 def encode_sample(sample: Sample, schema: Schema) -> Record:
     """Check a sample against the schema, or raise a SampleError that names it."""
+    return encode_addition(sample, schema, schema, {})
+
+
+def encode_addition(
+    sample: Sample, schema: Schema, added: Mapping[str, Field], earlier: Row
+) -> Record:
+    """The same for the fields `added` to a sample whose row of the index is `earlier`."""
     try:
-        return _encode(sample, schema)
+        return _encode(sample, schema, added, earlier)
     except SampleError as error:
-        raise SampleError(f"Sample {sample.id!r}: {str(error).rstrip('.?')}.") from None
+        text = str(error)
+        raise SampleError(f"Sample {sample.id!r}: {text}{'.' * (text[-1] not in '.?')}") from None
 
 
-def _encode(sample: Sample, schema: Schema) -> Record:
+def _encode(sample: Sample, schema: Schema, added: Mapping[str, Field], earlier: Row) -> Record:
     row: Row = dict.fromkeys(schema.index_columns)
     row["sample_id"] = _text(sample.id, "its id")
-    row["group"] = _text(sample.id if sample.group is None else sample.group, "its group")
-    fields = _encode_fields(sample.fields, schema)
-    frames = row["source_frames"] = _frame_count(fields, schema)
-    fps = row["source_fps"] = _fps(sample.fps)
-    if frames == 0 or not (frames or any(len(arrays[0]) for arrays in fields.values())):
+    group = _agreed("group", sample.group, earlier.get("group"))
+    row["group"] = _text(sample.id if group is None else group, "its group")
+    fields = _encode_fields(sample.fields, added)
+    frames = _agreed("frame count", _frame_count(fields, schema), earlier.get("source_frames"))
+    fps = _agreed("fps", _fps(sample.fps), earlier.get("source_fps"))
+    row["source_frames"], row["source_fps"] = frames, fps
+    if frames == 0 or not (earlier or frames or any(len(a[0]) for a in fields.values())):
         raise SampleError("it is empty. Leave it out")
 
-    durations = []
+    durations = [] if earlier.get("source_duration") is None else [earlier["source_duration"]]
+    if frames and durations and not (fps and abs(frames - durations[0] * fps) <= 2):
+        raise SampleError(
+            f"it lasts {durations[0]:.6g} s, which {frames} frames at fps={fps} do not. Give "
+            "their true fps, or use a Timed or Array field"
+        )
     for name, arrays in fields.items():
         field = schema[name]
         if frames and not fps and isinstance(field, Audio | Timed):
@@ -80,12 +97,21 @@ def _encode(sample: Sample, schema: Schema) -> Record:
     return Record(row | encode_meta(sample.meta or {}, schema), stored)
 
 
-def _encode_fields(given: Mapping[str, Any], schema: Schema) -> dict[str, list[np.ndarray]]:
+def _agreed(what: str, given: Any, stored: Any) -> Any:
+    if given is not None and stored is not None and given != stored:
+        raise SampleError(f"its {what} in the pack is {stored!r}, not {given!r}. Give the same")
+    return stored if given is None else given
+
+
+def _encode_fields(
+    given: Mapping[str, Any], schema: Mapping[str, Field]
+) -> dict[str, list[np.ndarray]]:
     if not isinstance(given, Mapping):
         raise SampleError("its fields must be a dict from names to arrays")
     for name in given:
         if name not in schema:
-            raise SampleError(f"the schema has no field {name!r}. {suggest(str(name), schema)}")
+            hint = suggest(str(name), schema) if schema else "Declare it"
+            raise SampleError(f"the schema has no field {name!r}. {hint}")
     fields = {}
     for name, field in schema.items():
         if given.get(name) is None:
@@ -173,9 +199,34 @@ def encode_meta(meta: Mapping[str, Any], schema: Schema) -> Row:
 class Ledger:
     """Keeps the ids of a pack unique, and each of its columns to one type."""
 
-    def __init__(self) -> None:
-        self.ids: set[str] = set()
-        self.types: dict[str, str] = {}
+    def __init__(self, ids: Iterable[str] = (), types: Mapping[str, str] | None = None) -> None:
+        self.ids, self.types = set(ids), dict(types or {})
+
+    @classmethod
+    def of(cls, *tables: pa.Table) -> "Ledger":
+        """What these parts of an index hold."""
+        ledger = cls()
+        for table in tables:
+            ledger.ids.update(table["sample_id"].to_pylist())
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                if column.null_count < len(column) and not name.startswith("@"):
+                    ledger.types[name] = _type(column.drop_null()[0].as_py())
+        return ledger
+
+    def update(self, other: "Ledger") -> None:
+        self.ids |= other.ids
+        self.types |= other.types
+
+    def covers(self, other: "Ledger") -> bool:
+        return self.ids >= other.ids and self.types.items() >= other.types.items()
+
+    def clashes(self, other: "Ledger") -> "Ledger":
+        """The part of this ledger for which it would refuse rows of the other."""
+        types = {n: kind for n, kind in self.types.items() if other.types.get(n, kind) != kind}
+        return Ledger(self.ids & other.ids, types)
+
+    def __bool__(self) -> bool:
+        return bool(self.ids or self.types)
 
     def admit(self, row: Row) -> None:
         """Note the row, or raise a SampleError and note nothing."""

@@ -60,6 +60,31 @@ def read_shard_index(store: Store, file: File) -> list[Row]:
     return rows
 
 
+def read_shard(
+    store: Store,
+    shard: Shard,
+    files: Mapping[str, FileEntry],
+    schema: Schema,
+    layouts: Sequence[Layout],
+) -> WrittenShard:
+    """A finished shard, as its writer returned it. `files` lists at least its own."""
+    columns = [column for column in schema.columns.values() if column.field in shard.fields]
+    names, rows = [], {}
+    for layout in layouts:
+        arrays = [memmap.data_file(shard, column) for column in columns]
+        names += [tar.data_file(shard)] if layout == "tar" else arrays
+    indexes = {layout: LAYOUTS[layout].index_file(shard) for layout in layouts}
+    if lacking := [name for name in (*names, *indexes.values()) if name not in files]:
+        raise DamageError(f"The manifest of {store.url} does not list {lacking[0]}.")
+    for layout, name in indexes.items():
+        rows[layout] = read_shard_index(store, File(name, files[name].size, files[name].digest))
+    try:
+        table = shard_table(shard, rows, schema)
+    except index.BAD_ROWS:
+        raise DamageError(f"The index of {store.path(shard.name)} is malformed.") from None
+    return WrittenShard(shard, {name: files[name] for name in (*names, *indexes.values())}, table)
+
+
 def write_file(store: Store, name: str, data: bytes) -> dict[str, FileEntry]:
     store.write_bytes(name, data)
     return {name: FileEntry(size=len(data), digest=checksums.digest(data))}
@@ -77,7 +102,9 @@ class ShardWriter:
         self.samples = 0
 
     def add(self, record: Record) -> None:
-        sums = {name: checksums.block_checksums(payload(a)) for name, a in record.arrays.items()}
+        sums = record.checksums or {
+            name: checksums.block_checksums(payload(a)) for name, a in record.arrays.items()
+        }
         with self._writing():
             for layout, sink in self._sinks.items():
                 self._rows[layout].append(record.row | {"@checksums": sums} | sink.add(record))
@@ -95,9 +122,13 @@ class ShardWriter:
                     files[name] = FileEntry(size=upload.file.tell(), digest=digest)
                     upload.commit()
         for layout, rows in self._rows.items():
-            data = json.dumps(rows, separators=(",", ":")).encode()
+            data = json.dumps(self._entries(rows), separators=(",", ":")).encode()
             files |= write_file(self._store, LAYOUTS[layout].index_file(shard), data)
         return WrittenShard(shard, files, shard_table(shard, self._rows, self._schema))
+
+    def _entries(self, rows: list[Row]) -> list[Row]:
+        """What the shard's own index lists."""
+        return rows
 
     def discard(self) -> None:
         for sink in self._sinks.values():

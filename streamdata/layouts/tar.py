@@ -4,13 +4,17 @@ import json
 import re
 import tarfile
 from collections.abc import Sequence
+from typing import TypeVar
 
+import numpy as np
 import xxhash
 
 from streamdata.format import Column, Encoded, Record, Row, Schema
 from streamdata.format.manifest import Shard
 from streamdata.layouts import npy
 from streamdata.storage import Store
+
+Size = TypeVar("Size", int, np.ndarray)
 
 BLOCK = 512
 END = bytes(2 * BLOCK)
@@ -59,10 +63,15 @@ def sample_json(row: Row) -> bytes:
     return json.dumps({name: cell for name, cell in row.items() if cell is not None}).encode()
 
 
+def member_size(size: Size) -> Size:
+    """With its header and padding."""
+    return BLOCK + size + -size % BLOCK
+
+
 def stored_size(record: Record) -> int:
     """The bytes that a sample takes in a tar, which are more than it takes as memmaps."""
     sizes = [npy.HEADER_BYTES + array.nbytes for array in record.arrays.values()]
-    return sum(BLOCK + size + -size % BLOCK for size in [*sizes, len(sample_json(record.row))])
+    return sum(map(member_size, [*sizes, len(sample_json(record.row))]))
 
 
 class Sink:
@@ -88,7 +97,7 @@ class Sink:
         for piece in (member_header(name, size) + prefix, payload, bytes(-size % BLOCK)):
             self._file.write(piece)
         offset = self._size + BLOCK + len(prefix)
-        self._size += BLOCK + size + -size % BLOCK
+        self._size += member_size(size)
         return offset
 
     def finish(self) -> None:

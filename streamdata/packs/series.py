@@ -1,64 +1,105 @@
 """Cutting a run of records into shards."""
 
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from streamdata.format import Record, Schema
-from streamdata.format.manifest import Layout, Shard
+from streamdata.format.manifest import FileEntry, Layout, Shard
 from streamdata.layouts import tar
-from streamdata.layouts.shards import MAX_SAMPLES, ShardWriter, WrittenShard
-from streamdata.packs.draft import shard_name
+from streamdata.layouts.shards import MAX_SAMPLES, ShardWriter, WrittenShard, read_shard
+from streamdata.packs.names import shard_name
 from streamdata.storage import Store
 
-_SHARDS_IN_UNIT = 10_000  # Four digits in a name, so that names sort in sample order.
+Then = Callable[[WrittenShard], object]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where new shards go, and in what form. Side shards hold only `side_fields`."""
+
+    store: Store
+    schema: Schema
+    layouts: Sequence[Layout]
+    generation: int
+    shard_size: int
+    side_fields: Sequence[str] | None = None
+
+    def create(self, unit: int, number: int) -> ShardWriter:
+        side = self.side_fields is not None
+        name = shard_name(self.generation, unit, number, side=side)
+        fields = list(self.schema if self.side_fields is None else self.side_fields)
+        shard = Shard(name=name, samples=0, fields=fields, side=side)
+        return ShardWriter(self.store, shard, self.schema, self.layouts)
+
+    def read(self, shard: Shard, files: Mapping[str, FileEntry]) -> WrittenShard:
+        return read_shard(self.store, shard, files, self.schema, self.layouts)
+
+
+class Flusher:
+    """Runs one task at a time beside the caller. Unlike a pool's, its thread never delays exit."""
+
+    def __init__(self) -> None:
+        self._idle = threading.Event()
+        self._idle.set()
+        self._error: BaseException | None = None
+
+    def start(self, task: Callable[[], object]) -> None:
+        self._idle.clear()
+        threading.Thread(
+            target=self._run, args=[task], name="streamdata-flush", daemon=True
+        ).start()
+
+    def _run(self, task: Callable[[], object]) -> None:
+        try:
+            task()
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._idle.set()
+
+    def wait(self) -> None:
+        self._idle.wait()
+
+    def check(self) -> None:
+        """Wait for the task, and raise what it raised."""
+        self.wait()
+        error, self._error = self._error, None
+        if error:
+            raise error
 
 
 class ShardSeries:
     """Writes records into shards of bounded size. A full one is flushed while the next fills."""
 
-    def __init__(
-        self,
-        store: Store,
-        schema: Schema,
-        layouts: Sequence[Layout],
-        *,
-        shard_size: int,
-        generation: int,
-        unit: int = 0,
-    ) -> None:
-        self._store, self._schema, self._layouts = store, schema, layouts
-        self._limit, self._generation, self._unit = shard_size, generation, unit
+    def __init__(self, target: Target, flusher: Flusher, *, unit: int = 0, first: int = 0) -> None:
+        self._target, self._flusher, self._unit, self._number = target, flusher, unit, first
         self._open: ShardWriter | None = None
         self._size = 0
-        self._flusher = ThreadPoolExecutor(1, "streamdata-flush")
-        self._flushed: list[Future[WrittenShard]] = []
 
-    def add(self, record: Record) -> None:
-        size = tar.stored_size(record)
-        if self._open and (self._size + size > self._limit or self._open.samples == MAX_SAMPLES):
-            self._flush()
+    def add(self, record: Record, then: Then) -> None:
+        """If the open shard has no room, it is finished first and handed to `then`."""
+        size, limit = tar.stored_size(record), self._target.shard_size
+        if self._open and (self._size + size > limit or self._open.samples == MAX_SAMPLES):
+            self._flush(then)
         if self._open is None:
-            extra, number = divmod(len(self._flushed), _SHARDS_IN_UNIT)
-            name = shard_name(self._generation, self._unit + extra, number)
-            shard = Shard(name=name, samples=0, fields=list(self._schema))
-            self._open = ShardWriter(self._store, shard, self._schema, self._layouts)
+            self._open = self._target.create(self._unit, self._number)
+            self._number += 1
             self._size = len(tar.END)
         self._open.add(record)
         self._size += size
 
-    def _flush(self) -> None:
-        if self._flushed:
-            self._flushed[-1].result()  # One at a time bounds the spool, and errors come early.
-        if self._open:
-            self._flushed.append(self._flusher.submit(self._open.finish))
+    def _flush(self, then: Then) -> None:
+        self._flusher.check()  # One at a time bounds the spool, and errors come early.
+        if full := self._open:
             self._open = None
+            self._flusher.start(lambda: then(full.finish()))
 
-    def finish(self) -> list[WrittenShard]:
-        self._flush()
-        self._flusher.shutdown()
-        return [future.result() for future in self._flushed]
+    def finish(self, then: Then) -> None:
+        self._flush(then)
+        self._flusher.check()
 
     def discard(self) -> None:
+        """Drop the open shard. One that is being flushed goes on."""
         if self._open:
             self._open.discard()
-        self._flusher.shutdown()
