@@ -58,9 +58,8 @@ class Lease:
         self._keeper = threading.Thread(target=self._keep, name="streamdata-lease", daemon=True)
 
     def __enter__(self) -> Self:
-        found = self._read()
-        while not self._write(found := self._outwait(found)):
-            found = self._read()
+        while not self._write(self._outwait(self._read())):
+            pass  # Another writer was quicker, so now it is the one to watch.
         self._keeper.start()
         return self
 

@@ -110,4 +110,6 @@ class KeptMaps(Generic[K, V]):
         self._maps.pop(key, None)
 
     def items(self) -> list[tuple[K, V]]:
-        return list(self._maps.items())
+        # Listing the items directly can run a finalizer, and so let another thread move one.
+        found = [(key, self._maps.get(key)) for key in list(self._maps)]
+        return [(key, value) for key, value in found if value is not None]

@@ -12,13 +12,14 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from streamdata.errors import DamageError, MissingFileError, StreamDataError
+from streamdata.errors import MissingFileError, StreamDataError
 from streamdata.storage.attempts import Attempt, Refused, Suspect, Transient, Unreachable, in_thread
 from streamdata.storage.files import Version, disk_errors, is_hidden, redact, too_large
 from streamdata.storage.lease import LEASE, Lease
 from streamdata.storage.process import PerProcess
 from streamdata.storage.replies import DENIED, IGNORED_RANGE, Reply, Want, failure
 from streamdata.storage.retry import Retrier
+from streamdata.storage.stream import RangeStream
 from streamdata.storage.upload import Upload
 
 T = TypeVar("T")
@@ -76,7 +77,7 @@ class Remote:
         return data.tobytes(), version
 
     def open(self, name: str) -> BinaryIO:
-        return io.BufferedReader(_Reader(self, name), PIECE_BYTES // 2)
+        return io.BufferedReader(RangeStream(self.fetch, name, self.path(name)), PIECE_BYTES)
 
     def _get(self, want: Want, out: np.ndarray | None) -> Attempt[Reply]:
         """One try at a read. It may put the bytes into `out`, but only from the calling thread."""
@@ -284,39 +285,3 @@ def _describe(fs: Any, path: str) -> Version:
     if isinstance(when, datetime.datetime):
         when = when.timestamp()
     return Version(info["size"], when if isinstance(when, int | float) else None, info.get("etag"))
-
-
-class _Reader(io.RawIOBase):
-    """A remote file as a seekable stream, each piece of which is retried."""
-
-    def __init__(self, remote: Remote, name: str) -> None:
-        self._remote, self._name = remote, name
-        self._version = remote.version(name)
-        self._size = self._version.size or 0
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, "Can't seek before the start")
-        self._position = position
-        return position
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self.read(PIECE_BYTES), b""))
-
-    def readinto(self, buffer: Any, /) -> int:
-        out = np.frombuffer(buffer, np.uint8)[: max(0, self._size - self._position)]
-        if len(out):
-            want = Want(self._name, self._position, self._position + len(out))
-            if self._remote.fetch(want, out).version != self._version:
-                path = self._remote.path(self._name)
-                raise DamageError(f"{path} was replaced while it was being read. Run again.")
-            self._position += len(out)
-        return len(out)

@@ -5,7 +5,7 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from time import monotonic, sleep
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from streamdata.errors import StorageError
 from streamdata.storage.attempts import TICK, Attempt, Refused, Suspect, Transient, Unreachable
@@ -15,18 +15,18 @@ from streamdata.storage.process import PerProcess
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 5.0
-_SUSPECT_TRIES = 8  # About two seconds of pauses.
+_SUSPECT_TRIES = 11  # About two seconds of pauses.
 _FIRST_CONTACT = 30.0  # The most time given to a store that has never answered.
 _STALL = 10.0
-_MAX_RACERS = 3
+_MAX_HEDGES = 6
 _MAX_CREDIT = 8.0
 
 
 class _Pace:
     """How long reads have been taking, and so which of them straggle.
 
-    A hedge costs one credit, returned if it wins; every read earns a twentieth. So when all reads
-    slow down together, hedging stops after a few tries, and the usual time catches up.
+    Hedging a read costs one credit, returned unless it proves needless; every read earns a
+    twentieth. So when all reads slow down together, hedging soon stops.
     """
 
     def __init__(self) -> None:
@@ -40,24 +40,26 @@ class _Pace:
     def earn(self, credit: float) -> None:
         self._credit = min(_MAX_CREDIT, self._credit + credit)
 
-    def grants_hedge(self, size: int, waited: float, silent: float) -> bool:
-        if waited < 0.25 or self._credit < 1:
+    def spend(self) -> bool:
+        affordable = self._credit >= 1
+        self._credit -= affordable
+        return affordable
+
+    def is_late(self, size: int, waited: float, silent: float) -> bool:
+        if waited < 0.25:
             return False
         recent = sorted(self._recent(size))
-        late = waited > 4 * recent[len(recent) * 9 // 10] if len(recent) >= 8 else silent > 1.0
-        self._credit -= late
-        return late
+        if len(recent) < 8:  # With little to compare with, only silence counts.
+            return min(waited, silent) > 1.0
+        return waited > 4 * recent[len(recent) * 9 // 10]
 
     def _recent(self, size: int) -> deque[float]:
         return self._seconds[(size >> 16).bit_length() // 2]  # Sizes within a factor of four.
 
 
-class _Racer(Generic[T]):
-    def __init__(self, attempt: Attempt[T], hedge: bool) -> None:
-        self.attempt = attempt
-        self.hedge = hedge
-        self.started = self.heard = monotonic()
-        self.ticks = 0  # Unlike the clock, these stand still while the process is held up.
+class _Racer(NamedTuple, Generic[T]):
+    attempt: Attempt[T]
+    started: float
 
 
 class Retrier:
@@ -109,7 +111,7 @@ class Retrier:
                 if suspects >= _SUSPECT_TRIES or monotonic() + wait >= started + allowed:
                     raise Refused(self._last_words(failure, monotonic() - started))
                 (cancel.wait if cancel else sleep)(wait)
-                pause = min(2 * pause, _LONGEST_PAUSE, max(limit / 10, _FIRST_PAUSE))
+                pause = min(1.5 * pause, _LONGEST_PAUSE, max(limit / 10, _FIRST_PAUSE))
                 self.counts.value["retries"] += 1
         except FileNotFoundError:
             self._answered = True
@@ -138,44 +140,40 @@ class Retrier:
         """Steps an attempt, and its hedges, in turn until one returns or all have failed."""
         counts, pace = self.counts.value, self._pace.value
         counts["requests"] += 1
-        racers, hedges = deque([_Racer(begin(False), hedge=False)]), 0
-        newest = racers[0]
+        first = _Racer(begin(False), monotonic())
+        racers, hedges, heard = deque([first]), 0, first.started
+        ticks = 0  # Since the last start. Unlike the clock, they stop while the process is held up.
         try:
-            while True:
-                if cancel is not None and cancel.is_set():
-                    raise Refused("it was cancelled.")
+            while cancel is None or not cancel.is_set():
                 racer = racers[0]
                 try:
                     if next(racer.attempt):
-                        racer.heard = monotonic()
-                    elif monotonic() - racer.heard > stall:
+                        heard = monotonic()
+                    elif monotonic() - heard > stall:
                         raise TimeoutError
                 except StopIteration as finished:
                     if size is not None:
                         pace.record(size, monotonic() - racer.started)
-                    pace.earn(hedges * racer.hedge)
+                    if racer is first:
+                        hedges = 0  # They were needless, and are not paid back.
                     return finished.value
-                except (Transient, TimeoutError):
+                except Transient:
                     racers.popleft().attempt.close()
                     if not racers:
                         raise
-                    if racer.hedge:  # It failed rather than lost, so another may take its place.
-                        hedges -= 1
-                        pace.earn(0.9)
-                        newest = max(racers, key=lambda other: other.started)
                     continue
-                racer.ticks += 1
                 racers.rotate()
-                waited, silent = newest.ticks * TICK, monotonic() - newest.heard
-                if (
-                    size is not None
-                    and hedges + 1 < _MAX_RACERS
-                    and pace.grants_hedge(size, waited, silent)
-                ):
-                    hedges += 1
+                ticks += 1
+                if size is None or hedges == _MAX_HEDGES:
+                    continue
+                silent = monotonic() - heard
+                waited = min(ticks * TICK, silent) if hedges else ticks * TICK
+                if pace.is_late(size, waited, silent) and (hedges or pace.spend()):
                     counts.update(("requests", "hedges"))
-                    newest = _Racer(begin(True), hedge=True)
-                    racers.appendleft(newest)
+                    racers.appendleft(_Racer(begin(True), monotonic()))
+                    hedges, ticks = hedges + 1, 0
+            raise Refused("it was cancelled.")
         finally:
+            pace.earn(min(hedges, 1))
             for racer in racers:
                 racer.attempt.close()

@@ -62,10 +62,11 @@ class S3Reader(Remote):
         try:
             return (yield from self._connections.value.get(signer.origin, target, want, out))
         except Unusual as reply:
-            self._examine(reply, signer)
+            code = self._examine(reply, signer)
         # s3fs has the last word on a refusal: it renews keys, and signs in headers.
         result = yield from self._session(lambda fs: self._get_object(fs, want))
-        if method == "GET" and (yield from self._session(credentials_of)) == signer.credentials:
+        same_keys = (yield from self._session(credentials_of)) == signer.credentials
+        if same_keys and method == "GET" and code not in _EXPIRED_KEYS:
             signer.origin = None  # The keys were good, so it is presigning that this store refuses.
         else:
             self._signer = None
@@ -78,8 +79,8 @@ class S3Reader(Remote):
             self._signer = signer
         return signer
 
-    def _examine(self, reply: Unusual, signer: Signer) -> None:
-        """Raises what a presigned request's failure means, unless it is worth asking s3fs."""
+    def _examine(self, reply: Unusual, signer: Signer) -> str:
+        """Raises what a presigned request's failure means, or gives its code if s3fs may help."""
         said = dict(re.findall(r"<(Code|Message|Region)>([^<]*)<", reply.body))
         verdict = self._verdict(reply.status, said.get("Code", ""), said.get("Message", ""))
         if isinstance(verdict, Unreachable):
@@ -91,9 +92,10 @@ class S3Reader(Remote):
             self._region = region
             self._client.value.fs = self._signer = None
             raise Unreachable(f"the bucket is in the region {region}") from None
+        return said.get("Code", "")
 
     def _verdict(self, status: int, code: str, message: str) -> Exception:
-        if code == "RequestExpired" or (code, message) == ("AccessDenied", "Request has expired"):
+        if code == "RequestExpired" or (code == "AccessDenied" and "expired" in message):
             return Unreachable("the request's signature had expired; check this machine's clock")
         return failure(status, code, message)
 

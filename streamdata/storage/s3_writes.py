@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from streamdata.errors import MissingFileError, StorageError
-from streamdata.storage.attempts import Attempt
+from streamdata.storage.attempts import Attempt, Transient
 from streamdata.storage.files import HIDDEN, Version, is_hidden
 from streamdata.storage.lease import LEASE
 from streamdata.storage.remote import PIECE_BYTES
@@ -47,7 +47,8 @@ class S3(S3Reader):
                 response = await self._request(fs, method, **arguments)
             except OSError as error:
                 status, code, message = error_details(error)
-                if status not in expect or code == "NoSuchBucket" or "has expired" in message:
+                passing = isinstance(self._verdict(status, code, message), Transient)
+                if status not in expect or passing or code == "NoSuchBucket":
                     raise
                 return _Outcome({}, status, tries > 1)
             for refusal in response.get("Errors", ()):  # Of single keys in a bulk delete.

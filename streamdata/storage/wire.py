@@ -24,6 +24,7 @@ from streamdata.storage.replies import Reply, Want, version_of
 
 _MAX_HEAD = 64 << 10
 _MAX_IDLE = 64
+_IDLE_SECONDS = 15.0  # After that, servers and firewalls drop connections, some without a word.
 _ALMOST_TICK = 0.9 * TICK  # The kernel may end a wait a little early.
 _NOTHING_YET = (BlockingIOError, TimeoutError)
 
@@ -60,6 +61,7 @@ class Connections:
     def __init__(self) -> None:
         self._idle: dict[Origin, deque[socket.socket]] = {}
         self._contexts: dict[Origin, ssl.SSLContext] = {}
+        self._last_use = monotonic()
 
     def __del__(self) -> None:
         for idle in self._idle.values():
@@ -76,6 +78,9 @@ class Connections:
             + ("\r\n" if head_only or want.whole else f"Range: {want.range}\r\n\r\n")
         )
         idle = self._idle.setdefault(origin, deque())
+        if monotonic() - self._last_use > _IDLE_SECONDS:
+            _close_all(idle)
+        self._last_use = monotonic()
         try:
             link, proven = idle.pop(), False
         except IndexError:

@@ -49,6 +49,16 @@ def test_ranges_and_streams(store):
         assert stream.read(99) == DATA[-5:]
 
 
+def test_skipping_through_a_stream_fetches_little(proxied, proxy):
+    store = proxied()
+    store.write_bytes("x", DATA * 40)
+    with store.open("x") as stream:
+        for start in range(0, 40 * len(DATA), 10 * len(DATA)):
+            stream.seek(start)
+            assert stream.read(512) == DATA[:512]
+    assert proxy.body_bytes < 5 * len(DATA)
+
+
 def test_bad_files_are_named(store):
     store.write_bytes(FILE.name, DATA)
     for call in (store.size, store.open, lambda name: store.read(File(name, 9), 0, 9)):

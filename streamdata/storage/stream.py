@@ -1,0 +1,54 @@
+"""A remote file as a seekable stream."""
+
+import errno
+import io
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamdata.errors import DamageError
+from streamdata.storage.replies import Reply, Want
+
+_FIRST_READ, _LARGEST_READ = 64 << 10, 8 << 20
+
+
+class RangeStream(io.RawIOBase):
+    """Reads by ranges, which grow while reading is in order and start small after a seek."""
+
+    def __init__(self, fetch: Callable[..., Reply], name: str, path: str) -> None:
+        self._fetch, self._name, self._path = fetch, name, path
+        self._version = fetch(Want(name)).version
+        self._size = self._version.size or 0
+        self._position = 0
+        self._step = _FIRST_READ
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "Can't seek before the start")
+        if position != self._position:
+            self._position, self._step = position, _FIRST_READ
+        return position
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(_LARGEST_READ), b""))
+
+    def readinto(self, buffer: Any, /) -> int:
+        out = np.frombuffer(buffer, np.uint8)[
+            : max(0, min(self._step, self._size - self._position))
+        ]
+        if len(out):
+            want = Want(self._name, self._position, self._position + len(out))
+            if self._fetch(want, out).version != self._version:
+                raise DamageError(f"{self._path} was replaced while it was being read. Run again.")
+            self._position += len(out)
+            self._step = min(4 * self._step, _LARGEST_READ)
+        return len(out)
