@@ -29,6 +29,7 @@ LOADER_COLUMNS = Columns(
     headerless=True,
 )
 _LABELS = LABELS | {"2": 0, "2.0": 0}  # SPEAKING_NOT_AUDIBLE's label_id
+_UNKNOWN = 255
 _KINDS = ("_orig", "-activespeaker", "_loader")  # in order of preference
 _MEDIA_FOLDERS = ("orig_videos", "orig_audios", "clips_videos", "clips_audios", "videos")
 
@@ -47,7 +48,9 @@ class Track:
     @property
     def frames(self) -> int:
         """About how many frames will be stored."""
-        return round(np.ptp(self.times) * self.fps) + 1 if len(self.times) else len(self.labels)
+        if not len(self.times):
+            return len(self.labels)
+        return round((self.times[-1] - self.times[0]) * self.fps) + 1
 
 
 @dataclass(frozen=True)
@@ -130,46 +133,64 @@ def _frame_rows(file: Place, *, check_boxes: bool) -> Iterator[tuple[str, str, C
     table = read_table(file, FRAME_COLUMNS)
     ids, entities = table.coded_ids("entity_id")
     video_ids, videos = table.coded_ids("video_id")
-    words, word_codes = table.coded("label")
-    labels = np.array([_LABELS.get(re.sub("[ -]", "_", word.lower()), 2) for word in words], "u1")
+    words, spellings = table.coded("label")
     times = table.numbers("frame_timestamp")
+    order = np.lexsort((times, entities))
     boxes = np.empty((len(table), 4))
     for position, name in enumerate(_CORNERS):
-        boxes[:, position] = table.numbers(name)
+        boxes[:, position] = table.numbers(name)[order]
     table.columns.clear()  # The text is most of the memory.
-    labels = labels[word_codes]
+    entities, videos, spellings, times = (x[order] for x in (entities, videos, spellings, times))
+    known = [_LABELS.get(re.sub("[ -]", "_", word.lower()), _UNKNOWN) for word in words]
+    labels = np.array(known, np.uint8)[spellings]
 
-    faults = [
-        (labels > 1, "the label {word} is none of AVA's three. Correct it."),
-        (times < 0, "the timestamp is negative. Count seconds from the video's first frame."),
-    ]
-    if check_boxes:
-        outside = ((boxes < -0.5) | (boxes > 1.5)).any(axis=1)
-        faults += [
-            (outside, "the box is not in 0..1. Divide pixels by the frame's width and height."),
-            ((boxes[:, :2] > boxes[:, 2:]).any(axis=1), "the box's corners are swapped. Fix them."),
-        ]
-    faulty = np.logical_or.reduce([rows for rows, _ in faults])
+    faults = _faults(entities, videos, times, labels, boxes if check_boxes else None)
+    faulty = np.flatnonzero(np.logical_or.reduce(list(faults.values())))[::-1]
+    first_faults = dict(zip(entities[faulty].tolist(), faulty.tolist(), strict=True))
 
-    def track(track_id: str, rows: np.ndarray, bad: int | None) -> Track:
+    def track(track_id: str, rows: slice, bad: int | None) -> Track:
         if bad is not None:
-            problem = next(problem for marked, problem in faults if marked[bad])
-            raise SampleError(problem.format(word=shorten(words[word_codes[bad]])))
-        if np.ptp(videos[rows]):
-            raise SampleError("its rows name more than one video. Give each track its own id.")
-        steps = np.diff(times[rows])
-        for twin in rows[1:][(steps == 0) & (np.diff(labels[rows]) != 0)][:1]:
-            raise SampleError(f"it has two labels at {times[twin]:g} s. Remove one of the rows.")
-        timing.check_gaps(times[rows])
-        video_id = file_name(video_ids[videos[rows[0]]], "Video id")
+            problem = next(problem for problem, marked in faults.items() if marked[bad])
+            raise SampleError(problem.format(word=shorten(words[spellings[bad]])))
+        video_id = file_name(video_ids[videos[rows.start]], "Video id")
         return Track(track_id, video_id, labels[rows], 0.0, times[rows], boxes[rows])
 
-    order = np.lexsort((times, entities))
-    groups = np.split(order, np.cumsum(np.bincount(entities))[:-1])
-    for track_id, rows in zip(ids, groups, strict=True):
-        bad = next(iter(rows[faulty[rows]]), None)
-        where = table.where(rows[0] if bad is None else bad)
+    edges = [0, *np.cumsum(np.bincount(entities)).tolist()]
+    for entity, track_id in enumerate(ids):
+        rows, bad = slice(*edges[entity : entity + 2]), first_faults.get(entity)
+        where = table.where(order[rows.start if bad is None else bad])
         yield track_id, where, partial(track, track_id, rows, bad)
+
+
+def _faults(
+    entities: np.ndarray,
+    videos: np.ndarray,
+    times: np.ndarray,
+    labels: np.ndarray,
+    boxes: np.ndarray | None,
+) -> dict[str, np.ndarray]:
+    """For each thing that can be wrong, which of the sorted rows it is wrong with."""
+
+    def change(column: np.ndarray) -> np.ndarray:
+        return np.diff(column, prepend=column[:1])
+
+    follows, steps = change(entities) == 0, change(times)
+    faults = {
+        "the label {word} is none of AVA's three. Correct it.": labels == _UNKNOWN,
+        "the timestamp is negative. Count from the video's first frame.": times < 0,
+        "its rows name several videos. Give each track its own id.": follows
+        & (change(videos) != 0),
+        "another row has this time and another label. Remove one.": (
+            follows & (steps == 0) & (change(labels) != 0)
+        ),
+        timing.LONG_GAP: follows & (steps > timing.MAX_GAP_SECONDS),
+    }
+    if boxes is not None:
+        x1, y1, x2, y2 = boxes.T
+        outside = (np.minimum(x1, y1) < -0.5) | (np.maximum(x2, y2) > 1.5)
+        faults["the box is not in 0..1. Divide pixels by the frame's size."] = outside
+        faults["the box's corners are swapped. Give x1, y1, x2, y2."] = (x1 > x2) | (y1 > y2)
+    return faults
 
 
 def _loader_rows(file: Place) -> Iterator[tuple[str, str, Callable]]:

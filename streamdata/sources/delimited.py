@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamdata.errors import SampleError
@@ -29,6 +30,7 @@ class Grid(NamedTuple):
     columns: list[pa.ChunkedArray]
     rows: np.ndarray  # the number that an editor shows for each row
     separator: str = ""
+    in_quotes: bool = False  # cells keep theirs until the file's bytes are freed
 
 
 class _Line(NamedTuple):
@@ -64,8 +66,10 @@ def split_delimited(
         if len(header) > MAX_COLUMNS:
             raise SampleError(f"{file} has more than {MAX_COLUMNS} columns. Remove some.")
         body = _Body(data, start, first, line.separator, len(header), file)
-        columns, rows = body.plain(len(line.cells)) or body.general()
-    return Grid(header[: len(columns)], columns, rows, line.separator)
+        plain = body.plain(len(line.cells))
+        columns, rows = plain or body.general()
+    in_quotes = plain is not None and data.find(b'"', start) >= 0
+    return Grid(header[: len(columns)], columns, rows, line.separator, in_quotes)
 
 
 @contextlib.contextmanager
@@ -110,19 +114,25 @@ class _Body(NamedTuple):
     file: str
 
     def plain(self, cells: int) -> tuple[list[pa.ChunkedArray], np.ndarray] | None:
-        """The quick way, for equally long rows without quotes, where a row is a line."""
-        if cells > self.width or self.data.find(b'"', self.start) >= 0:
+        """The quick way, for equally long rows where every separator and line end counts."""
+        if cells > self.width:
             return None
         names = [str(position) for position in range(cells)]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(self.data).slice(self.start)),
                 pyarrow.csv.ReadOptions(column_names=names, block_size=4 << 20, use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator, quote_char=False, ignore_empty_lines=False
+                ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:
             return None
+        if self.data.find(b'"', self.start) >= 0:
+            for column in table.columns:
+                if not pc.all(pc.match_substring_regex(column, r'^("[^"]*"|[^"]*)$')).as_py():
+                    return None
         return table.columns, np.arange(len(table)) + self.first_row
 
     def general(self) -> tuple[list[pa.ChunkedArray], np.ndarray]:

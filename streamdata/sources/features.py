@@ -22,8 +22,8 @@ FILE_PATTERN = "{video_id}__{clip_id}.npz"
 POLARITIES = ("negative", "neutral", "positive")
 COLUMNS = Columns(
     ("video_id", "clip_id", "label"),
-    ("annotation", "duration_s", "group_id", "split"),
-    {"sentiment": "label", "mode": "split", "duration": "duration_s"},
+    ("annotation", "duration_s", "split", "mode", "group_id"),
+    {"sentiment": "label", "duration": "duration_s"},
 )
 _CLOCKS = {"text": "word_intervals_s", "audio": "audio_times_s", "vision": "vision_times_s"}
 KEYS = (*(f"{name}_features" for name in _CLOCKS), *_CLOCKS.values(), "audio_valid", "vision_valid")
@@ -82,9 +82,10 @@ def _clips(table: Table, pattern: str) -> list[Any]:
     parts = {name: table.text(name) for name in _placeholders(pattern, table)}
     parts |= {"video_id": videos, "clip_id": clips}
     ours = ["sentiment", "polarity", *Schema(_schema((1, 1, 1))).index_columns]
-    extras = table.others(COLUMNS.names, taken=ours)
+    extras = table.others(set(COLUMNS.names) - {"mode", "group_id"}, taken=ours)
     sentiments, durations = table.numbers("label"), table.numbers("duration_s", optional=True)
-    annotations, groups, splits = map(table.text, ("annotation", "group_id", "split"))
+    annotations, groups = table.text("annotation"), table.text("group_id")
+    splits = table.text("split" if "split" in table else "mode")
 
     def clip(row: int, sample_id: str) -> _Clip:
         sentiment, duration = float(sentiments[row]), float(durations[row])
@@ -103,7 +104,7 @@ def _clips(table: Table, pattern: str) -> list[Any]:
             "annotation": annotation,
             "duration_s": None if math.isnan(duration) else duration,
         }
-        if "split" in table:
+        if "split" in table or "mode" in table:
             meta["split"] = split_name(splits[row]) or splits[row].lower() or None
         cells = {name: file_name(column[row], name) for name, column in parts.items()}
         return _Clip(

@@ -1,6 +1,7 @@
 """Numbers as they are spelled in different countries."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _PLAIN = r"(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?"
@@ -31,8 +32,8 @@ def parse_numbers(cells: Sequence[str], *, comma_is_decimal: bool) -> list[float
         if len(set(reading.values())) > 1:
             if len(marks) == 1:
                 (mark,) = marks
-            elif not marks and comma_is_decimal and all("." not in other for other in cells):
-                mark, marks = ",", {","}
+            elif not marks and comma_is_decimal and "," in cell:
+                mark = ","
             else:
                 raise UnclearNumber(
                     cell,
@@ -43,9 +44,17 @@ def parse_numbers(cells: Sequence[str], *, comma_is_decimal: bool) -> list[float
     return numbers
 
 
+def shows_decimal_comma(cells: Sequence[str], *, suspected: bool) -> bool:
+    """Whether these are numbers with a decimal comma. If that is suspected, `1,234` counts."""
+    if not all(len(cell) < 40 and _readings(cell) for cell in cells if cell):
+        return False
+    readings = [_readings(cell) for cell in cells if "," in cell]
+    return any("," in reading and (suspected or "." not in reading) for reading in readings)
+
+
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that fits it."""
-    cell = cell.removeprefix("'").replace("\N{MINUS SIGN}", "-")
+    cell = unicodedata.normalize("NFKC", cell).removeprefix("'").replace("\N{MINUS SIGN}", "-")
     return {
         mark: float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", "."))
         for mark, spelling in _SPELLINGS.items()

@@ -50,6 +50,9 @@ class Place:
         joined = posixpath.normpath(posixpath.join(folder, path.replace("\\", "/")))
         return replace(self, url=scheme + mark + joined)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_buckets": {}}  # A job must look the same whatever was opened.
+
     def __repr__(self) -> str:
         return redact(self.url)
 

@@ -1,6 +1,7 @@
 """The one table reader: CSV, TSV, JSON Lines or Parquet, as people and spreadsheets save them."""
 
 import re
+import string
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from streamdata.errors import SampleError
 from streamdata.format.text import decode_text
 from streamdata.sources.delimited import Grid, split_delimited
-from streamdata.sources.numbers import UnclearNumber, parse_numbers
+from streamdata.sources.numbers import UnclearNumber, parse_numbers, shows_decimal_comma
 from streamdata.sources.places import Place
 from streamdata.sources.records import split_json, split_parquet
 
@@ -24,9 +25,10 @@ _NOT_TABLES = {
     b"\x1f\x8b": "compressed",
 }
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*["}]')
+_CODE_FENCE = re.compile(rb"```\w*")
 # Windows text that was once read as Latin-1 holds control codes in place of its punctuation.
 _REPAIRS = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
-_REPAIRS |= {0xA0: " ", 0x202F: " ", 0x200B: "", 0xFEFF: ""}
+_REPAIRS |= {0xA0: " ", 0x202F: " ", 0x200B: "", 0xFEFF: "", 0: ""}
 _SPREADSHEET_DAMAGE = r"^(#[A-Z/0]+[?!]|#N/A|#+|\d([.,]\d+)?E\+\d+)$"
 _ABSENT = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "-"])
 
@@ -97,9 +99,8 @@ class Table:
         column = self.columns[name]
         if optional:
             column = pc.if_else(pc.is_in(column, _ABSENT), None, column)
-        try:
-            parsed = column.cast(pa.float64())
-        except pa.ArrowInvalid:
+        parsed = self._plain_numbers(column)
+        if parsed is None:
             cells = column.drop_null().unique()
             try:
                 values = parse_numbers(cells.to_pylist(), comma_is_decimal=self.comma_is_decimal)
@@ -109,6 +110,17 @@ class Table:
         if (bad := pc.index(pc.is_finite(parsed), False).as_py()) >= 0:
             raise self._bad_cell(name, column[bad].as_py(), "is not a finite number. Correct it")
         return parsed.to_numpy(zero_copy_only=False)
+
+    def _plain_numbers(self, column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+        """The quick way, for a column that is spelled like the rest of the table, ungrouped."""
+        if self.comma_is_decimal:
+            if pc.any(pc.match_substring(column, ".")).as_py():
+                return None
+            column = pc.replace_substring(column, ",", ".")
+        try:
+            return column.cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
 
     def integers(self, name: str, *, optional: bool = False) -> list[int | None]:
         numbers = self.numbers(name, optional=optional)
@@ -163,7 +175,8 @@ def read_table(place: Place, columns: Columns) -> Table:
     names = _names(grid.header, columns, file)
     cells = {}
     for position, name in enumerate(names):
-        column, grid.columns[position] = _clean(grid.columns[position]), None  # Frees the old.
+        column, grid.columns[position] = grid.columns[position], None  # Frees it as we go.
+        column = _clean(pc.ascii_trim(column, '"') if grid.in_quotes else column)
         if name:
             cells[name] = column
         elif not any(names[position:]) and (row := _first_filled(column)) >= 0:
@@ -186,7 +199,13 @@ def read_table(place: Place, columns: Columns) -> Table:
         for name in cells:
             cells[name] = cells[name].filter(keep)
     quoted = {name for name, title in zip(names, grid.header, strict=True) if title in quoted}
-    return Table(file, cells, grid.rows[keep], quoted, comma_is_decimal=grid.separator == ";")
+    return Table(file, cells, grid.rows[keep], quoted, _has_decimal_commas(cells, grid.separator))
+
+
+def _has_decimal_commas(cells: Mapping[str, pa.ChunkedArray], separator: str) -> bool:
+    heads = (column[:1000].to_pylist() for column in cells.values())
+    # Spreadsheets separate with semicolons just where the comma is their decimal mark.
+    return any(shows_decimal_comma(head, suspected=separator == ";") for head in heads)
 
 
 def _split(place: Place, columns: Columns) -> tuple[Grid, set[str]]:
@@ -201,6 +220,8 @@ def _split(place: Place, columns: Columns) -> tuple[Grid, set[str]]:
         del data  # At most two copies of a large table at a time.
         data = text.removesuffix("\x1a").encode()  # `copy /a` ends files with Ctrl-Z.
         del text
+    if fence := _CODE_FENCE.match(data):
+        data = data[fence.end() :].rstrip().removesuffix(b"```")
     if _JSON.match(data):
         return split_json(data, file)
     known = set(map(_key, [*columns.names, *columns.aliases]))
@@ -243,7 +264,7 @@ def _names(header: list[str], columns: Columns, file: str) -> list[str]:
 
 def _clean(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pc.all(pc.string_is_ascii(column), min_count=0).as_py():
-        return pc.ascii_trim_whitespace(column)
+        return pc.ascii_trim(column, string.whitespace + "\0")
     return pa.chunked_array(
         [pa.array(map(_clean_cell, chunk.to_pylist()), pa.string()) for chunk in column.chunks]
     )

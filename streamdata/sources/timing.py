@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamdata.errors import SampleError
-
 MAX_GAP_SECONDS = 60
+LONG_GAP = f"this follows a gap of over {MAX_GAP_SECONDS} s. Correct its time, or split the track."
 _ROUNDING = 0.0101  # How far the difference of two timestamps with two decimals can be off.
 _NTSC = (24000 / 1001, 30000 / 1001, 60000 / 1001)
 _USUAL_RATES = np.array([25, 30, 24, *_NTSC, 10, 12, 12.5, 15, 20, 23.25, 149 / 6, 48, 50, 60])
@@ -23,37 +22,36 @@ def frame_rates(tracks: Sequence[np.ndarray]) -> list[float]:
     suits the whole video best among those that fit it, or else the rate of its own span.
     """
     counts = [_count_frames(times) for times in tracks]
-    misfit, fits = np.zeros(len(_USUAL_RATES)), []
-    for times, count in zip(tracks, counts, strict=True):
-        error = count / _USUAL_RATES[:, None] - (times - times[0])
-        fits.append(np.ptp(error, axis=1) <= _ROUNDING)
-        misfit += np.minimum(error.var(axis=1), _ROUNDING**2) * len(times)
+    lengths = np.array([len(times) for times in tracks])
+    starts = np.cumsum(lengths) - lengths
+    elapsed = np.concatenate([times - times[0] for times in tracks])
+    error = np.concatenate(counts) / _USUAL_RATES[:, None] - elapsed  # [rate, row]
+
+    def by_track(function: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return function.reduceat(values, starts, axis=1)
+
+    fits = by_track(np.maximum, error) - by_track(np.minimum, error) <= _ROUNDING
+    scatter = by_track(np.add, error**2) - by_track(np.add, error) ** 2 / lengths
+    misfit = np.minimum(scatter, _ROUNDING**2 * lengths).sum(axis=1)
     ranking = np.argsort(misfit.round(12), kind="stable")
+    usual = _USUAL_RATES[ranking[fits[ranking].argmax(axis=0)]]
     return [
-        float(_USUAL_RATES[ranking[fit[ranking]][0]] if fit.any() else count[-1] / np.ptp(times))
-        for times, count, fit in zip(tracks, counts, fits, strict=True)
+        float(rate if fit else count[-1] / (times[-1] - times[0]))
+        for rate, fit, count, times in zip(usual, fits.any(axis=0), counts, tracks, strict=True)
     ]
 
 
 def _count_frames(times: np.ndarray, step: float | None = None) -> np.ndarray:
     """Each row's frame number, counting whole steps from one row to the next."""
-    steps = np.diff(times)
-    if step is None:
-        real = np.sort(steps[steps > 1e-3])
-        if not len(real):
-            return np.zeros(len(times), np.int64)
+    steps, frames = times[1:] - times[:-1], np.zeros(len(times), np.int64)
+    moves = steps > 1e-3
+    if len(real := np.sort(steps[moves])):
         short = real[len(real) // 4]  # Shorter than any gap, and longer than a stray step.
-        step = real[real <= max(1.45 * short, short + _ROUNDING)].mean()
-    whole = np.maximum(np.rint(steps / step), steps > 1e-3)
-    return np.concatenate([[0], np.cumsum(whole)]).astype(np.int64)
-
-
-def check_gaps(times: np.ndarray) -> None:
-    for row in np.flatnonzero(np.diff(times) > MAX_GAP_SECONDS)[:1]:
-        raise SampleError(
-            f"it jumps from {times[row]:g} s to {times[row + 1]:g} s, and gaps over "
-            f"{MAX_GAP_SECONDS} s are not filled. Correct the timestamp, or split the track."
-        )
+        single = real[real <= max(1.45 * short, short + _ROUNDING)]
+        frames[1:] = np.maximum(
+            np.rint(steps / (step or single.sum() / len(single))), moves
+        ).cumsum()
+    return frames
 
 
 def frame_numbers(times: np.ndarray, fps: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What all face-track corpora share: the schema, the labels and the form of a sample."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class TrackFormat(FaceFormat):
         return round(frames / fps * self.sample_rate)
 
     def track_bytes(self, frames: int, fps: float) -> int:
-        return frames * (int(np.prod(self.shape)) + 1) + 2 * self.audio_samples(frames, fps)
+        return frames * (math.prod(self.shape) + 1) + 2 * self.audio_samples(frames, fps)
 
 
 def track_sample(
@@ -108,7 +109,8 @@ class ImageTrack:
             times = numbers / fps
         else:  # Neither seconds nor frame numbers, so they tell only the order.
             times = np.arange(labels) / fps
-        timing.check_gaps(times)
+        for late in np.flatnonzero(np.diff(times) > timing.MAX_GAP_SECONDS)[:1]:
+            raise SampleError(f"{folder / names[late + 1]}: {timing.LONG_GAP}")
         return cls(folder, names, start, timing.nearest_rows(timing.frame_numbers(times, fps)))
 
     def faces(self, form: FaceFormat) -> np.ndarray:
