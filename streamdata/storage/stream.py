@@ -34,8 +34,9 @@ class RangeStream(io.RawIOBase):
         position = offset + (0, self._position, self._size)[whence]
         if position < 0:
             raise OSError(errno.EINVAL, "Can't seek before the start")
-        if position != self._position:
-            self._position, self._step = position, _FIRST_READ
+        if not 0 <= position - self._position <= _LARGEST_READ // 4:  # A short skip is in order.
+            self._step = _FIRST_READ
+        self._position = position
         return position
 
     def readall(self) -> bytes:
