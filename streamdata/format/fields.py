@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdata.errors import ConfigError, SampleError
+from streamdata.errors import ConfigError, DamageError, SampleError
 from streamdata.format import values
 
 MAX_AXES = 6
 MAX_ROW_BYTES = 2**31 - 1
+EXTENSION = re.compile(r"[a-z0-9]{1,12}(\.gz)?")
 
 
 class Column(NamedTuple):
@@ -68,7 +69,7 @@ class _Typed(Field):
         kind = type(self).__name__
         try:
             dtype = np.dtype(self.dtype)
-        except (TypeError, ValueError, SyntaxError):
+        except (TypeError, ValueError, SyntaxError, LookupError, OverflowError):
             dtype = np.dtype(object)
         if self.dtype is None or dtype.kind not in "biuf" or dtype.itemsize > 8:
             raise ConfigError(
@@ -205,6 +206,8 @@ class Ragged(_Typed):
         return [flat, offsets]
 
     def decode(self, arrays: Sequence[np.ndarray]) -> Any:
+        if not values.are_offsets(arrays[1], len(arrays[0])):
+            raise DamageError("its offsets do not fit its values. Run `streamdata verify`.")
         return dict(zip(("values", "offsets"), arrays, strict=True))
 
 
@@ -213,8 +216,8 @@ class Array(_Typed):
     """No clock: an embedding, `Array("float32", (512,))`, or a table, with shape `(None, 12)`."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", (None,) if self.shape in ((), []) else self.shape)
         super().__post_init__()
+        object.__setattr__(self, "shape", self.shape or (None,))
 
     def columns(self, name: str) -> list[Column]:
         return [self._values(name, f"{name}_rows")._replace(shape=self.shape[1:])]
@@ -230,7 +233,7 @@ class Encoded(Field):
     extension: str
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.extension, str) and re.fullmatch("[a-z0-9]{1,12}", self.extension)):
+        if not (isinstance(self.extension, str) and EXTENSION.fullmatch(self.extension)):
             raise ConfigError(f"{self.extension!r} is not a file extension such as 'jpg'.")
 
     def columns(self, name: str) -> list[Column]:

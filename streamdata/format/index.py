@@ -1,19 +1,30 @@
 """The Parquet index: one row a sample. Columns that begin with "@" are private locations."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from streamdata.errors import PackError
+from streamdata.errors import DamageError, PackError
+from streamdata.format import parquet
+from streamdata.format.fields import Array
 from streamdata.format.samples import Row
-from streamdata.format.schema import Schema
+from streamdata.format.schema import SAMPLE_COLUMNS, Schema
 
 MAX_INDEX_BYTES = 16 << 30
-MAX_EXPANSION = 2000  # decoded bytes for each byte of the file, beyond the first 256 MiB
+MAX_COLUMNS = 4096
+# An index may decode to this many bytes, and so many more for each byte of its file.
+FREE_BYTES, MAX_EXPANSION = 256 << 20, 1000
+_TYPES = re.compile(r"string|u?int\d+|float|double|bool|null")
+_BOUNDS = {"fps": (1e-6, 1e308), "rate": (1, 2**31), "mean": (-1, 1), "duration": (0, 1e308)}
+# What rows from a stranger's JSON can raise on their way into a table.
+BAD_ROWS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, pa.ArrowException)
+_UNREADABLE = (pa.ArrowException, OSError, ValueError, RecursionError)
 
 
 def shard_column(field: str) -> str:
@@ -29,7 +40,9 @@ def offset_column(layout: str, column: str) -> str:
 def table_of(rows: Sequence[Row], schema: Schema) -> pa.Table:
     """Rows as a table. The schema's columns get their fixed types; others are inferred."""
     columns = {}
-    for name in dict.fromkeys([*schema.index_columns, *(name for row in rows for name in row)]):
+    names = dict.fromkeys([*schema.index_columns, *(name for row in rows for name in row)])
+    _check_width(len(names))
+    for name in names:
         cells = [row.get(name) for row in rows]
         kind = schema.index_columns.get(name)
         if kind is None and any(isinstance(cell, float) for cell in cells):
@@ -40,12 +53,21 @@ def table_of(rows: Sequence[Row], schema: Schema) -> pa.Table:
 
 def concatenate(tables: Sequence[pa.Table], schema: Schema) -> pa.Table:
     """Tables end to end, with nulls for missing columns, in the index's own column order."""
+    _check_width(len({name for table in tables for name in table.column_names}))
     try:
         table = pa.concat_tables([table_of([], schema), *tables], promote_options="permissive")
     except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
         raise PackError(f"A meta column has two types ({error}). Keep it to one.") from None
     names = table.column_names
     return table.select([*_public(names), *sorted(set(names) - set(_public(names)))])
+
+
+def _check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise PackError(
+            f"The index would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Use the same few meta names for every sample."
+        )
 
 
 def _public(names: Iterable[str]) -> list[str]:
@@ -56,17 +78,29 @@ def public(table: pa.Table) -> pa.Table:
     return table.select(_public(table.column_names))
 
 
+def _check_size(data: pa.Buffer) -> None:
+    parquet.check_size(data, FREE_BYTES + MAX_EXPANSION * len(data))
+
+
 def to_parquet(table: pa.Table, schema: Schema) -> bytes:
+    table = table.combine_chunks().replace_schema_metadata({"schema": json.dumps(schema.to_json())})
     offsets = [f.name for f in table.schema if f.name.startswith("@") and f.type == pa.int64()]
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table.combine_chunks().replace_schema_metadata({"schema": json.dumps(schema.to_json())}),
-        sink,
+    data = _write(
+        table,
         compression="zstd",
         use_dictionary=[name for name in table.column_names if name not in offsets],
         column_encoding=dict.fromkeys(offsets, "DELTA_BINARY_PACKED"),
-        write_statistics=False,
     )
+    try:
+        _check_size(pa.py_buffer(data))
+    except ValueError:  # So repetitive that a reader would take it for a bomb.
+        return _write(table, compression="none", use_dictionary=False)
+    return data
+
+
+def _write(table: pa.Table, **options: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, write_statistics=False, data_page_version="1.0", **options)
     return sink.getvalue().to_pybytes()
 
 
@@ -76,39 +110,39 @@ class IndexFile:
     def __init__(self, data: np.ndarray | bytes, path: str, schema: Schema, samples: int) -> None:
         self.path, self.samples = path, samples
         try:
-            self._file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
+            self._file = pq.ParquetFile(pa.BufferReader(buffer := pa.py_buffer(data)))
             stored, metadata = self._file.schema_arrow, self._file.metadata
-            groups = map(metadata.row_group, range(metadata.num_row_groups))
-            size = sum(max(g.total_byte_size, 4 * g.num_rows * g.num_columns) for g in groups)
             written_for = json.loads((stored.metadata or {}).get(b"schema", b"null"))
             self.names: list[str] = stored.names
-        except (pa.ArrowException, OSError, ValueError, RecursionError) as error:
-            raise self.malformed(f"it is not Parquet ({error})") from None
-        if size > (256 << 20) + MAX_EXPANSION * len(data):
-            raise self.malformed(f"it would grow over {MAX_EXPANSION} times when decoded")
+            if len(stored) > MAX_COLUMNS or not all(_TYPES.fullmatch(str(f.type)) for f in stored):
+                raise ValueError(f"it may hold {MAX_COLUMNS:,} columns of numbers, flags and text")
+            _check_size(buffer)
+        except _UNREADABLE as error:
+            raise self.malformed(str(error).strip().rstrip(".")) from None
         if written_for != json.loads(json.dumps(schema.to_json())):
-            raise self.malformed("it was written for another schema than the manifest's")
+            raise PackError(
+                f"The index {path} was written for another schema than the manifest's. "
+                "Restore dataset.json from a copy."
+            )
         if metadata.num_rows != samples or len(set(self.names)) != len(self.names):
             raise self.malformed(f"it should have {samples} rows, and no column twice")
         for name, kind in schema.index_columns.items():
             if name not in self.names or stored.field(name).type != pa.type_for_alias(kind):
                 raise self.malformed(f"it lacks the {kind} column {name!r}")
-        if any(pa.types.is_nested(field.type) for field in stored):
-            raise self.malformed("it has a nested column")
 
-    def malformed(self, cause: str) -> PackError:
-        return PackError(
+    def malformed(self, cause: str) -> DamageError:
+        return DamageError(
             f"The index {self.path} is malformed: {cause}. Run `streamdata verify --repair`."
         )
 
-    def column(self, name: str) -> pa.ChunkedArray:
+    def column(self, name: str) -> pa.Array:
         if name not in self.names:
             raise self.malformed(f"it lacks the column {name!r}")
         try:
             leaf = self.names.index(name)  # By position: a dot in a name would mean nesting.
-            column = self._file.reader.read_column(leaf)
+            column = whole(self._file.reader.read_column(leaf))
             column.validate(full=True)
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except _UNREADABLE as error:
             raise self.malformed(f"column {name!r} can't be decoded ({error})") from None
         if len(column) != self.samples:
             raise self.malformed(f"column {name!r} has {len(column)} rows, not {self.samples}")
@@ -123,10 +157,39 @@ class IndexFile:
 
     def table(self, *, private: bool = False) -> pa.Table:
         names = self.names if private else _public(self.names)
-        return pa.table({name: whole(self.column(name)) for name in names})
+        return pa.table({name: self.column(name) for name in names})
 
 
-def numbers(column: pa.ChunkedArray, missing: float = 0) -> np.ndarray:
+def checked(table: pa.Table, schema: Schema, url: str) -> pa.Table:
+    """Refuse values that no writer makes, so that planning can rely on the rest.
+
+    Each column comes back in one piece, since `take` joins the pieces on every call.
+    """
+    table = pa.table([whole(column) for column in table.columns], table.column_names)
+    for name in schema.index_columns:
+        if not _is_possible(table, name, schema):
+            raise DamageError(
+                f"The index of {url} has impossible values in {name!r}. Run `streamdata verify`."
+            )
+    return table
+
+
+def _is_possible(table: pa.Table, name: str, schema: Schema) -> bool:
+    column = table[name]
+    if column.type == pa.string():
+        return not column.null_count
+    owner, _, measure = name.rpartition("_")
+    field = None if name in SAMPLE_COLUMNS else schema[owner]
+    if field and column.null_count != table[schema.columns[owner].count].null_count:
+        return False
+    least, most = _BOUNDS.get(measure, (0, 2**53))
+    if isinstance(field, Array) and field.shape[0]:
+        least = most = field.shape[0]
+    within = pc.and_(pc.greater_equal(column, least), pc.less_equal(column, most))
+    return pc.all(within).as_py() is not False
+
+
+def numbers(column: pa.Array | pa.ChunkedArray, missing: float = 0) -> np.ndarray:
     """A numeric column as NumPy, without a copy unless it has nulls."""
     return (pc.fill_null(column, missing) if column.null_count else column).to_numpy()
 

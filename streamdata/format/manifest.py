@@ -1,8 +1,10 @@
 """`dataset.json`: what a pack holds. Replacing it is the commit."""
 
 import json
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
 import pydantic
 
@@ -12,15 +14,37 @@ from streamdata.format.schema import Schema
 NAME = "dataset.json"
 FORMAT, VERSION = "streamdata", 1
 MAX_JSON_BYTES = 256 << 20
-MAX_JSON_DEPTH = 200  # pydantic's parser stops there
+MAX_NAME_LENGTH = 1024
+# Azure's "container@account" is the one use of "@" before the path that is no credential.
+_PLAIN_URL = re.compile(r"(abfss?://[\w-]+@|[a-z][a-z0-9+]*://)[\w.\[\]-]*(:\d+)?(/[^?#]*)?")
 
 Layout = Literal["memmap", "tar"]
 
 
+def stays_inside(name: str) -> bool:
+    """Whether a relative path keeps to its folder, also where a server decodes it."""
+    plain = unquote(name)
+    odd = re.search(r"::|[\\\x00-\x1f]", plain) or {"", ".", ".."} & set(plain.split("/"))
+    return not odd and len(name) <= MAX_NAME_LENGTH
+
+
+def is_plain_root(root: str) -> bool:
+    """Whether this is an absolute path, or one URL that can hold no credentials."""
+    if re.search(r"::|[\x00-\x1f]", root) or len(root) > MAX_NAME_LENGTH:
+        return False
+    return root.startswith("/") or bool(_PLAIN_URL.fullmatch(root))
+
+
 def _inside(name: str) -> str:
-    if "::" in name or any(c in name for c in "\\\0") or {"", ".", ".."} & set(name.split("/")):
-        raise ValueError(f"the path {name!r} leaves the pack")
+    if not stays_inside(name):
+        raise ValueError("a path leaves the pack")  # It is not shown: a URL may hold a secret.
     return name
+
+
+def _root(root: str) -> str:
+    if root != "." and not is_plain_root(root):
+        raise ValueError("it must be an absolute path, or a URL without credentials or a query")
+    return root
 
 
 Name = Annotated[str, pydantic.AfterValidator(_inside)]
@@ -56,7 +80,8 @@ class Manifest(_Part):
     attrs: dict[str, Any] = {}
     index: Name
     reports: list[Name] = []
-    external_root: str | None = None  # "." is the pack's own folder
+    # "." is the pack's own folder.
+    external_root: Annotated[str, pydantic.AfterValidator(_root)] | None = None
     shards: list[Shard]
     files: dict[Name, FileEntry]
     external_files: dict[Name, FileEntry] = {}
@@ -81,7 +106,8 @@ def parse_json(data: bytes, path: str) -> Any:
 
 def describe_invalid(error: pydantic.ValidationError) -> str:
     first = error.errors(include_url=False)[0]
-    return f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
+    place = ".".join(str(part) for part in first["loc"] if re.fullmatch(r"[\w./-]+", str(part)))
+    return f"{place[:200]}: {first['msg'].removeprefix('Value error, ')}"
 
 
 def parse_manifest(document: Any, path: str) -> Manifest:
@@ -103,4 +129,12 @@ def parse_manifest(document: Any, path: str) -> Manifest:
         raise PackError(f"{path} has a bad schema. {error}") from None
     if unknown:
         raise PackError(f"{path} is malformed: a shard has the unknown field {unknown.pop()!r}.")
+    if len({shard.name for shard in manifest.shards}) < len(manifest.shards):
+        raise PackError(f"{path} is malformed: it lists a shard twice.")
+    if any(shard.external for shard in manifest.shards) and (
+        manifest.external_root is None or manifest.layouts != ["tar"]
+    ):
+        raise PackError(f"{path} is malformed: external tars need a root and the tar layout.")
+    if len(set(manifest.layouts)) < len(manifest.layouts):
+        raise PackError(f"{path} is malformed: it lists a layout twice.")
     return manifest

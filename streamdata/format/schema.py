@@ -10,6 +10,7 @@ from streamdata.format.fields import Array, Audio, Column, Encoded, Field, Frame
 
 KINDS = {kind.__name__.lower(): kind for kind in (Frames, Audio, Timed, Ragged, Array, Encoded)}
 FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")  # Short enough for a plain tar header.
+MAX_FIELDS = 256
 BATCH_KEYS = ("sample_id", "meta", "scored", "start", "length", "targets", "sr", "damaged")
 SAMPLE_COLUMNS = {
     "sample_id": "string",
@@ -32,6 +33,8 @@ class Schema(Mapping[str, Field]):
     def __init__(self, fields: Mapping[str, Field]) -> None:
         if not isinstance(fields, Mapping) or not fields:
             raise ConfigError("A schema is a dict of fields, such as {'audio': sd.Audio(16000)}.")
+        if len(fields) > MAX_FIELDS:
+            raise ConfigError(f"A schema may have {MAX_FIELDS} fields, not {len(fields):,}.")
         self._fields = dict(fields)
         taken = set(BATCH_KEYS)
         for name, field in fields.items():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamdata.errors import PackError
+from streamdata.errors import DamageError, PackError
 from streamdata.format import Column, index
 from streamdata.format.manifest import FileEntry, Layout, Manifest
 from streamdata.layouts.shards import LAYOUTS
@@ -53,20 +53,20 @@ def check_extents(extents: Extents, column: Column, files: Sequence[DataFile], u
     )
     if wrong.any():
         sample = int(wrong.argmax())
-        raise PackError(
+        raise DamageError(
             f"The index of {url} puts {column.name!r} of sample number {sample} outside "
             f"{files[extents.file[sample]].path}. Run `streamdata verify --repair`."
         )
 
 
-def _listed(entries: Mapping[str, FileEntry], name: str, store: Store) -> File:
+def listed(entries: Mapping[str, FileEntry], name: str, store: Store) -> File:
     if name not in entries:
         raise PackError(f"The manifest of {store.url} does not list {name}, which it needs.")
     return File(name, entries[name].size, entries[name].digest)
 
 
 def index_of(manifest: Manifest, store: Store) -> File:
-    return _listed(manifest.files, manifest.index, store)
+    return listed(manifest.files, manifest.index, store)
 
 
 def native_locations(
@@ -90,10 +90,10 @@ def native_locations(
             if file_of_shard[number] < len(files):
                 continue
             if shard.external:
-                files.append(DataFile(external, _listed(manifest.external_files, name, store)))
+                files.append(DataFile(external, listed(manifest.external_files, name, store)))
             else:
                 file, sums = (
-                    _listed(manifest.files, n, store) for n in (name, names.index_file(shard))
+                    listed(manifest.files, n, store) for n in (name, names.index_file(shard))
                 )
                 files.append(DataFile(store, file, column if layout == "memmap" else None, sums))
 
@@ -103,8 +103,10 @@ def native_locations(
         file_ids = file_of_shard[shards]
         present = file_ids >= 0
         counted = manifest.pack_schema.columns[column.field].count
-        if (present != table[counted].is_valid().to_numpy()).any() or not (
-            present.all() or manifest.pack_schema[column.field].optional
+        if (
+            (present != table[counted].is_valid().to_numpy()).any()
+            or (present & table[column.count].is_null().to_numpy()).any()
+            or not (present.all() or manifest.pack_schema[column.field].optional)
         ):
             raise stored.malformed(f"some samples have no place for {column.field!r}")
         offsets = stored.integers(index.offset_column(layout, column.name))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamdata.errors import ConfigError, PackError, SampleError
 from streamdata.format import Audio, Frames, Row, Schema, checksums, index
 from streamdata.format.manifest import MAX_JSON_BYTES, parse_json
+from streamdata.format.npy import MAX_HEADER_BYTES
 from streamdata.layouts import npy
 from streamdata.layouts.locations import DataFile, Extents, Locations, check_extents
 from streamdata.storage import File, Store
@@ -49,19 +50,24 @@ def group_of(sample_id: str) -> str:
     return sample_id.rsplit(":", 1)[0] or sample_id
 
 
+def describes(document: Any) -> bool:
+    """Whether this is the JSON of such a pack's dataset.json."""
+    return isinstance(document, dict) and document.get("format") == FORMAT
+
+
 def read(store: Store, document: Mapping[str, Any]) -> Contents:
     schema, count = _schema(document, store.url), document.get("shards")
-    if not (isinstance(count, int) and 0 <= count <= MAX_SHARDS):
+    if not (type(count) is int and 0 <= count <= MAX_SHARDS):
         raise PackError(f"{store.url} has {count!r} for its number of shards.")
     shards: list[_Shard] = []
     with ThreadPoolExecutor(16) as pool:
         for first in range(0, count, 256):  # In steps, so that a false count fails early.
             numbers = range(first, min(first + 256, count))
             shards += pool.map(lambda number: _read_shard(store, number, schema), numbers)
-    table = index.concatenate([shard.table for shard in shards], schema)
+    table = index.checked(index.concatenate([s.table for s in shards], schema), schema, store.url)
     if len(table) != document.get("samples", len(table)):
         raise PackError(
-            f"{store.url} should hold {document['samples']} samples, but its shards list "
+            f"{store.url} should hold {document['samples']!r} samples, but its shards list "
             f"{len(table)}. Restore it from a copy."
         )
     files, extents = [file for shard in shards for file in shard.files], {}
@@ -98,19 +104,12 @@ def _read_shard(store: Store, number: int, schema: Schema) -> _Shard:
             field: pa.array([entry[key] for entry in entries], pa.uint32()).to_numpy()
             for field, key in OFFSETS.items()
         }
-    except (
-        KeyError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        ArithmeticError,
-        pa.ArrowException,
-    ) as e:
-        raise PackError(f"{store.path(name)} has a malformed entry: {e!r}.") from None
+    except index.BAD_ROWS as e:
+        raise PackError(f"{store.path(name)} has a malformed entry: {repr(e)[:200]}.") from None
     for column in schema.columns.values():
         array = f"{shard_name(number)}/{column.name}.npy"
         file = File(array, store.size(array), None)
-        head = store.read(file, 0, min(file.size, npy.MAX_HEADER_BYTES)).tobytes()
+        head = store.read(file, 0, min(file.size, MAX_HEADER_BYTES)).tobytes()
         rows, start = npy.check_header(head, column, store.path(array))
         if file.size != start + rows * column.row_bytes:
             raise PackError(f"{store.path(array)} is too short or long for its {rows} rows.")

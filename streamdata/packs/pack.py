@@ -135,31 +135,42 @@ def open(
         settings["cache"] = Cache(cache, parse_size(cache_size, "cache_size"))
     store = Store(url, storage_options, **settings)
     data, document = read_manifest(store)
-    if isinstance(document, dict) and document.get("format") == muvap.FORMAT:
+    if muvap.describes(document):
         chosen = _choose_layout(layout, ["memmap"], store)
         contents = muvap.read(store, document)
         store.on_change = _SameIndexes(store, contents.digests)
-        table = _checked(contents.table, store)
-        return Pack(store, contents.schema, table, contents.locations, chosen, None)
+        return Pack(store, contents.schema, contents.table, contents.locations, chosen, None)
 
     described = manifest.parse_manifest(document, store.path(manifest.NAME))
     chosen = _choose_layout(layout, described.layouts, store)
     store.on_change = _StillListed(store, checksums.digest(data))
-    external = store
-    if described.external_root not in (None, "."):
-        if not allow_external:
-            raise PackError(
-                f"{store.url} reads tars outside its own folder, from "
-                f"{described.external_root!r}. If you trust it, pass allow_external=True "
-                "(on the command line, --allow-external)."
-            )
-        remote = "://" in described.external_root
-        external = Store(described.external_root, storage_options if remote else None, **settings)
+    external = external_store(store, described, allow_external, storage_options, **settings)
     stored = read_index(store, described)
-    table = _checked(stored.table(), store)
+    table = index.checked(stored.table(), described.pack_schema, store.url)
     locations = native_locations(described, stored, table, chosen, store, external)
     pa.default_memory_pool().release_unused()
     return Pack(store, described.pack_schema, table, locations, chosen, described)
+
+
+def external_store(
+    store: Store,
+    described: Manifest,
+    allowed: bool,
+    options: Mapping[str, Any] | None,
+    **settings: Any,
+) -> Store:
+    """Where the pack's foreign tars lie."""
+    root = described.external_root
+    if root is None or root == ".":
+        return store
+    if not allowed:
+        raise PackError(
+            f"{store.url} reads tars outside its own folder, from {root!r}. If you trust it, "
+            "pass allow_external=True (on the command line, --allow-external)."
+        )
+    # Options meant for the pack's own store are not shown to another kind of store.
+    fitting = store.is_local or store.url.partition("://")[0] == root.partition("://")[0]
+    return Store(root, options if fitting else None, **settings)
 
 
 def read_manifest(store: Store) -> tuple[bytes, Any]:
@@ -178,7 +189,12 @@ def read_index(store: Store, described: Manifest) -> index.IndexFile:
     file = index_of(described, store)
     if file.size > index.MAX_INDEX_BYTES:
         raise PackError(f"{store.path(file.name)} is larger than the limit of 16 GiB.")
-    data = store.read(file, 0, file.size)
+    try:
+        data = store.read(file, 0, file.size)
+    except MissingFileError:
+        raise DamageError(
+            f"{store.path(file.name)} is missing. `streamdata verify --repair` rebuilds it."
+        ) from None
     if checksums.digest(data) != file.digest:
         raise DamageError(
             f"{store.path(file.name)} does not match its digest. "
@@ -198,17 +214,6 @@ def _choose_layout(wanted: str | None, layouts: list[Layout], store: Store) -> L
     )
 
 
-def _checked(table: pa.Table, store: Store) -> pa.Table:
-    """The index in one piece for each column, since `take` joins the pieces on every call."""
-    broken = [name for name in ("sample_id", "group") if table[name].null_count]
-    fps = table["source_fps"]
-    if pc.all(pc.and_(pc.greater_equal(fps, 1e-6), pc.is_finite(fps))).as_py() is False:
-        broken.append("source_fps")
-    if broken:
-        raise PackError(f"The index of {store.url} has impossible values in {broken[0]!r}.")
-    return pa.table([index.whole(column) for column in table.columns], table.column_names)
-
-
 def _replaced(store: Store) -> PackError:
     return PackError(f"The pack at {store.url} was replaced while it was open. Open it again.")
 
@@ -224,11 +229,15 @@ class _StillListed:
             data = self._store.read_bytes(manifest.NAME, limit=manifest.MAX_JSON_BYTES)
         except MissingFileError:
             raise _replaced(self._store) from None
-        if checksums.digest(data) != self._digest:
+        if checksums.digest(data) == self._digest:
+            return
+        try:
             now = manifest.parse_manifest(manifest.parse_json(data, manifest.NAME), manifest.NAME)
-            entry = now.files.get(file.name) or now.external_files.get(file.name)
-            if entry is None or (entry.size, entry.digest) != (file.size, file.digest):
-                raise _replaced(self._store)
+        except PackError:
+            raise _replaced(self._store) from None
+        entry = now.files.get(file.name) or now.external_files.get(file.name)
+        if entry is None or (entry.size, entry.digest) != (file.size, file.digest):
+            raise _replaced(self._store)
 
 
 class _SameIndexes:
@@ -239,6 +248,9 @@ class _SameIndexes:
 
     def __call__(self, file: File) -> None:
         name = f"{file.name.partition('/')[0]}/index.json"
-        data = self._store.read_bytes(name, limit=manifest.MAX_JSON_BYTES)
+        try:
+            data = self._store.read_bytes(name, limit=manifest.MAX_JSON_BYTES)
+        except MissingFileError:
+            raise _replaced(self._store) from None
         if checksums.digest(data) != self._digests[name]:
             raise _replaced(self._store)
