@@ -1,5 +1,6 @@
 """`streamdata convert`."""
 
+import contextlib
 import warnings
 from typing import Any
 
@@ -18,24 +19,38 @@ from streamdata.cli import options
     help="The layout to write. muvap is the muvap-asd-mmap format, version 4.",
 )
 @click.option("--where", metavar="EXPR", help="Keep only the samples that pass this filter.")
+@click.option("--fps", type=float, help="For tars: as in `streamdata index`.")
 @options.shard_size_option
 @options.worker_options
 @options.skip_bad_option
 @options.overwrite_option
 @options.open_options
-def convert(source: str, out: str, allow_external: bool, **settings: Any) -> None:
+def convert(
+    source: str, out: str, fps: float | None, allow_external: bool, **settings: Any
+) -> None:
     """Copy a pack, or part of it, to another layout or place. A stopped run resumes.
+
+    SOURCE may also be WebDataset tars, compressed or not, as a name or a brace pattern.
 
     \b
     Example:
       streamdata convert packs/ava s3://bucket/ava --to tar
       streamdata convert packs/ava packs/long --to memmap --where "source_duration > 4"
+      streamdata convert 'train-{00..15}.tgz' packs/train --to tar
     """
     from streamdata import packs
+    from streamdata.packs.unzipping import names_tars, passing_pack
 
-    pack = packs.open(
-        source, storage_options=settings["storage_options"], allow_external=allow_external
-    )
-    with warnings.catch_warnings():
+    reading = {"storage_options": settings["storage_options"]}
+    opened: contextlib.AbstractContextManager[packs.Pack]
+    if names_tars(source):
+        opened = passing_pack(source, fps=fps, progress=True, **reading)
+    elif fps is None:
+        opened = contextlib.nullcontext(
+            packs.open(source, allow_external=allow_external, **reading)
+        )
+    else:
+        raise click.UsageError("--fps is for tars. A pack keeps its own rates.")
+    with opened as pack, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
         click.echo(packs.convert(pack, out, **settings))

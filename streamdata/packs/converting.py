@@ -27,7 +27,7 @@ from streamdata.packs.units import Job
 from streamdata.storage import File, Store
 
 FORMS = ("memmap", "tar", "both", "muvap")
-_BLOCK_BYTES = 32 << 20  # read at a time
+_BLOCK_BYTES = 64 << 20  # read at a time
 
 
 def convert(
@@ -108,7 +108,9 @@ def _identity(pack: Pack) -> Any:
     if pack.manifest and not pack.manifest.external_files:
         return pack.manifest.to_bytes()
     files = [data.file for data in pack.reader.files]
-    return pack.url, files, checksums.digest(index.to_parquet(pack.index, pack.schema))
+    root = pack.manifest.external_root if pack.manifest else None
+    place = pack.url if root in (None, ".") else root
+    return place, files, checksums.digest(index.to_parquet(pack.index, pack.schema))
 
 
 def _for_muvap(pack: Pack, chosen: np.ndarray) -> Schema:
