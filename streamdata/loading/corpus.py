@@ -1,0 +1,105 @@
+"""Several packs read as one, narrowed to the samples and fields that a config asks for."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamdata import packs
+from streamdata.errors import ConfigError, suggest
+from streamdata.format import Field, Schema, index
+from streamdata.layouts.locations import Extents
+from streamdata.packs import Pack, Url
+from streamdata.packs.reader import Reader
+from streamdata.planning import Config, selection
+from streamdata.planning.catalog import Catalog
+
+Sources = Url | Pack | Sequence[Url | Pack]
+
+
+class Corpus(NamedTuple):
+    """The catalog and the reader number the selected samples alike."""
+
+    catalog: Catalog
+    reader: Reader
+    served: list[str]  # the fields of a batch; stages may read others too
+    known: dict[str, Field]  # every field of the packs
+
+
+def open_corpus(sources: Sources, config: Config, options: Mapping[str, Any]) -> Corpus:
+    listed = [sources] if isinstance(sources, str | os.PathLike | Pack) else list(sources)
+    opened = [pack if isinstance(pack, Pack) else packs.open(pack, **options) for pack in listed]
+    if not opened:
+        raise ConfigError("Give at least one pack.")
+    known = {name: field for pack in opened for name, field in pack.schema.items()}
+    served = config.fields or [name for name in known if name not in config.exclude]
+    read = [*served, config.targets.source] if config.targets else list(served)
+    read += [config.positions.keep] if config.positions else []
+    for name in read:
+        if name not in known:
+            raise ConfigError(
+                f"The config needs the field {name!r}, which {opened[0].url} lacks. "
+                f"{suggest(name, known)}"
+            )
+    schema = Schema({name: _common_field(name, opened) for name in read})
+
+    table = _joined_index(opened)
+    rows, sizes = selection.select(table, config), np.array([len(pack) for pack in opened])
+    if rows is not None:
+        table, sizes = table.take(rows), np.diff(np.searchsorted(rows, np.cumsum(sizes)), prepend=0)
+    extents = {name: _joined_extents(name, opened, rows) for name in schema.columns}
+    files = [file for pack in opened for file in pack.reader.files]
+    reader = Reader(schema.columns, files, extents, index.whole(table["sample_id"]))
+    present = [name for name in dict.fromkeys(served) if (extents[name].file >= 0).any()]
+    return Corpus(Catalog(table, schema, config, sizes.tolist()), reader, present, known)
+
+
+def _common_field(name: str, opened: Sequence[Pack]) -> Field:
+    first, *_ = holders = [pack for pack in opened if name in pack.schema]
+    field = dataclasses.replace(
+        first.schema[name], optional=any(pack.schema[name].optional for pack in holders)
+    )
+    for pack in opened:
+        other = pack.schema.get(name)
+        if other is None and field.optional:
+            continue
+        if other is None or dataclasses.replace(other, optional=field.optional) != field:
+            raise ConfigError(
+                f"Field {name!r} is {first.schema[name]} in {first.url}, but {other or 'missing'} "
+                f"in {pack.url}. Choose `fields` that the packs share."
+            )
+    return field
+
+
+def _joined_index(opened: Sequence[Pack]) -> pa.Table:
+    if len(opened) == 1:
+        return opened[0].index
+    tables = [pack.index for pack in opened]
+    optional = {n for pack in opened for n, field in pack.schema.items() if field.optional}
+    for at, pack in enumerate(opened):  # A field that is optional elsewhere needs its own count.
+        for name in optional & pack.schema.keys():
+            if pack.schema.columns[name].count == "source_frames":
+                tables[at] = tables[at].append_column(f"{name}_rows", pack.index["source_frames"])
+    try:
+        return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+        raise ConfigError(
+            f"These packs can't be read as one, since a meta column has two types: {error}"
+        ) from None
+
+
+def _joined_extents(column: str, opened: Sequence[Pack], rows: np.ndarray | None) -> Extents:
+    parts, files_before = [], 0
+    for pack in opened:
+        part = pack.reader.extents.get(column)
+        if part is None:
+            part = Extents(np.full(len(pack), -1, np.int32), *np.zeros((2, len(pack)), np.int64))
+        elif files_before:
+            part = part._replace(file=np.where(part.file < 0, -1, part.file + files_before))
+        parts.append(part)
+        files_before += len(pack.reader.files)
+    joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return Extents(*(array if rows is None else array[rows] for array in joined))

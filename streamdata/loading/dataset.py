@@ -1,0 +1,162 @@
+"""The map-style front."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch.utils.data
+
+from streamdata.errors import ConfigError, UnknownSampleError
+from streamdata.loading.assembler import Item
+from streamdata.loading.corpus import Sources
+from streamdata.loading.cut import Cut
+from streamdata.loading.front import Front
+from streamdata.loading.prefetch import Downloads
+from streamdata.loading.runner import Batch, as_tensors, naming_samples
+from streamdata.loading.seat import Seat, find_seat
+from streamdata.planning import Config
+from streamdata.planning.batches import BATCH
+from streamdata.planning.chunks import CHUNK
+from streamdata.planning.plan import Plan, Schedule
+
+_TICKET = "_ticket"
+
+
+class _Ticket(NamedTuple):
+    epoch: int
+    chunk: tuple[int, ...]
+    frames: int = 0  # of its planned batch, if it has one
+    filler: int = 0
+
+
+class _Index(int):
+    """A chunk's number that also describes the chunk, so that workers need no plan."""
+
+    ticket: _Ticket
+
+    @classmethod
+    def of(cls, number: int, ticket: _Ticket) -> Self:
+        index = cls(number)
+        index.ticket = ticket
+        return index
+
+
+class Dataset(Front, torch.utils.data.Dataset[Item]):
+    """The chunks of the current epoch, one an item. Keywords go to `sd.open`.
+
+    With its own sampler and collate, it gives the batches that a `Stream` gives:
+
+        DataLoader(dataset, batch_sampler=dataset.batch_sampler(), collate_fn=dataset.collate)
+    """
+
+    def __init__(
+        self,
+        packs: Sources,
+        config: Config,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(packs, config, rank, world_size, options)
+        self._planned: tuple[int, Plan] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_planned": None}
+
+    def _plan(self) -> tuple[int, Plan]:
+        epoch = self.epoch
+        if self._planned is None or self._planned[0] != epoch:
+            self._planned = None  # Let go of the old one first.
+            self._planned = epoch, self._pipeline.planner.plan(epoch)
+        return self._planned
+
+    def __len__(self) -> int:
+        return len(self._plan()[1].chunks)
+
+    def __getitem__(self, index: int) -> Item:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        """Several items, fetched at once; `DataLoader` calls this by itself."""
+        tickets, pipeline = list(map(self._ticket, indices)), self._pipeline
+        cut = self._cut(tickets)
+        together = Schedule(np.array([(0, len(cut), cut.frames, 0, 0)], BATCH), cut.chunks)
+        with naming_samples(cut), Downloads(pipeline.reader, self._fetch_buffers) as downloads:
+            stretch = pipeline.stretch(downloads, cut.epoch, together)
+            stretch.wait(0)
+            items = pipeline.assembler.items(cut, stretch.fetch, defaultdict(float))
+        for item, ticket in zip(items, tickets, strict=True):
+            if ticket.filler:
+                item["scored"] = np.zeros_like(item["scored"])
+        return [as_tensors(item) | {_TICKET: t} for item, t in zip(items, tickets, strict=True)]
+
+    def _ticket(self, index: int) -> _Ticket:
+        if isinstance(index, _Index):
+            return index.ticket
+        epoch, plan = self._plan()
+        if not -len(plan.chunks) <= operator.index(index) < len(plan.chunks):
+            raise UnknownSampleError(
+                f"The dataset has {len(plan.chunks)} chunks, so none at {index}."
+            )
+        return _Ticket(epoch, plan.chunks[operator.index(index)].tolist())
+
+    def _cut(self, tickets: Sequence[_Ticket], frames: int | None = None) -> Cut:
+        chunks = np.array([ticket.chunk for ticket in tickets], CHUNK)
+        return Cut(self._pipeline.catalog, tickets[0].epoch, chunks, frames)
+
+    def collate(self, items: Sequence[Item]) -> Batch:
+        """Items as a batch, cropped or padded as the config says."""
+        if not items or not all(_TICKET in item for item in items):
+            raise ConfigError(f"collate needs items of this dataset, with their {_TICKET!r} key.")
+        tickets = [item[_TICKET] for item in items]
+        lengths = self._cut(tickets).whole
+        frames = int(lengths.min() if self.config.collate == "crop" else lengths.max())
+        if len(planned := {ticket.frames for ticket in tickets}) == 1:
+            frames = planned.pop() or frames  # The parts of a split batch keep its length.
+        bare = [{key: value for key, value in item.items() if key != _TICKET} for item in items]
+        batch = self._pipeline.assembler.collate(
+            bare, self._cut(tickets, frames), self._allocator()
+        )
+        return self._for_sending(as_tensors(batch))
+
+    def batch_sampler(
+        self, *, rank: int | None = None, world_size: int | None = None
+    ) -> "BatchSampler":
+        """This rank's batches of the plan. It follows the dataset's epoch, and can set it."""
+        return BatchSampler(self, rank, world_size)
+
+
+class BatchSampler(torch.utils.data.Sampler[list[int]]):
+    def __init__(self, dataset: Dataset, rank: int | None, world_size: int | None) -> None:
+        self._dataset, self._given_seat = dataset, (rank, world_size)
+
+    @property
+    def sampler(self) -> Self:
+        """Where Lightning looks for `set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        self._dataset.set_epoch(epoch)
+
+    def _seat(self) -> Seat:
+        if self._given_seat == (None, None):
+            return self._dataset._seat()
+        return find_seat(*self._given_seat)
+
+    def _share(self) -> tuple[int, Plan, np.ndarray]:
+        epoch, plan = self._dataset._plan()
+        return epoch, plan, self._dataset._pipeline.planner.share(plan, *self._seat())
+
+    def __len__(self) -> int:
+        return len(self._share()[2])
+
+    def __iter__(self) -> Iterator[list[int]]:
+        epoch, plan, batches = self._share()
+        for batch in batches:
+            first, size, frames, _, filler = batch.tolist()
+            numbers = plan.order[first : first + size]
+            described = zip(numbers.tolist(), plan.chunks[numbers].tolist(), strict=True)
+            yield [_Index.of(n, _Ticket(epoch, chunk, frames, filler)) for n, chunk in described]

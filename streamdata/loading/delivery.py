@@ -1,0 +1,83 @@
+"""The last step of a batch: into pinned memory, onto a device, and to another dtype there."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from streamdata.errors import ConfigError, suggest
+from streamdata.loading.runner import Batch
+
+
+class Delivery:
+    def __init__(
+        self,
+        device: str | torch.device | None,
+        pin_memory: bool,
+        dtypes: Mapping[str, str | torch.dtype] | None,
+    ) -> None:
+        try:
+            self._device = None if device is None else torch.device(device)
+        except (RuntimeError, TypeError):
+            raise ConfigError(
+                f"device is {device!r}. Give one such as 'cuda:0' or 'cpu'."
+            ) from None
+        self._on_gpu = self._device is not None and self._device.type == "cuda"
+        if self._on_gpu and not torch.cuda.is_available():
+            raise ConfigError(f"device is {device!r}, but torch sees no GPU. Use 'cpu'.")
+        self._pin = (pin_memory or self._on_gpu) and torch.cuda.is_available()
+        self._dtypes = {key: _torch_dtype(dtype) for key, dtype in (dtypes or {}).items()}
+
+    def __call__(self, served: Iterator[tuple[Batch, Any]]) -> Iterator[tuple[Batch, Any]]:
+        """The same batches, each moved in the background while the one before it is in use."""
+        if not (self._device or self._pin or self._dtypes):
+            yield from served
+            return
+        # The current GPU is per thread, so settle it in this one.
+        gpu = None
+        if self._pin:
+            gpu = self._device.index if self._device and self._on_gpu else None
+            gpu = torch.cuda.current_device() if gpu is None else gpu
+        side = torch.cuda.Stream(gpu) if self._on_gpu else None
+        with ThreadPoolExecutor(1, "streamdata-deliver") as thread:
+            ahead = None
+            for batch, report in served:
+                ready, ahead = ahead, (thread.submit(self._move, batch, gpu, side), report)
+                if ready:
+                    yield _hand_over(*ready[0].result()), ready[1]
+            if ahead:
+                yield _hand_over(*ahead[0].result()), ahead[1]
+
+    def _move(self, batch: Batch, gpu: int | None, side: Any) -> tuple[Batch, Any]:
+        tensors = {key: value for key, value in batch.items() if isinstance(value, torch.Tensor)}
+        for key in self._dtypes.keys() - tensors.keys():
+            raise ConfigError(f"dtypes names {key!r}, which is no tensor. {suggest(key, tensors)}")
+        if gpu is not None:
+            torch.cuda.set_device(gpu)
+        if side is None:
+            for key, tensor in tensors.items():
+                tensor = tensor.to(self._device).to(self._dtypes.get(key, tensor.dtype))
+                batch[key] = tensor.pin_memory() if self._pin and tensor.is_cpu else tensor
+            return batch, None
+        with torch.cuda.stream(side):
+            for key, tensor in tensors.items():  # Copy first: the narrow dtype crosses the bus.
+                tensor = tensor.pin_memory().to(side.device, non_blocking=True)
+                batch[key] = tensor.to(self._dtypes.get(key, tensor.dtype))
+            return batch, side.record_event()
+
+
+def _hand_over(batch: Batch, copied: Any) -> Batch:
+    for tensor in batch.values() if copied else ():
+        if isinstance(tensor, torch.Tensor):
+            stream = torch.cuda.current_stream(tensor.device)
+            stream.wait_event(copied)
+            tensor.record_stream(stream)  # Or the side stream could reuse its memory too soon.
+    return batch
+
+
+def _torch_dtype(dtype: str | torch.dtype) -> torch.dtype:
+    found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+    if not isinstance(found, torch.dtype):
+        raise ConfigError(f"dtypes has {dtype!r}, which is not a torch dtype such as 'float32'.")
+    return found

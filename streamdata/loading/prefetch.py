@@ -1,0 +1,174 @@
+"""Reading ahead: the ranges of several batches, merged into few requests and fetched at once."""
+
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+
+from streamdata.errors import DamageError
+from streamdata.loading.buffers import Buffers
+from streamdata.packs.reader import Ranges, Reader
+from streamdata.planning import keys
+
+REQUEST_BYTES = 8 << 20
+GAP_BYTES = 16 << 10  # Ranges this near are cheaper as one request.
+CONNECTIONS = 64
+IN_FLIGHT_BYTES = 96 << 20  # Beyond this, requests only slow down those that are needed first.
+_FILE_SHIFT = 42  # An address is a file's number above an offset.
+
+
+class Downloads:
+    """Threads that run requests in the order given. Closing gives up those that are left."""
+
+    def __init__(self, reader: Reader, buffers: Buffers) -> None:
+        self.reader, self.buffers = reader, buffers
+        self._threads = ThreadPoolExecutor(CONNECTIONS, "streamdata-fetch")
+        self._closed = threading.Event()
+        self._turn, self._room, self._in_flight = threading.Lock(), threading.Condition(), 0
+        _OPEN.add(self)
+
+    def request(self, file: int, start: int, out: np.ndarray) -> Future[None]:
+        return self._threads.submit(self._download, file, start, out)
+
+    def _download(self, number: int, start: int, out: np.ndarray) -> None:
+        with self._turn, self._room:
+            self._room.wait_for(lambda: self._in_flight < IN_FLIGHT_BYTES)
+            self._in_flight += len(out)
+        try:
+            data = self.reader.files[number]
+            if not self._closed.is_set():
+                data.store.read(data.file, start, start + len(out), out, self._closed)
+        finally:
+            with self._room:
+                self._in_flight -= len(out)
+                self._room.notify()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._threads.shutdown(cancel_futures=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _close_all() -> None:
+    for downloads in list(_OPEN):
+        downloads.close()
+
+
+# Python joins a pool's threads before `atexit` runs, so an abandoned pass could delay the exit.
+_OPEN: weakref.WeakSet[Downloads] = weakref.WeakSet()
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_OPEN.clear)
+
+
+class Stretch:
+    """The bytes of some batches, on their way. Each of `parts` has a range for each chunk,
+    and `uses` says which batch the chunk is in.
+
+    Bytes on local disk are only announced to the kernel. A range that nobody foresaw is read
+    when it is asked for.
+    """
+
+    def __init__(self, downloads: Downloads, parts: Sequence[Ranges], uses: np.ndarray) -> None:
+        self._reader = downloads.reader
+        self._buffers: list[memoryview] = []
+        self._requests: list[Future[None]] = []
+        self._first_uses = self._starts = self._stops = np.zeros(0, np.int64)
+        if not parts:
+            return
+        file, start, stop = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        base, wanted = file.astype(np.int64) << _FILE_SHIFT, np.flatnonzero(stop > start)
+        wanted = wanted[np.argsort((base + start)[wanted])]
+        if len(wanted):
+            use = uses[wanted % len(uses)]
+            self._begin(downloads, (base + start)[wanted], (base + stop)[wanted], use)
+
+    def _begin(
+        self, downloads: Downloads, starts: np.ndarray, stops: np.ndarray, uses: np.ndarray
+    ) -> None:
+        reach = np.maximum.accumulate(stops)
+        firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1] + GAP_BYTES))
+        lows, highs = starts[firsts], np.maximum.reduceat(stops, firsts)
+        views = list(map(self._on_disk, lows.tolist(), highs.tolist()))
+        missing = np.flatnonzero([view is None for view in views])
+        if len(missing):
+            sizes = (highs - lows)[missing]
+            memory = downloads.buffers.bytes(int((sizes + -sizes % 64).sum()))
+            places = np.cumsum(sizes + -sizes % 64) - (sizes + -sizes % 64)
+            for span, place, size in zip(missing, places, sizes, strict=True):
+                views[span] = memory[place : place + size].data
+            pieces = -(-sizes // REQUEST_BYTES)
+            owner, piece = np.repeat(np.arange(len(sizes)), pieces), keys.ranks_within(pieces)
+            begin, end = (sizes[owner] * (piece + n) // pieces[owner] for n in (0, 1))
+            addresses = lows[missing][owner] + begin
+            first_uses = _first_uses(addresses, addresses + end - begin, starts, stops, uses)
+            order = np.argsort(first_uses, kind="stable")
+            self._first_uses = first_uses[order]
+            for at in order.tolist():
+                file, start = divmod(int(addresses[at]), 1 << _FILE_SHIFT)
+                out = memory[places[owner[at]] + begin[at] : places[owner[at]] + end[at]]
+                self._requests.append(downloads.request(file, start, out))
+        held = [at for at, view in enumerate(views) if view]
+        self._buffers = [view for view in views if view]
+        self._starts, self._stops = lows[held], highs[held]
+
+    def _on_disk(self, low: int, high: int) -> memoryview | None:
+        """A cached span; None if it must be fetched; empty if the reader should get it itself."""
+        number, start = divmod(low, 1 << _FILE_SHIFT)
+        store, file = self._reader.files[number][:2]
+        try:
+            store.will_need(file, start, start + high - low)
+            if not store.is_local:
+                view = store.peek(file, start, start + high - low)
+                return None if view is None else view.data
+        except DamageError:
+            pass  # It is raised again, for the chunks that it concerns, when they are read.
+        return memoryview(b"")
+
+    def wait(self, use: int) -> None:
+        """Until all that this batch needs has come."""
+        for request in self._requests[: np.searchsorted(self._first_uses, use, side="right")]:
+            try:
+                request.result()
+            except DamageError:
+                self._starts = self._starts[:0]  # Read directly, to tell the good from the bad.
+
+    def fetch(self, ranges: Ranges) -> list[memoryview]:
+        starts = self._starts
+        if not len(starts):
+            return self._reader.fetch(ranges)
+        base = ranges.file.astype(np.int64) << _FILE_SHIFT
+        span = np.searchsorted(starts, base + ranges.start, side="right") - 1
+        begin, end = base + ranges.start - starts[span], base + ranges.stop - starts[span]
+        buffers = self._buffers
+        views = [
+            buffers[at][a:b]
+            for at, a, b in zip(span.tolist(), begin.tolist(), end.tolist(), strict=True)
+        ]
+        others = np.flatnonzero((span < 0) | (base + ranges.stop > self._stops[span]))
+        if len(others):
+            direct = self._reader.fetch(Ranges(*(part[others] for part in ranges)))
+            for at, view in zip(others.tolist(), direct, strict=True):
+                views[at] = view
+        return views
+
+
+def _first_uses(
+    lows: np.ndarray, highs: np.ndarray, starts: np.ndarray, stops: np.ndarray, uses: np.ndarray
+) -> np.ndarray:
+    """For each request, the first batch with a range that overlaps it."""
+    first = np.searchsorted(highs, starts, side="right")
+    counts = np.maximum(np.searchsorted(lows, stops) - first, 0)
+    found = np.full(len(lows), uses.max())
+    np.minimum.at(
+        found, np.repeat(first, counts) + keys.ranks_within(counts), np.repeat(uses, counts)
+    )
+    return found

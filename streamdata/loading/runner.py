@@ -1,0 +1,122 @@
+"""Runs a reader's schedule: stretches are fetched ahead, and threads assemble batches in order."""
+
+import contextlib
+import itertools
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from streamdata.errors import DamageError, StorageError
+from streamdata.loading.assembler import Report
+from streamdata.loading.buffers import Buffers
+from streamdata.loading.cut import Cut
+from streamdata.loading.feeders.base import Allocate
+from streamdata.loading.pipeline import Pipeline
+from streamdata.loading.prefetch import Downloads, Stretch
+from streamdata.planning.plan import Schedule
+from streamdata.planning.stretches import stretches, stretches_held
+
+Batch = dict[str, Any]
+
+
+class Resources(NamedTuple):
+    threads: int
+    read_ahead: int
+    allocate: Allocate  # for batches
+    buffers: Buffers  # for fetched bytes
+    wrap: Callable[[Batch], Batch]  # readies a batch to leave its process
+
+
+def as_tensors(arrays: dict[str, Any]) -> Batch:
+    return {key: _as_tensor(value) for key, value in arrays.items()}
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        return torch.from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
+    return value
+
+
+@contextlib.contextmanager
+def naming_samples(cut: Cut) -> Iterator[None]:
+    """Says which samples an error interrupted."""
+    try:
+        yield
+    except Exception as error:
+        ids = [cut.catalog.sample_id(sample) for sample in dict.fromkeys(cut.samples.tolist())]
+        if not any(repr(sample_id) in str(error) for sample_id in ids):
+            note = f"The batch holds the samples {', '.join(map(repr, ids))}."
+            if isinstance(error, StorageError | DamageError):
+                raise type(error)(f"{error} {note}") from None
+            error.add_note(note)
+        raise
+
+
+def run(
+    pipeline: Pipeline, epoch: int, schedule: Schedule, resources: Resources
+) -> Iterator[tuple[Batch, Report]]:
+    """Each batch, with what it cost."""
+    parts = stretches(pipeline.planner, schedule, resources.read_ahead)
+    waiting: deque[tuple[Schedule, int, Stretch]] = deque()
+    running: deque[tuple[Future[tuple[Batch, Report]], bool]] = deque()
+    stores = list({id(file.store): file.store for file in pipeline.reader.files}.values())
+    counted = _counters(stores)
+    threads = ThreadPoolExecutor(resources.threads, "streamdata-assemble")
+
+    def assemble_ahead() -> None:
+        while waiting and len(running) <= resources.threads:
+            part, use, stretch = waiting.popleft()
+            task = threads.submit(_build, pipeline, epoch, part, use, stretch, resources)
+            running.append((task, use == len(part.batches) - 1))
+
+    def fetch_ahead(count: int) -> None:
+        for part in itertools.islice(parts, count):
+            stretch = pipeline.stretch(downloads, epoch, part)
+            waiting.extend((part, use, stretch) for use in range(len(part.batches)))
+            assemble_ahead()
+
+    downloads = Downloads(pipeline.reader, resources.buffers)
+    try:
+        fetch_ahead(stretches_held(pipeline.planner))
+        while running:
+            task, ends_stretch = running.popleft()
+            assemble_ahead()
+            finished = [task.result()]
+            del task
+            if ends_stretch:
+                fetch_ahead(1)
+            now = _counters(stores)
+            finished[0][1].update(now - counted)
+            counted = now
+            yield finished.pop()  # We keep no reference, so its memory is free once the user's is.
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        downloads.close()
+        threads.shutdown()
+
+
+def _counters(stores: list[Any]) -> Counter[str]:
+    return sum((Counter(store.counters()) for store in stores if not store.is_local), Counter())
+
+
+def _build(
+    pipeline: Pipeline, epoch: int, part: Schedule, use: int, stretch: Stretch, resources: Resources
+) -> tuple[Batch, Report]:
+    first, size, length, _, filler = part.batches[use].tolist()
+    cut = Cut(pipeline.catalog, epoch, part.chunks[first : first + size], length)
+    report: Report = defaultdict(float, batches=1, frames=int(cut.length.sum()))
+    with naming_samples(cut):
+        began = time.perf_counter()
+        stretch.wait(use)
+        report["seconds_fetch_wait"] = time.perf_counter() - began
+        batch = pipeline.assembler.batch(cut, stretch.fetch, resources.allocate, report)
+    if filler:
+        batch["scored"][...] = False
+    if "damaged" in batch:
+        report["damaged"] = int(batch["damaged"].sum())
+    return resources.wrap(as_tensors(batch)), report

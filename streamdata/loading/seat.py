@@ -1,0 +1,57 @@
+"""A process's place in a run: its rank, and its share of the machine's cores."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import torch.distributed
+
+from streamdata.errors import ConfigError
+
+_MOST_THREADS = 8  # Memory bandwidth and the GIL leave nothing to gain beyond this.
+
+
+class Seat(NamedTuple):
+    rank: int
+    world_size: int
+
+
+def _from_environment(name: str, default: int) -> int:
+    try:
+        return int(os.environ.get(name) or default)
+    except ValueError:
+        raise ConfigError(f"{name} is {os.environ[name]!r}, but must be a whole number.") from None
+
+
+def find_seat(rank: int | None, world_size: int | None) -> Seat:
+    """From the arguments, else torch.distributed, else RANK and WORLD_SIZE."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        found = Seat(torch.distributed.get_rank(), torch.distributed.get_world_size())
+    else:
+        found = Seat(_from_environment("RANK", 0), _from_environment("WORLD_SIZE", 1))
+    world_size = found.world_size if world_size is None else world_size
+    if rank is None:
+        rank = found.rank if world_size != 1 else 0
+    if not 0 <= rank < world_size:
+        raise ConfigError(f"rank {rank} does not fit world_size {world_size}. Ranks count from 0.")
+    return Seat(int(rank), int(world_size))
+
+
+def usable_cores() -> int:
+    """By this process's affinity and its container's quota."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # no such cgroup, or no limit
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def default_threads(workers: int) -> int:
+    readers = workers * max(_from_environment("LOCAL_WORLD_SIZE", 1), 1)
+    return min(max(usable_cores() // readers, 1), _MOST_THREADS)

@@ -1,0 +1,95 @@
+"""The iterable front."""
+
+import contextlib
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from typing import Any
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from streamdata.errors import ConfigError
+from streamdata.format.text import parse_size
+from streamdata.loading import runner
+from streamdata.loading.assembler import Report
+from streamdata.loading.corpus import Sources
+from streamdata.loading.front import Front
+from streamdata.loading.runner import Batch
+from streamdata.loading.seat import default_threads
+from streamdata.planning import Config
+from streamdata.planning.batches import BATCH
+from streamdata.planning.chunks import CHUNK
+from streamdata.planning.plan import Schedule
+from streamdata.planning.ranks import Leg
+
+
+class Stream(Front, IterableDataset[Batch]):
+    """This rank's batches of one or more packs, as dicts of tensors.
+
+    `threads` assemble batches in each reading process; by default they share out the cores.
+    `read_ahead` bounds the fetched bytes that each holds, unless a shuffle window does. Other
+    keywords go to `sd.open`. A stream stays on its epoch until `set_epoch`.
+
+        stream = sd.Stream("s3://bucket/ava", sd.Config.load("asd_train"))
+        for batch in wds.WebLoader(stream, batch_size=None, num_workers=2): ...
+    """
+
+    def __init__(
+        self,
+        packs: Sources,
+        config: Config,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        threads: int | None = None,
+        read_ahead: int | str = "256MiB",
+        **options: Any,
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise ConfigError(f"threads is {threads}. Give 1 or more, or leave it out.")
+        self._threads, self._read_ahead = threads, parse_size(read_ahead, "read_ahead")
+        super().__init__(packs, config, rank, world_size, options)
+
+    def __len__(self) -> int:
+        """The steps of the current epoch, which are the same on every rank."""
+        return self._steps(self.epoch, ())
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield from map(itemgetter(0), self._serve(self.epoch, (), 0))
+
+    @contextlib.contextmanager
+    def _schedule(self, epoch: int, legs: Sequence[Leg]) -> Iterator[Schedule]:
+        """This rank's schedule. Whoever needs it first plans it, for parent and workers alike."""
+        board, seat = self._family.schedule, self._seat()
+        wanted = json.dumps([epoch, seat, legs])
+        with board.locked():
+            if board.read()[0] != wanted:
+                planned = self._pipeline.planner.schedule(epoch, *seat, legs)
+                if not (len(planned.batches) or legs):
+                    warnings.warn(
+                        f"Epoch {epoch} has no steps: drop_last leaves fewer full batches than "
+                        "there are ranks. Turn it off, or make the batches smaller.",
+                        stacklevel=2,
+                    )
+                board.write(wanted, planned)
+                del planned
+            batches, chunks = board.read()[1]
+            yield Schedule(batches.view(BATCH), chunks.view(CHUNK))
+
+    def _steps(self, epoch: int, legs: Sequence[Leg]) -> int:
+        with self._schedule(epoch, legs) as schedule:
+            return len(schedule.batches)
+
+    def _serve(self, epoch: int, legs: Sequence[Leg], skip: int) -> Iterator[tuple[Batch, Report]]:
+        """This worker's turns in what remains after `legs`, from step `skip` on."""
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        with self._schedule(epoch, legs) as schedule:
+            by_step = self._pipeline.planner.dealer.by_step(len(schedule.batches), workers)
+            schedule = schedule.take(by_step[skip + worker :: workers])
+        threads = self._threads or default_threads(workers)
+        resources = runner.Resources(
+            threads, self._read_ahead, self._allocator(), self._fetch_buffers, self._for_sending
+        )
+        yield from runner.run(self._pipeline, epoch, schedule, resources)

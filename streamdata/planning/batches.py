@@ -1,0 +1,105 @@
+"""Grouping chunks into batches of similar length."""
+
+import numpy as np
+
+from streamdata.planning import keys
+from streamdata.planning.config import Config
+
+# A batch is `size` chunks from `first` on, in the plan's order, brought to `length` frames.
+BATCH = np.dtype(
+    [
+        ("first", np.int64),
+        ("size", np.int32),
+        ("length", np.int32),
+        ("window", np.int32),
+        ("filler", np.int32),
+    ]
+)
+_FINE = 8  # steps of noise in one frame
+
+
+def form(
+    lengths: np.ndarray, windows: np.ndarray, config: Config, budget: int | None, epoch: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the chunks, and the batches cut from it, as they are to be served."""
+    count, fixed = len(lengths), config.batch_size or (None if budget else config.max_batch or 1)
+    bucket = config.bucket if config.bucket is not None else config.shuffle or not fixed
+    order = np.arange(count, dtype=np.int32)
+    if config.shuffle:
+        order = keys.permutation(keys.root(config.seed, epoch, "chunks"), count)
+    if windows.any():
+        order = order[keys.stable_order(windows[order])]
+        windows = np.sort(windows)
+    if fixed:
+        # Whole batches in each window, so only the last is short. What `drop_last` drops is
+        # chosen here, before sorting, or it would always be the shortest chunks.
+        order = order[: count - count % fixed] if config.drop_last else order
+        windows = np.repeat(windows[::fixed], fixed)[: len(order)]
+    if not len(order):
+        return order, np.zeros(0, BATCH)
+    lengths = lengths[order]
+    if bucket:
+        by_length = _by_length(lengths, windows, config, epoch)
+        order, lengths = order[by_length], lengths[by_length]
+
+    if fixed or not budget:
+        firsts = np.arange(0, len(order), fixed)
+    else:
+        firsts = _cut_by_budget(lengths, windows, budget, config)
+    batches = np.zeros(len(firsts), BATCH)
+    batches["first"], batches["window"] = firsts, windows[firsts]
+    batches["size"] = np.diff(firsts, append=len(order))
+    common = np.minimum if config.collate == "crop" else np.maximum
+    batches["length"] = common.reduceat(lengths, firsts)
+    if config.drop_last and not fixed:
+        batches = batches[batches["size"] >= config.min_batch]
+    if config.shuffle and bucket:
+        batches = batches[keys.permutation(keys.root(config.seed, epoch, "batches"), len(batches))]
+        batches = batches[keys.stable_order(batches["window"])]
+    return order, batches
+
+
+def _by_length(lengths: np.ndarray, windows: np.ndarray, config: Config, epoch: int) -> np.ndarray:
+    """Longest first within each window. Ties keep their order, which is shuffled already."""
+    room = 2 * (int(lengths.max()) + 1) * _FINE
+    place = windows.astype(np.int64)
+    place *= room
+    place += room * 3 // 4
+    place -= lengths * np.int64(_FINE)
+    order = keys.stable_order(place)
+    if not config.shuffle:
+        return order
+    # Near-ties must regroup too. Noise as wide as the gap between a chunk's neighbours does that
+    # where lengths are sparse, and costs no cropping where they are dense.
+    place = place[order]
+    spread = np.pad(place, 2, mode="edge")
+    spread = spread[4:] - spread[:-4]
+    loose = np.flatnonzero(spread > _FINE)
+    width = np.minimum(spread[loose], (2 + 0.05 * lengths[order[loose]]) * _FINE)
+    del spread
+    noise = keys.unit(keys.fold(keys.root(config.seed, epoch, "near-ties"), loose)) - 0.5
+    place[loose] += np.rint(noise * width).astype(np.int64)
+    return order[keys.stable_order(place)]
+
+
+def _cut_by_budget(
+    lengths: np.ndarray, windows: np.ndarray, budget: int, config: Config
+) -> np.ndarray:
+    """Where each batch begins: it takes chunks while its size times its longest fits."""
+    allowed = np.clip(budget // lengths, config.min_batch, config.max_batch)
+    limits = allowed.data
+    falls = np.flatnonzero(allowed[1:] < allowed[:-1]) + 1  # Only here can a batch be cut short.
+    next_falls, fall = iter([*falls.tolist(), len(lengths)]), 0
+    firsts, first = [], 0
+    for end in [*(np.flatnonzero(np.diff(windows)) + 1).tolist(), len(lengths)]:
+        while first < end:
+            firsts.append(first)
+            stop = min(first + limits[first], end)
+            while fall < stop:
+                if fall > first:
+                    stop = min(stop, max(fall, first + limits[fall]))
+                    if stop == fall:
+                        break
+                fall = next(next_falls)
+            first = stop
+    return np.array(firsts)

@@ -1,0 +1,138 @@
+"""What planning knows of each sample: its length on the model's timeline, and its size."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from streamdata.errors import ConfigError
+from streamdata.format import Audio, Schema, index
+from streamdata.planning import selection
+from streamdata.planning.config import Config, check_window
+
+TICKS = 100.0  # Samples without frames are measured in hundredths of a second, unless fps is set.
+
+
+class Catalog:
+    """The selected samples, as columns. `schema` holds the fields that will be read."""
+
+    def __init__(
+        self, table: pa.Table, schema: Schema, config: Config, pack_sizes: Sequence[int]
+    ) -> None:
+        self.table, self.schema, self.config = table, schema, config
+        self.framed = table["source_frames"].is_valid().to_numpy()
+        self.any_framed = bool(self.framed.any())
+        self.source_frames = index.numbers(table["source_frames"])
+        self.source_fps = index.numbers(table["source_fps"], np.nan)
+        self.frames = self._model_frames()
+        self.window = self._in_frames("window")
+        self.context = (self._in_frames("context") or 0) if self.window is not None else 0
+        self.frame_budget = self._in_frames("frame_budget")
+        if self.window is not None:
+            check_window(self.window, self.context)
+        self.lottery = selection.lottery(table, config, pack_sizes, self.frames > 0)
+        self.kept = self._kept_positions()
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def sample_id(self, sample: Any) -> str:
+        return self.table["sample_id"][int(sample)].as_py()
+
+    def _model_frames(self) -> np.ndarray:
+        fps, frames = self.config.fps, self.source_frames.astype(np.float64)
+        if fps:
+            if (unclocked := self.framed & np.isnan(self.source_fps)).any():
+                raise ConfigError(
+                    f"fps is {fps}, but sample {self.sample_id(unclocked.argmax())!r} was packed "
+                    "without a frame rate. Set fps to None."
+                )
+            frames = np.floor(frames / self.source_fps * fps + 1e-9)
+        if not self.framed.all():
+            seconds = index.numbers(self.table["source_duration"])
+            ticks = np.maximum(np.ceil(seconds * (fps or TICKS) - 1e-9), 1)
+            frames = np.where(self.framed, frames, ticks)
+        if (endless := ~(frames < 2**31)).any():
+            raise ConfigError(
+                f"Sample {self.sample_id(endless.argmax())!r} has more than 2**31 model frames. "
+                "Check that its times are in seconds, or lower fps."
+            )
+        if not frames.any():
+            raise ConfigError(f"Every sample is shorter than one frame at fps {fps}. Raise fps.")
+        return frames.astype(np.int32)
+
+    def _in_frames(self, key: str) -> int | None:
+        value, fps = getattr(self.config, key), self.config.fps
+        if isinstance(value, str):
+            if fps is None and self.any_framed:
+                raise ConfigError(f"{key} is {value!r}, so it needs fps. Set fps, or give frames.")
+            return round(float(value[:-1]) * (fps or TICKS))
+        if value and fps is None and not self.any_framed:
+            raise ConfigError(
+                f"{key} is {value} frames, but these samples have none. Set fps, or give seconds "
+                "such as '10s'."
+            )
+        return value
+
+    def _kept_positions(self) -> np.ndarray | None:
+        if self.config.positions is None:
+            return None
+        name = self.config.positions.count
+        counts = selection.column(self.table, name, "positions.count")
+        kept = index.numbers(counts, -1) if pa.types.is_integer(counts.type) else -self.frames
+        if (wrong := (kept < 0) | (kept > self.frames)).any():
+            raise ConfigError(
+                f"positions.count needs a count of frames in {name!r}, but sample "
+                f"{self.sample_id(wrong.argmax())!r} has {counts[wrong.argmax()].as_py()!r}."
+            )
+        return kept
+
+    def fps(self, samples: np.ndarray) -> np.ndarray:
+        """The model's rate for these samples; NaN for frames without a clock."""
+        if self.config.fps:
+            return np.full(len(samples), self.config.fps)
+        return np.where(self.framed[samples], self.source_fps[samples], TICKS)
+
+    def payload(self, samples: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Stored bytes of the fields that are read, whatever the layout."""
+        total = np.zeros(len(self.frames[samples]), np.int64)
+        for counts, width in self._widths:
+            total += counts[samples] * width
+        return total
+
+    @cached_property
+    def _widths(self) -> list[tuple[np.ndarray, int]]:
+        widths: dict[str, int] = {}
+        for column in self.schema.columns.values():
+            widths[column.count] = widths.get(column.count, 0) + column.row_bytes
+        return [(index.numbers(self.table[name]), width) for name, width in widths.items()]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return selection.codes(self.table["group"])[0]
+
+    def donors(self) -> np.ndarray | None:
+        """Which samples can lend their audio; None when no audio is augmented."""
+        names = [name for name in self.schema.of_kind(Audio) if name in self.config.augment]
+        able = self.frames > 0
+        for name in names:
+            able &= index.numbers(self.table[f"{name}_samples"]) > 0
+        return able if names else None
+
+    @cached_property
+    def digest(self) -> str:
+        """Stands for these samples in this order, wherever and however they are stored."""
+        state = xxhash.xxh3_64()
+        for name in ("sample_id", "group"):
+            text = index.whole(self.table[name])
+            lengths = pc.binary_length(text).to_numpy()
+            first = int(np.frombuffer(text.buffers()[1], np.int32)[text.offset])
+            state.update(lengths.data)
+            state.update(memoryview(text.buffers()[2])[first : first + int(lengths.sum())])
+        for numbers in (self.frames, self.payload(), self.kept, *(self.lottery or ())):
+            state.update(b"" if numbers is None else np.ascontiguousarray(numbers).data)
+        return state.hexdigest()

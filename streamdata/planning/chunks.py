@@ -1,0 +1,79 @@
+"""Cutting samples into chunks, whose scored spans tile each sample exactly.
+
+sample    |-------------------------------------|
+chunk 0   |== scored ==|
+chunk 1         |context|== scored ==|
+chunk 2                      |context|= scored =|
+"""
+
+import numpy as np
+
+from streamdata.planning import keys, positions
+from streamdata.planning.catalog import Catalog
+
+# `begin` and `end` bound the scored span, in model frames. `draw` tells apart the copies of a
+# sample that was drawn more than once. `donor` is the sample whose audio may be mixed in, or -1.
+CHUNK = np.dtype([(name, np.int32) for name in ("sample", "draw", "begin", "end", "donor")])
+
+
+def draw_keys(seed: int, epoch: int, samples: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    return keys.fold(keys.root(seed, epoch), draws.astype(np.int64) << 32 | samples)
+
+
+def chunk_keys(seed: int, epoch: int, chunks: np.ndarray) -> np.ndarray:
+    return keys.fold(draw_keys(seed, epoch, chunks["sample"], chunks["draw"]), chunks["begin"])
+
+
+def fed_lengths(chunks: np.ndarray, context: int) -> np.ndarray:
+    return chunks["end"] - np.maximum(chunks["begin"] - context, 0)
+
+
+def cut(catalog: Catalog, epoch: int) -> np.ndarray:
+    """The chunks of an epoch, in sample order and as yet without donors."""
+    config = catalog.config
+    samples, draws = _draw(catalog, epoch)
+    frames = catalog.frames[samples]
+    span = int(frames.max()) if catalog.window is None else catalog.window - catalog.context
+    if catalog.kept is not None and config.positions:
+        kept, chance = catalog.kept[samples], draw_keys(config.seed, epoch, samples, draws)
+        span, frames = 1, kept + positions.picked(frames - kept, config.positions.rest, chance)
+    counts = -(-frames // span)
+    chunks = np.zeros(counts.sum(dtype=np.int64), CHUNK)
+    for name, values in (("sample", samples), ("draw", draws), ("end", frames)):
+        chunks[name] = np.repeat(values, counts)
+    chunks["donor"] = -1
+
+    # An inner boundary ends one chunk and begins the next, `later`.
+    long = np.flatnonzero(counts > 1)
+    inner = counts[long] - 1
+    number = keys.ranks_within(inner) + 1
+    later = np.repeat(np.cumsum(counts, dtype=np.int64)[long] - counts[long], inner) + number
+    even = np.repeat(frames[long] / counts[long], inner)
+    _move(chunks, later, np.rint(number * even))
+    if config.jitter and span > 1:
+        for turn in (number % 2 == 1, number % 2 == 0):  # Neighbours hold still in turn.
+            _jitter(chunks, later[turn], even[turn] // 4, span, config.seed, epoch)
+    return chunks
+
+
+def _draw(catalog: Catalog, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    if catalog.lottery is None:
+        return np.arange(len(catalog), dtype=np.int32), np.zeros(len(catalog), np.int32)
+    key = keys.root(catalog.config.seed, epoch, "draws")
+    counts = catalog.lottery.counts(key, catalog.config.epoch_size or len(catalog), len(catalog))
+    samples = np.repeat(np.arange(len(catalog), dtype=np.int32), counts)
+    return samples, keys.ranks_within(counts).astype(np.int32)
+
+
+def _move(chunks: np.ndarray, later: np.ndarray, boundaries: np.ndarray) -> None:
+    chunks["end"][later - 1] = chunks["begin"][later] = boundaries
+
+
+def _jitter(
+    chunks: np.ndarray, later: np.ndarray, reach: np.ndarray, span: int, seed: int, epoch: int
+) -> None:
+    after, before = chunks.take(later), chunks["begin"][later - 1].astype(np.int64)
+    low = np.maximum(after["begin"] - reach, np.maximum(before + 1, after["end"] - span))
+    high = np.minimum(after["begin"] + reach, np.minimum(after["end"] - 1, before + span))
+    (chance,) = keys.uniform(chunk_keys(seed, epoch, after), "jitter", 1)
+    _move(chunks, later, low + np.floor(chance * (high - low + 1)))

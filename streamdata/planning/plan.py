@@ -1,0 +1,101 @@
+"""The plan: a pure function from the index, the config and the epoch to batches of chunks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdata.planning import batches as batching
+from streamdata.planning import chunks as chunking
+from streamdata.planning import donors, keys
+from streamdata.planning.catalog import Catalog
+from streamdata.planning.ranks import Dealer, Leg
+from streamdata.planning.windows import Windows
+
+
+class Schedule(NamedTuple):
+    """Batches, and the chunks that their `first` and `size` point into."""
+
+    batches: np.ndarray
+    chunks: np.ndarray
+
+    def take(self, places: np.ndarray) -> "Schedule":
+        """A compact copy with these batches alone."""
+        batches = self.batches[places]
+        return _compact(batches, self.chunks.take(members(batches)))
+
+
+def _compact(batches: np.ndarray, chunks: np.ndarray) -> Schedule:
+    batches["first"] = np.cumsum(batches["size"]) - batches["size"]
+    return Schedule(batches, chunks)
+
+
+def members(batches: np.ndarray) -> np.ndarray:
+    """The places of these batches' chunks, batch by batch."""
+    places = keys.ranks_within(batches["size"])
+    places += np.repeat(batches["first"], batches["size"])
+    return places
+
+
+class Plan(NamedTuple):
+    """One epoch for all ranks. Batches point into `order`, and `order` into `chunks`."""
+
+    chunks: np.ndarray
+    order: np.ndarray
+    batches: np.ndarray
+
+
+class Planner:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog, self.windows = catalog, Windows(catalog)
+        config = catalog.config
+        self.dealer = Dealer(config.shuffle and self.windows.count > 1, config.drop_last)
+
+    def plan(self, epoch: int) -> Plan:
+        catalog, config = self.catalog, self.catalog.config
+        chunks, windows = chunking.cut(catalog, epoch), self.windows.of_samples(epoch)
+        if (able := catalog.donors()) is not None:
+            donors.assign(chunks, able, catalog.groups, windows, config.seed, epoch)
+        lengths, windows = chunking.fed_lengths(chunks, catalog.context), windows[chunks["sample"]]
+        return Plan(chunks, *batching.form(lengths, windows, config, catalog.frame_budget, epoch))
+
+    def share(self, plan: Plan, rank: int, ranks: int, legs: Sequence[Leg] = ()) -> np.ndarray:
+        """One rank's batches, of those that remain after `legs`."""
+        batches = self.dealer.even_out(self.dealer.remaining(plan.batches, legs), ranks)
+        return batches[self.dealer.of_rank(len(batches), rank, ranks)]
+
+    def schedule(self, epoch: int, rank: int, ranks: int, legs: Sequence[Leg] = ()) -> Schedule:
+        plan = self.plan(epoch)
+        batches = self.share(plan, rank, ranks, legs)
+        return _compact(batches, plan.chunks.take(plan.order[members(batches)]))
+
+    def summary(self, epoch: int, ranks: int) -> dict[str, int]:
+        """What an epoch serves on all ranks together, and what it leaves out, in model frames."""
+        plan, catalog = self.plan(epoch), self.catalog
+        batches = np.concatenate([self.share(plan, rank, ranks) for rank in range(ranks)])
+        real = batches[batches["filler"] == 0]
+        served = plan.chunks.take(plan.order[members(real)])
+        lengths = np.repeat(real["length"], real["size"]).astype(np.int64)
+        whole, spans = (
+            chunking.fed_lengths(served, catalog.context),
+            served["end"] - served["begin"],
+        )
+        fed = np.minimum(whole, lengths)
+        scored = int(np.maximum(spans - (whole - fed), 0).sum())
+        planned = int((plan.chunks["end"] - plan.chunks["begin"]).sum())
+        drawn = np.zeros(len(catalog), bool)
+        drawn[plan.chunks["sample"]] = True
+        return {
+            "samples": len(catalog),
+            "samples_too_short": int((catalog.frames == 0).sum()),
+            "chunks": len(plan.chunks),
+            "steps": len(batches) // ranks,
+            "fillers": len(batches) - len(real),
+            "frames": int(catalog.frames.sum()),
+            "frames_scored": scored,
+            "frames_cropped": int(spans.sum()) - scored,
+            "frames_dropped": planned - int(spans.sum()),
+            "frames_not_drawn": int(catalog.frames[~drawn].sum()),
+            "frames_context": int(fed.sum()) - scored,
+            "frames_padding": int((lengths - fed).sum()),
+        }

@@ -1,0 +1,135 @@
+"""Which samples take part, and how often each is drawn."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from streamdata.errors import ConfigError, suggest
+from streamdata.format import index
+from streamdata.format.where import matching
+from streamdata.planning import keys
+from streamdata.planning.config import Config
+from streamdata.planning.stages import Split
+
+
+def column(table: pa.Table, name: str, key: str) -> pa.ChunkedArray:
+    """The index column that the config's `key` names."""
+    if name not in table.column_names:
+        hint = suggest(name, table.column_names)
+        raise ConfigError(f"{key} names the column {name!r}, which the index lacks. {hint}")
+    return table[name]
+
+
+def codes(values: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """A number for each row, and the distinct values that the numbers stand for."""
+    runs = pc.run_end_encode(index.whole(values))  # Groups come in runs, so this hashes fewer.
+    encoded = pc.dictionary_encode(runs.values, null_encoding="encode")
+    lengths = np.diff(runs.run_ends.to_numpy(), prepend=0)
+    return np.repeat(encoded.indices.to_numpy(), lengths), encoded.dictionary
+
+
+def select(table: pa.Table, config: Config) -> np.ndarray | None:
+    """The rows that `where`, `split` and `max_samples` leave; None for all."""
+    if not len(table):
+        raise ConfigError("The pack holds no samples.")
+    kept = np.ones(len(table), bool)
+    if config.where is not None:
+        kept &= matching(table, config.where)
+        if not kept.any():
+            raise ConfigError(f"where matches none of the {len(table):,} samples. Widen it.")
+    if config.split:
+        kept &= _held_out(table, config.split) == (config.split.side == "val")
+        if not kept.any():
+            raise ConfigError(
+                f"The {config.split.side} side of the split is empty, since there are few groups. "
+                "Change its fraction or seed, or choose with where."
+            )
+    if config.max_samples:
+        kept[np.flatnonzero(kept)[config.max_samples :]] = False
+    return None if kept.all() else np.flatnonzero(kept)
+
+
+def _held_out(table: pa.Table, split: Split) -> np.ndarray:
+    """By a hash of the name alone, so a group keeps its side as the pack grows."""
+    numbers, names = codes(column(table, split.by, "split.by"))
+    seed = int(keys.root(split.seed, "split"))
+    hashes = [xxhash.xxh3_64_intdigest(str(name).encode(), seed) for name in names.to_pylist()]
+    return (keys.unit(np.array(hashes, np.uint64)) < split.fraction)[numbers]
+
+
+class Lottery(NamedTuple):
+    """Draws with replacement: each stratum gets its share exactly, and members go by weight."""
+
+    members: np.ndarray  # sample numbers, stratum by stratum
+    reach: np.ndarray  # the running total of their weights, from 0
+    edges: np.ndarray  # where each stratum begins in `members`, then where the last ends
+    shares: np.ndarray  # the running total of the strata's shares, from 0 to 1
+
+    def counts(self, key: np.uint64, draws: int, samples: int) -> np.ndarray:
+        """How often each sample is drawn."""
+        chance = keys.unit(keys.fold(key, np.arange(draws + 1)))
+        quotas = np.diff(np.floor(self.shares * draws + chance[-1]).astype(np.int64))
+        first, last = np.repeat(self.edges[:-1], quotas), np.repeat(self.edges[1:], quotas)
+        points = self.reach[first] + chance[:-1] * (self.reach[last] - self.reach[first])
+        points.sort()  # Searching in order is far quicker; strata stay in place, as reach rises.
+        picks = np.clip(np.searchsorted(self.reach, points, side="right") - 1, first, last - 1)
+        return np.bincount(self.members[picks], minlength=samples)
+
+
+def lottery(
+    table: pa.Table, config: Config, pack_sizes: Sequence[int], servable: np.ndarray
+) -> Lottery | None:
+    """None when each sample is simply served once."""
+    if config.balance is None and config.weights is None and config.epoch_size is None:
+        return None
+    weights, strata = _weights(table, config, pack_sizes) * servable, np.zeros(len(table), np.int32)
+    if config.balance is not None:
+        strata = codes(_complete(table, config.balance, "balance"))[0]
+    elif isinstance(config.weights, tuple):
+        strata = np.repeat(np.arange(len(pack_sizes)), pack_sizes)
+    members = np.flatnonzero(weights)
+    if not len(members):
+        raise ConfigError("Every sample has a weight of zero. Check weights.")
+    members = members[keys.stable_order(strata[members])]
+    edges = np.flatnonzero(np.diff(strata[members], prepend=-1, append=-1))
+    reach = np.concatenate([[0], np.cumsum(weights[members])])
+    shares = np.arange(len(edges)) if config.balance is not None else reach[edges]
+    return Lottery(members, reach, edges, shares / shares[-1])
+
+
+def _weights(table: pa.Table, config: Config, pack_sizes: Sequence[int]) -> np.ndarray:
+    if config.weights is None:
+        return np.ones(len(table))
+    if isinstance(config.weights, tuple):
+        if len(config.weights) != len(pack_sizes):
+            raise ConfigError(
+                f"weights has {len(config.weights)} values for {len(pack_sizes)} packs. "
+                "Give one for each."
+            )
+        return np.repeat(np.divide(config.weights, np.maximum(pack_sizes, 1)), pack_sizes)
+    values = _complete(table, config.weights, "weights")
+    if pa.types.is_string(values.type):
+        raise ConfigError(f"weights needs numbers, but {config.weights!r} holds text. Try balance.")
+    weights = values.to_numpy().astype(np.float64)
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        at = int(wrong.argmax())
+        raise ConfigError(
+            f"Sample {table['sample_id'][at].as_py()!r} has the weight {weights[at]} in "
+            f"{config.weights!r}. Weights must be zero or more."
+        )
+    return weights
+
+
+def _complete(table: pa.Table, name: str, key: str) -> pa.ChunkedArray:
+    values = column(table, name, key)
+    if values.null_count:
+        sample_id = table["sample_id"].filter(values.is_null())[0].as_py()
+        raise ConfigError(
+            f"{key} needs {name!r}, which sample {sample_id!r} lacks. "
+            f'Leave such samples out with where="{name} is not None".'
+        )
+    return values

@@ -1,0 +1,86 @@
+"""The nested parts of a Config."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import Field
+
+from streamdata.errors import suggest
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Effect = Literal["none", "mirror", "crop", "rotate"]
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, populate_by_name=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, dict) else ():
+            if key not in known:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key).lower(), known)}")
+        return given
+
+
+class Targets(Section):
+    """Bins of past and future activity, in seconds; or a function of the whole track."""
+
+    source: str = Field(alias="from")
+    history: tuple[Positive, ...] = (0.8, 0.6, 0.4, 0.2)
+    future: tuple[Positive, ...] = (0.2, 0.4)
+    function: Callable[..., Any] | None = None
+
+
+class Augment(Section):
+    """One field's augmentation. Its kind decides which of the keys apply."""
+
+    audio_mix_prob: Share = 0.5
+    audio_snr_db: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] = (-5.0, 5.0)
+    substitute_audio_prob: Share = 0.0
+    silences: tuple[str, ...] = ("labels",)
+    effects: Annotated[tuple[Effect, ...], Field(min_length=1)] = (
+        "none",
+        "mirror",
+        "crop",
+        "rotate",
+    )
+    crop_scale: tuple[Annotated[Share, Field(gt=0)], Annotated[Share, Field(gt=0)]] = (0.7, 1.0)
+    rotate_degrees: Annotated[float, Field(ge=0, le=180)] = 15.0
+
+
+PICTURE_KEYS = frozenset({"effects", "crop_scale", "rotate_degrees"})
+
+
+class Split(Section):
+    """One side of a split that keeps each group whole."""
+
+    side: Literal["train", "val"]
+    fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    by: str = "group"
+    seed: int = 0
+
+
+class Lists(Section):
+    """How a Ragged field is laid out: each frame's own list, or all that ends with that frame."""
+
+    width: Count | None = None
+    trailing: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _trailing_has_width(self) -> "Lists":
+        if self.trailing and self.width is None:
+            raise ValueError("trailing needs a width")
+        return self
+
+
+class Positions(Section):
+    """Single frames as items: all where the field `keep` is positive, and a share of the rest."""
+
+    keep: str
+    count: str  # the index column that says how many frames are kept
+    rest: Share = 0.0

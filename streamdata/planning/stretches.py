@@ -1,0 +1,39 @@
+"""Cutting a reader's schedule into stretches, whose bytes are fetched and held together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamdata.planning import chunks as chunking
+from streamdata.planning.plan import Planner, Schedule
+
+_MOST_BATCHES, _MOST_CHUNKS = 1024, 1 << 15  # so that tiny samples don't delay the first batch
+
+
+def stretches_held(planner: Planner) -> int:
+    """Two shuffle windows, or else the four quarters of `read_ahead`."""
+    return 2 if planner.windows.size else 4
+
+
+def stretches(planner: Planner, schedule: Schedule, read_ahead: int) -> Iterator[Schedule]:
+    """The parts of a compact schedule. Each has at least one batch, however large that is."""
+    batches, first = schedule.batches, 0
+    turns = np.append(np.flatnonzero(np.diff(batches["window"])) + 1, len(batches))
+    while first < len(batches):
+        if planner.windows.size:
+            stop = int(turns[np.searchsorted(turns, first, side="right")])
+        else:
+            stop = first + _fitting(planner, schedule, first, read_ahead / stretches_held(planner))
+        yield schedule.take(np.arange(first, stop))
+        first = stop
+
+
+def _fitting(planner: Planner, schedule: Schedule, first: int, room: float) -> int:
+    catalog, ahead = planner.catalog, schedule.batches[first : first + _MOST_BATCHES]
+    ends = np.cumsum(ahead["size"])
+    ends = ends[: max(np.count_nonzero(ends <= _MOST_CHUNKS), 1)]
+    chunks = schedule.chunks[ahead["first"][0] :][: ends[-1]]
+    sizes = catalog.payload(chunks["sample"]).astype(np.float64)
+    if not catalog.config.positions:  # which need their whole sample
+        sizes *= chunking.fed_lengths(chunks, catalog.context) / catalog.frames[chunks["sample"]]
+    return max(int(np.searchsorted(np.cumsum(sizes)[ends - 1], room, side="right")), 1)
