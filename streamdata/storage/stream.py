@@ -34,7 +34,7 @@ class RangeStream(io.RawIOBase):
         position = offset + (0, self._position, self._size)[whence]
         if position < 0:
             raise OSError(errno.EINVAL, "Can't seek before the start")
-        if not 0 <= position - self._position <= _LARGEST_READ // 4:  # A short skip is in order.
+        if not 0 <= position - self._position <= 8 * _FIRST_READ:  # A short skip is in order.
             self._step = _FIRST_READ
         self._position = position
         return position
