@@ -3,7 +3,7 @@
 import re
 from types import ModuleType
 
-from streamdata.errors import SampleError, StreamDataError
+from streamdata.errors import ConfigError, SampleError
 
 MPEG_SUFFIXES = (".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".vob")
 VIDEO_SUFFIXES = (".mkv", ".mp4", ".webm", ".mov", ".m4v", ".avi", ".flv", ".wmv", *MPEG_SUFFIXES)
@@ -14,7 +14,7 @@ def decoders() -> ModuleType:
     try:
         import torchcodec.decoders
     except (ImportError, OSError, RuntimeError) as error:
-        raise StreamDataError(
+        raise ConfigError(
             f"Video and compressed audio can't be decoded: {_remedy(error)}. "
             "JPEG, WAV, FLAC and npy sources work without."
         ) from None
