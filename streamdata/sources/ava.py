@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,7 +153,9 @@ class _Clips(_Reader):
             if names:
                 break
         else:
-            raise SampleError(f"{paths[0]} is missing or has no JPEGs. Restore it.")
+            raise SampleError(
+                f"{paths[0]} is missing or has no JPEGs. Restore it, or use --media videos."
+            )
         if not len(track.times):
             return ImageTrack.pair(folder, names, numbers, labels=len(track.labels), fps=track.fps)
         nearest = np.searchsorted((numbers[1:] + numbers[:-1]) / 2, track.times)
@@ -207,16 +210,18 @@ class _Videos(_Reader):
         timelines = [_Timeline(track) for track in tracks]
         lengths = [len(timeline.rows) for timeline in timelines]
         times = np.concatenate([line.across_gaps(line.track.times) for line in timelines])
-        owners = np.repeat(np.arange(len(tracks)), lengths)
+        order = np.argsort(times, kind="stable")
+        owners = np.repeat(np.arange(len(tracks)), lengths)[order]
+        moments, firsts = np.unique(times[order], return_index=True)
+        edges = itertools.pairwise(itertools.chain(firsts, [len(order)]))
         open_tracks: dict[int, _Crops] = {}
-        for wanted in np.argsort(times, kind="stable"):
-            owner = owners[wanted]
-            if owner not in open_tracks:
-                open_tracks[owner] = _Crops(timelines[owner], self.form)
-            crops = open_tracks[owner]
-            crops.add(video, times[wanted])
-            if crops.count == lengths[owner]:
-                yield self._finish(open_tracks.pop(owner), video.start, sound)
+        for image, (first, stop) in zip(video.nearest(map(float, moments)), edges, strict=True):
+            for owner in owners[first:stop].tolist():
+                if owner not in open_tracks:
+                    open_tracks[owner] = _Crops(timelines[owner], self.form)
+                open_tracks[owner].add(image)
+                if open_tracks[owner].count == lengths[owner]:
+                    yield self._finish(open_tracks.pop(owner), video.start, sound)
 
     def _finish(self, crops: "_Crops", video_start: float, sound: Sound) -> Sample | SampleError:
         track = crops.timeline.track
@@ -238,10 +243,10 @@ class _Crops:
         self.fault: SampleError | None = None
         self._boxes = np.array([timeline.across_gaps(side) for side in timeline.track.boxes.T]).T
 
-    def add(self, video: Video, time: float) -> None:
+    def add(self, image: Future[np.ndarray]) -> None:
         try:
             box = self._boxes[self.count].tolist()
-            self._form.crop(video.nearest(time), box, self.faces[self.count])
+            self._form.crop(image.result(), box, self.faces[self.count])
         except SampleError as error:
             self.fault = self.fault or error
         self.count += 1

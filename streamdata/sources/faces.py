@@ -1,7 +1,9 @@
 """Face pictures in their stored form, from video frames, image files and arrays."""
 
+import itertools
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import cv2
@@ -11,6 +13,7 @@ from streamdata.errors import ConfigError, SampleError
 from streamdata.sources.places import Place, suffix
 
 MAX_IMAGE_BYTES = 64 << 20
+_BATCH, _MAX_THREADS = 12, 8
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)\.[A-Za-z]+$", re.ASCII)
 
@@ -54,19 +57,35 @@ class FaceFormat:
         return slice(first, max(int((high + margin) * extent), first + 1))
 
     def read_images(self, folder: Place, names: Sequence[str]) -> np.ndarray:
-        faces = self.empty(len(names))
-        mode = cv2.IMREAD_COLOR if self.color else cv2.IMREAD_GRAYSCALE
-        files = folder.read_each(names, limit=MAX_IMAGE_BYTES)
-        for data, name, face in zip(files, names, faces, strict=True):
-            try:
-                image = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
-            except cv2.error:
-                image = None
-            # Some builds paint the missing part of a truncated JPEG grey, and say nothing.
-            if image is None or (data.startswith(b"\xff\xd8") and data.rfind(b"\xff\xd9") < 0):
-                raise SampleError(f"{folder / name} is truncated, or is no image. Replace it.")
-            self.fit(cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if self.color else image, face)
+        """Decodes on as many threads as OpenCV may use, which is one in a job's busy workers."""
+        faces, files = self.empty(len(names)), folder.read_each(names, limit=MAX_IMAGE_BYTES)
+
+        def decode(first: int, batch: list[bytes]) -> None:
+            for position, data in enumerate(batch, first):
+                if (image := self._decode(data)) is None:
+                    file = folder / names[position]
+                    raise SampleError(f"{file} is truncated, or is no image. Replace it.")
+                self.fit(image, faces[position])
+
+        starts = range(0, len(names), _BATCH)
+        batches = (list(itertools.islice(files, _BATCH)) for _ in starts)
+        threads = min(cv2.getNumThreads(), len(starts), _MAX_THREADS)
+        with ThreadPoolExecutor(max(threads, 1)) as pool:
+            list((pool.map if threads > 1 else map)(decode, starts, batches))
         return faces
+
+    def _decode(self, data: bytes) -> np.ndarray | None:
+        # Some builds paint the missing part of a truncated JPEG grey, and say nothing.
+        if data.startswith(b"\xff\xd8") and data.rfind(b"\xff\xd9") < 0:
+            return None
+        mode = cv2.IMREAD_COLOR if self.color else cv2.IMREAD_GRAYSCALE
+        try:
+            image = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
+        except cv2.error:
+            return None
+        if image is None or not self.color:
+            return image
+        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
     def convert(self, array: np.ndarray, file: str) -> np.ndarray:
         if array.ndim == 4 and array.shape[3] == 1:

@@ -169,8 +169,9 @@ class _Reader:
                 )
             start = 0.0 if is_the_track and row.audio else row.start or 0.0
             faces = self.form.empty(len(row.labels))
-            for frame, face in enumerate(faces):
-                self.form.fit(video.nearest(start + frame / fps), face)
+            images = video.nearest(start + frame / fps for frame in range(len(faces)))
+            for image, face in zip(images, faces, strict=True):
+                self.form.fit(image.result(), face)
             if row.audio:
                 return row, faces, self._separate_audio(row)
             return row, faces, self._span(EncodedSound(path, str(file)), video.start + start, row)

@@ -46,7 +46,7 @@ def parse_numbers(cells: Sequence[str], *, comma_is_decimal: bool) -> list[float
 
 def shows_decimal_comma(cells: Sequence[str], *, suspected: bool) -> bool:
     """Whether these are numbers with a decimal comma. If that is suspected, `1,234` counts."""
-    if not all(len(cell) < 40 and _readings(cell) for cell in cells if cell):
+    if "," not in "".join(cells) or not all(_readings(cell) for cell in cells if cell):
         return False
     readings = [_readings(cell) for cell in cells if "," in cell]
     return any("," in reading and (suspected or "." not in reading) for reading in readings)

@@ -187,7 +187,14 @@ def file_name(text: str, what: str) -> str:
 
 
 def _read_local(path: str, limit: int) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size > limit:
+    descriptor = os.open(path, os.O_RDONLY)  # A file object costs a twentieth of a face's time.
+    try:
+        size = os.fstat(descriptor).st_size
+        if size > limit:
             raise SampleError(f"{path} is larger than the limit of {limit:,} bytes.")
-        return file.readall()
+        if 0 < size < 1 << 20:
+            return os.read(descriptor, size)
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read()
+    finally:
+        os.close(descriptor)

@@ -5,6 +5,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -151,16 +152,19 @@ class EncodedSound(Sound):
 
     def __init__(self, path: str, name: str) -> None:
         self._path, self._name = path, name
-        decoders = ffmpeg.decoders()
-        try:
-            self._decoder = decoders.AudioDecoder(path)
-        except (RuntimeError, ValueError) as error:
-            raise ffmpeg.undecodable(name, "audio", error) from None
+        self._decoder = self._open()
         header = self._decoder.metadata
         self.rate = header.sample_rate
         self.start = max(header.begin_stream_seconds_from_header or 0.0, 0.0)
         self.duration = getattr(header, "duration_seconds", None) or math.inf
         self._blocks: dict[int, np.ndarray] = {}
+
+    def _open(self) -> Any:
+        decoders = ffmpeg.decoders()
+        try:
+            return decoders.AudioDecoder(self._path)
+        except (RuntimeError, ValueError) as error:
+            raise ffmpeg.undecodable(self._name, "audio", error) from None
 
     def whole(self) -> np.ndarray:
         sound, _ = self._decode(0, None)
@@ -215,6 +219,7 @@ class EncodedSound(Sound):
         except RuntimeError as error:
             if "No audio frames were decoded" not in str(error):
                 raise ffmpeg.undecodable(self._name, "audio", error) from None
+            self._decoder = self._open()  # The old one would find nothing at later times either.
             return np.empty(0, np.float32), start
         # The decoder's own downmix is 3 dB louder than the mean, and clips.
         return _mono(samples.data.numpy()), samples.pts_seconds

@@ -2,7 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import cv2
@@ -12,6 +14,7 @@ from streamdata.errors import SampleError
 from streamdata.sources import ffmpeg
 from streamdata.sources.places import suffix
 
+_AHEAD_BYTES = 48 << 20
 _SEEK_SECONDS = 1.0  # A stretch without wanted frames that is worth passing over.
 
 
@@ -40,17 +43,29 @@ class Video:
         self.duration: float = header.end_stream_seconds - self.start
         self.frames: int = header.num_frames
         self.fps: float = header.average_fps or 25.0
+        self._thread = ThreadPoolExecutor(1)
         self._wanted = 0.0
-        self._in_doubt = False  # Has decoding failed? Then a long pause is damage, not a slow rate.
+        self._in_doubt = False  # After a failure, a long pause is damage and not a slow rate.
         self._stream = self._all_frames()
         self._before: _Frame | None = None
         self._after: _Frame | None = None
 
     def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
         self._stream.close()
 
-    def nearest(self, time: float) -> np.ndarray:
-        """The frame nearest to `time`, which must not go back from one call to the next."""
+    def nearest(self, times: Iterable[float]) -> Iterator[Future[np.ndarray]]:
+        """The frame nearest to each of the rising `times`. A thread decodes a little ahead."""
+        header = self._decoder.metadata
+        depth = min(_AHEAD_BYTES // (3 * header.width * header.height), 64)
+        ahead: deque[Future[np.ndarray]] = deque()
+        for time in times:
+            ahead.append(self._thread.submit(self._nearest, time))
+            if len(ahead) > depth:
+                yield ahead.popleft()
+        yield from ahead
+
+    def _nearest(self, time: float) -> np.ndarray:
         self._wanted = time
         while self._after is None or self._after.time < time:
             if (frame := next(self._stream, None)) is None:
@@ -115,7 +130,8 @@ class Video:
         try:
             while capture.grab():
                 stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                first = stamp if first is None else first
+                if first is None:  # A small delay is the decoder's; a long one, lost frames.
+                    first = stamp if stamp < 2.5 / self.fps else 0.0
                 # Frames that are flushed at the end may have no timestamp.
                 time = stamp - first if stamp - first > time else time + 1 / self.fps
                 if time > after + 1e-3 and (image := capture.retrieve()[1]) is not None:

@@ -89,6 +89,15 @@ def test_an_mpeg_stream_under_another_suffix_loses_no_frames(root, tmp_path):
     assert_aligned(packed("ava", root, tmp_path / "pack"), "v:1", 0.2)
 
 
+def test_a_recording_that_begins_between_key_frames_keeps_sound_with_picture(root, clip, tmp_path):
+    cut = "-ss", 0.2, "-c", "copy", "-copyinkf"
+    ffmpeg("-i", clip, *cut, video(root, "v.ts"))
+    annotate(root, {"v:1": np.arange(10, 60) / 25})
+    sample = packed("ava", root, tmp_path / "pack")[0]
+    flash = (sample["faces"].mean(axis=(1, 2)) > 128).argmax() / 25
+    assert (abs(sample["audio"]) > 6000).argmax() / 16_000 == pytest.approx(flash, abs=0.03)
+
+
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
 @pytest.mark.parametrize(
     ("options", "flash"),
@@ -104,6 +113,15 @@ def test_streams_need_not_cover_the_same_time(root, clip, tmp_path, suffix, opti
     ffmpeg("-i", clip, *options, "-vsync", "passthrough", video(root, f"v.{suffix}"))
     annotate(root, {"v:1": np.arange(60) / 25}, flashes=[flash])
     assert_aligned(packed("ava", root, tmp_path / "pack"), "v:1", flash)
+
+
+def test_sound_that_starts_after_the_first_track_is_still_found(root, tmp_path):
+    late = ["-af", "atrim=start=35"]
+    make_flash_video(video(root, "v.mkv"), seconds=40, flashes=[38], rate=8000, options=late)
+    annotate(root, {"v:1": np.arange(9) / 25, "v:2": 37 + np.arange(50) / 25}, flashes=[38])
+    pack = packed("ava", root, tmp_path / "pack")
+    assert not pack["v:1"]["audio"].any()
+    assert_aligned(pack, "v:2", 38)
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
