@@ -32,6 +32,7 @@ class Pipeline:
         corpus = open_corpus(sources, config, options)
         check_stages(corpus)
         self.config, self.catalog, self.reader = config, corpus.catalog, corpus.reader
+        self.sources, self.options, self.known = sources, options, corpus.known  # for reports
         self.stats = _stats(corpus) if fit else None
         self.planner = Planner(corpus.catalog)
         self.assembler = Assembler(corpus, self.stats or Stats({}, {}))
