@@ -10,6 +10,7 @@ _PUBLIC = {
     "packs": ["Pack", "Writer", "build", "convert", "extend", "merge", "open"],
     "planning": ["Config"],
     "loading": ["Dataset", "Loader", "Stream"],
+    "reports.collector": ["Collector"],
 }
 _HOMES = {name: package for package, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOMES)
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from streamdata.packs import merge as merge
     from streamdata.packs import open as open
     from streamdata.planning import Config as Config
+    from streamdata.reports.collector import Collector as Collector
 
 
 def __getattr__(name: str) -> Any:
