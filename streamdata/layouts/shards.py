@@ -134,6 +134,9 @@ class ShardWriter:
         for sink in self._sinks.values():
             for upload in sink.uploads.values():
                 upload.discard()
+            if self._store.is_local:  # The shard's folder goes with its last file.
+                with contextlib.suppress(StorageError):
+                    self._store.remove(sink.uploads)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -3,15 +3,13 @@
 import logging
 from typing import Any
 
-import cloudpickle
-
 from streamdata.errors import ConfigError
 from streamdata.packs.units import Job, Unit
-from streamdata.packs.workers import Result, Tick, WorkerDied, attempt, dumps
+from streamdata.packs.workers import Result, Tick, WorkerDied, attempt, dumps, loads
 
 
 def _run(job: bytes, unit: bytes) -> Result:
-    return attempt(lambda: cloudpickle.loads(job), unit, lambda done: None)
+    return attempt(lambda: loads(job), unit, lambda done: None)
 
 
 class Cluster:

@@ -15,7 +15,14 @@ from streamdata.format.samples import Ledger
 from streamdata.layouts import muvap
 from streamdata.layouts.shards import WrittenShard, parse_layouts, write_file
 from streamdata.packs.assembly import assemble_index
-from streamdata.packs.names import CLAIM, generation_of, is_ours, is_version_4, report_name
+from streamdata.packs.names import (
+    CLAIM,
+    generation_of,
+    is_ours,
+    is_version_4,
+    report_name,
+    shard_of,
+)
 from streamdata.packs.pack import Pack, read_index
 from streamdata.packs.series import Flusher, Target
 from streamdata.storage import Store
@@ -115,7 +122,9 @@ class Draft:
             self._is_version_4, self._in_use = True, set(filter(is_version_4, names))
         else:
             previous = manifest.parse_manifest(document, path)
-            self.generation, self._in_use = previous.generation + 1, set(previous.files)
+            shards = {shard.name for shard in previous.shards}  # in case `files` is damaged
+            self._in_use = {*previous.files, *(n for n in names if shard_of(n) in shards)}
+            self.generation = previous.generation + 1
             self._external = set(previous.external_files if previous.external_root == "." else ())
             self.base = previous if mode == "append" else None
 

@@ -7,7 +7,6 @@ the units before it, so it is checked against them when its turn comes, and redo
 import contextlib
 import heapq
 import json
-import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -24,7 +23,7 @@ from streamdata.packs.cluster import Cluster
 from streamdata.packs.draft import Draft
 from streamdata.packs.fingerprint import fingerprint
 from streamdata.packs.units import Job, Unit, recover
-from streamdata.packs.workers import WORKING_ON, InProcess, Pool, Processes, WorkerDied
+from streamdata.packs.workers import UNPICKLING, InProcess, Pool, Processes, WorkerDied
 from streamdata.storage import Store
 
 TRIES = 3  # for a unit whose worker dies
@@ -72,7 +71,7 @@ class Runner:
             raise ConfigError(f"workers is {self.workers!r}. Give a number of processes.")
         if (self.workers > 1 or self.ray) and self.store.url.startswith("memory://"):
             raise ConfigError("Other processes can't write to memory://. Use workers=1.")
-        if os.environ.get(WORKING_ON) == self.store.url:
+        if UNPICKLING.get():
             raise ConfigError(
                 "A worker imported the module that holds `make`, and that started the job again. "
                 'Put the call under `if __name__ == "__main__":`, or in a function.'

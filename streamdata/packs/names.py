@@ -17,6 +17,10 @@ def shard_name(generation: int, unit: int, number: int, *, side: bool = False) -
     return f"{'side' if side else 'shard'}-{generation:05d}-{unit:06d}-{count}"
 
 
+def shard_of(name: str) -> str:
+    return re.split("[./]", name)[0]
+
+
 def receipt_name(generation: int, unit: int, number: int) -> str:
     return f"job-{generation:05d}-{unit:06d}-{number:04d}.json"
 

@@ -1,12 +1,13 @@
 """Reading whole samples back as records, a block at a time, in few large reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdata.errors import DamageError
-from streamdata.format import Record, Schema, checksums
+from streamdata.format import Record, Row, Schema, checksums
 from streamdata.layouts.locations import DataFile
 from streamdata.layouts.shards import read_shard_index
 from streamdata.packs.pack import Pack
@@ -26,6 +27,12 @@ class _Range(NamedTuple):
     column: str
 
 
+class _Piece(NamedTuple):
+    data: DataFile
+    payload: np.ndarray
+    sums: str
+
+
 class Scanner:
     """Reads the fields of `schema` from a pack, and checks them where it has checksums."""
 
@@ -36,53 +43,50 @@ class Scanner:
         self._sums: dict[File, dict[str, Any]] = {}
 
     def records(self, samples: np.ndarray) -> Iterator[Record | DamageError]:
-        pieces = self._fetch(samples)
-        for at, row in enumerate(self._table.take(samples).to_pylist()):
-            arrays, sums, damage = {}, {}, None
-            for name, column in self._schema.columns.items():
-                if (at, name) in pieces:
-                    data, piece = pieces.pop((at, name))
-                    arrays[name], sums[name] = column.array(piece), checksums.block_checksums(piece)
-                    if data.checksums and sums[name] != self._stored(data, row["sample_id"], name):
-                        damage = DamageError(
-                            f"{name!r} of sample {row['sample_id']!r} in {data.path} does not "
-                            "match its checksum. Run `streamdata verify --repair`."
-                        )
-            yield damage or Record(row, arrays, sums)
+        """Later samples are read and checked while the caller writes the earlier ones."""
+        ranges, files = self._ranges(samples), self._reader.files
+        runs = sorted(_runs(sorted(ranges)), key=lambda run: min(r.sample for r in run))
+        wanted, pieces = {(r.sample, r.column) for r in ranges}, dict[tuple[int, str], _Piece]()
 
-    def _stored(self, data: DataFile, sample_id: str, column: str) -> str | None:
-        if (file := data.checksums) is None:
-            return None
+        def read(run: Sequence[_Range]) -> dict[tuple[int, str], _Piece]:
+            return _read(files[run[0].file], run)
+
+        with ThreadPoolExecutor(1) as ahead:  # For a disk, more threads would only get in the way.
+            local = all(files[run[0].file].store.is_local for run in runs)
+            coming = ahead.map(read, runs) if local else in_parallel(read, runs, "", progress=False)
+            for at, row in enumerate(self._table.take(samples).to_pylist()):
+                names = [name for name in self._schema.columns if (at, name) in wanted]
+                while not all((at, name) in pieces for name in names):
+                    pieces |= next(coming)
+                yield self._record(row, {name: pieces.pop((at, name)) for name in names})
+
+    def _ranges(self, samples: np.ndarray) -> list[_Range]:
+        located = {name: self._reader.locate(name, samples) for name in self._schema.columns}
+        return [
+            _Range(file, start, stop, at, name)
+            for name, ranges in located.items()
+            for at, (file, start, stop) in enumerate(np.transpose(ranges).tolist())
+            if file >= 0
+        ]
+
+    def _record(self, row: Row, pieces: Mapping[str, _Piece]) -> Record | DamageError:
+        for name, (data, _, sums) in pieces.items():
+            if data.checksums and sums != self._stored(data.store, data.checksums, row, name):
+                return DamageError(
+                    f"{name!r} of sample {row['sample_id']!r} in {data.path} does not match its "
+                    "checksum. Run `streamdata verify --repair`."
+                )
+        arrays = {name: self._schema.columns[name].array(p.payload) for name, p in pieces.items()}
+        return Record(row, arrays, {name: piece.sums for name, piece in pieces.items()})
+
+    def _stored(self, store: Store, file: File, row: Row, column: str) -> str | None:
         if file not in self._sums:
             if len(self._sums) == _KEPT_INDEXES:
                 del self._sums[next(iter(self._sums))]
-            rows = read_shard_index(data.store, file)
-            self._sums[file] = {str(row.get("sample_id")): row.get("@checksums") for row in rows}
-        sums = self._sums[file].get(sample_id)
+            entries = read_shard_index(store, file)
+            self._sums[file] = {str(e.get("sample_id")): e.get("@checksums") for e in entries}
+        sums = self._sums[file].get(row["sample_id"])
         return sums.get(column) if isinstance(sums, dict) else None
-
-    def _fetch(self, samples: np.ndarray) -> dict[tuple[int, str], tuple[DataFile, np.ndarray]]:
-        """The bytes of each column of each sample that has it."""
-        ranges = [
-            _Range(file, start, stop, at, name)
-            for name in self._schema.columns
-            for at, (file, start, stop) in enumerate(
-                np.transpose(self._reader.locate(name, samples)).tolist()
-            )
-            if file >= 0
-        ]
-        runs, files = list(_runs(sorted(ranges))), self._reader.files
-
-        def read(run: Sequence[_Range]) -> list[np.ndarray]:
-            return _read(files[run[0].file], run)
-
-        local = all(files[run[0].file].store.is_local for run in runs)
-        found = map(read, runs) if local else in_parallel(read, runs, "read", progress=False)
-        return {
-            (wanted.sample, wanted.column): (files[wanted.file], piece)
-            for run, pieces in zip(runs, found, strict=True)
-            for wanted, piece in zip(run, pieces, strict=True)
-        }
 
 
 def _runs(ranges: Sequence[_Range]) -> Iterator[list[_Range]]:
@@ -100,12 +104,16 @@ def _runs(ranges: Sequence[_Range]) -> Iterator[list[_Range]]:
         yield run
 
 
-def _read(data: DataFile, run: Sequence[_Range]) -> list[np.ndarray]:
+def _read(data: DataFile, run: Sequence[_Range]) -> dict[tuple[int, str], _Piece]:
     start, stop = run[0].start, max(wanted.stop for wanted in run)
-    span = read_once(data.store, data.file, start, stop)
-    pieces = [span[wanted.start - start : wanted.stop - start] for wanted in run]
-    sparse = 2 * sum(map(len, pieces)) < len(span)  # Views would keep the gaps in memory.
-    return [piece.copy() for piece in pieces] if sparse else pieces
+    span, pieces = read_once(data.store, data.file, start, stop), {}
+    sparse = 2 * sum(wanted.stop - wanted.start for wanted in run) < len(span)
+    for wanted in run:
+        payload = span[wanted.start - start : wanted.stop - start]
+        payload = payload.copy() if sparse else payload  # A view would keep the gaps in memory.
+        sums = checksums.block_checksums(payload)
+        pieces[wanted.sample, wanted.column] = _Piece(data, payload, sums)
+    return pieces
 
 
 def read_once(store: Store, file: File, start: int, stop: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Where units run: in this process, or in others on this machine."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Protocol, cast
@@ -19,16 +21,16 @@ from streamdata.packs.series import Flusher
 from streamdata.packs.units import Job, Progress, Unit, run_unit
 from streamdata.storage.files import redact
 
-WORKING_ON = "STREAMDATA_WORKING_ON"  # In a worker's environment: the URL of its job.
+UNPICKLING = ContextVar("unpickling", default=False)  # True while a worker imports user code.
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
 
 # A fresh interpreter that never imports the caller's script. Ctrl-C is for the parent to handle.
 _START = """
-import signal, sys
+import json, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-sys.path[:] = sys.argv[3:]
+sys.path[:], sys.argv[:], descriptors = json.loads(sys.argv[1])
 from streamdata.packs.workers import serve
-serve(int(sys.argv[1]), int(sys.argv[2]))
+serve(*descriptors)
 """
 
 
@@ -81,11 +83,19 @@ def dumps(value: Any, what: str) -> bytes:
         ) from None
 
 
+def loads(data: bytes) -> Any:
+    token = UNPICKLING.set(True)
+    try:
+        return cloudpickle.loads(data)
+    finally:
+        UNPICKLING.reset(token)
+
+
 def attempt(job: Callable[[], Job], unit: bytes, tick: Callable[[int], None]) -> Result:
     """Run a pickled unit in a worker. Any error comes back in a form that can be pickled."""
     flusher = Flusher()
     try:
-        return run_unit(job(), cloudpickle.loads(unit), flusher, tick)
+        return run_unit(job(), loads(unit), flusher, tick)
     except Exception as error:
         flusher.wait()
         ours = type(error).__module__ == StreamDataError.__module__
@@ -117,24 +127,24 @@ def serve(channel: int, lifeline: int) -> None:
             parent.send(done)
 
     with contextlib.suppress(EOFError, ConnectionError):
-        job = cache(partial(cloudpickle.loads, parent.recv_bytes()))
+        job = cache(partial(loads, parent.recv_bytes()))
         while True:
             result = attempt(job, parent.recv_bytes(), tick)
             sys.stdout.flush()
             parent.send(result)
 
 
-def _environment(url: str, workers: int) -> dict[str, str]:
+def _environment(workers: int) -> dict[str, str]:
     """Shares the cores among the workers' libraries, unless the user has set their limits."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     names = [*(f"{library}_NUM_THREADS" for library in _THREAD_LIMITS), "OPENCV_FOR_THREADS_NUM"]
-    return dict.fromkeys(names, str(max(1, cores // workers))) | os.environ | {WORKING_ON: url}
+    return dict.fromkeys(names, str(max(1, cores // workers))) | os.environ
 
 
 class Processes:
     def __init__(self, job: Job, size: int) -> None:
         self.size, self._job = size, dumps(job, "`make`")
-        self._environment = _environment(job.target.store.url, size)
+        self._environment = _environment(size)
         self._lifeline = os.pipe()
         self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
         self._running: dict[Connection, int] = {}
@@ -157,8 +167,9 @@ class Processes:
         channel, theirs = Pipe()
         with theirs:
             descriptors = theirs.fileno(), self._lifeline[0]
+            context = sys.path, sys.argv, descriptors
             self._processes[channel] = subprocess.Popen(
-                [sys.executable, "-c", _START, *map(str, (*descriptors, *sys.path))],
+                [sys.executable, "-c", _START, json.dumps(context, default=str)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 env=self._environment,
