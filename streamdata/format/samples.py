@@ -75,7 +75,7 @@ def _encode(sample: Sample, schema: Schema, added: Mapping[str, Field], earlier:
         if frames and not fps and isinstance(field, Audio | Timed):
             raise SampleError(f"its frames can't be aligned with {name!r} without fps=. Give it")
         if isinstance(field, Audio):
-            rate = _sample_rate(sample.sample_rate, field, name)
+            rate = _sample_rate(sample.sample_rate, field, name, schema)
             if frames and fps:
                 arrays[0] = _fit(arrays[0], round(frames / fps * rate))
             if field.rate is None:
@@ -148,9 +148,10 @@ def _fps(fps: Any) -> float | None:
     raise SampleError(f"fps is {fps!r}, but must be a positive number")
 
 
-def _sample_rate(given: Any, field: Audio, name: str) -> int:
+def _sample_rate(given: Any, field: Audio, name: str, schema: Schema) -> int:
     if field.rate is not None:
-        if given not in (None, field.rate):
+        for_another = any(isinstance(f, Audio) and f.rate is None for f in schema.values())
+        if given not in (None, field.rate) and not for_another:
             raise SampleError(f"{name!r} is at {given} Hz, not {field.rate}. Resample it first")
         return field.rate
     if not values.is_count(given):
