@@ -125,6 +125,8 @@ class _MuvapTarget(Target):
     """Shards are numbered without gaps, so each unit is exactly one."""
 
     def create(self, unit: int, number: int) -> ShardWriter:
+        if number:
+            raise ConfigError("These samples have too much meta for one shard. Use smaller shards.")
         shard = Shard(name=muvap.shard_name(unit), samples=0, fields=list(self.schema))
         return muvap_writer.MuvapShardWriter(self.store, shard, self.schema, self.layouts)
 

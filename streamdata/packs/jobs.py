@@ -10,7 +10,6 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from streamdata.layouts.shards import WrittenShard
 from streamdata.packs.cluster import Cluster
 from streamdata.packs.draft import Draft
 from streamdata.packs.fingerprint import fingerprint
+from streamdata.packs.threads import in_parallel
 from streamdata.packs.units import Job, Unit, recover
 from streamdata.packs.workers import UNPICKLING, InProcess, Pool, Processes, WorkerDied
 from streamdata.storage import Store
@@ -126,11 +126,7 @@ def _resumed(draft: Draft, job: Job, groups: Sequence[Sequence[Any]], origin: An
         units.append(Unit(number, first, items, fingerprint([common, first, items])))
         first += len(items)
     sizes = draft.store.list()
-    threads = ThreadPoolExecutor(8)
-    try:
-        units = list(threads.map(lambda unit: recover(job, unit, sizes), units))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    units = list(in_parallel(lambda unit: recover(job, unit, sizes), units, "", progress=False))
     draft.clear(kept={name for unit in units for name in unit.files(target)})
     return units
 

@@ -4,14 +4,17 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from streamdata.format import Record, Schema
-from streamdata.format.manifest import FileEntry, Layout, Shard
+from streamdata.format import Record, Schema, checksums
+from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Layout, Shard
 from streamdata.layouts import tar
 from streamdata.layouts.shards import MAX_SAMPLES, ShardWriter, WrittenShard, read_shard
 from streamdata.packs.names import shard_name
 from streamdata.storage import Store
 
 Then = Callable[[WrittenShard], object]
+
+# Bytes of meta, headers and checksums in a shard, so that its own index can be read back.
+_MAX_DESCRIBED = MAX_JSON_BYTES // 4
 
 
 @dataclass(frozen=True)
@@ -75,19 +78,26 @@ class ShardSeries:
     def __init__(self, target: Target, flusher: Flusher, *, unit: int = 0, first: int = 0) -> None:
         self._target, self._flusher, self._unit, self._number = target, flusher, unit, first
         self._open: ShardWriter | None = None
-        self._size = 0
+        self._size = self._described = 0
 
     def add(self, record: Record, then: Then) -> None:
         """If the open shard has no room, it is finished first and handed to `then`."""
-        size, limit = tar.stored_size(record), self._target.shard_size
-        if self._open and (self._size + size > limit or self._open.samples == MAX_SAMPLES):
+        size = tar.stored_size(record)
+        payload = sum(array.nbytes for array in record.arrays.values())
+        described = size - payload + payload // checksums.BLOCK * checksums.DIGITS
+        if self._open and (
+            self._size + size > self._target.shard_size
+            or self._described + described > _MAX_DESCRIBED
+            or self._open.samples == MAX_SAMPLES
+        ):
             self._flush(then)
         if self._open is None:
             self._open = self._target.create(self._unit, self._number)
             self._number += 1
-            self._size = len(tar.END)
+            self._size, self._described = len(tar.END), 0
         self._open.add(record)
         self._size += size
+        self._described += described
 
     def _flush(self, then: Then) -> None:
         self._flusher.check()  # One at a time bounds the spool, and errors come early.

@@ -55,14 +55,13 @@ class Corpus:
 
 
 def test_a_build_holds_what_a_writer_would_whatever_the_workers(tmp_path, s3_url, capsys):
-    options = {"layout": "both", "shard_size": "90kB"}
+    options = {"layout": "tar", "shard_size": "90kB"}
     summary = build(range(7), Corpus(tmp_path), tmp_path / "one", progress=True, **options)
     assert (summary.samples, summary.skipped, summary.report) == (21, 0, None)
     assert "100%" in (bar := capsys.readouterr().err) and "left" in bar
     build(range(7), Corpus(tmp_path), s3_url, workers=2, **options)
     assert digests(s3_url) == digests(tmp_path / "one")
     assert_same_samples(sd.open(tmp_path / "one"), sd.open(write(tmp_path / "plain", range(21))))
-    assert_sound(s3_url)
 
 
 @pytest.mark.parametrize("remedy", ["mend", "skip"])

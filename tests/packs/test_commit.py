@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import multiprocessing
 import os
 import signal
@@ -18,6 +19,7 @@ import streamdata as sd
 from streamdata.errors import PackError, StorageError
 from streamdata.storage import Store
 from tests.packs.version4 import make_tracks, write_version4
+from tools.services.minio import KEY, SECRET
 from tools.services.proxy import Proxy
 
 SCHEMA = {"values": sd.Array("uint8", (None,))}
@@ -107,22 +109,22 @@ def exit_status(target, *arguments):
 
 
 def assert_no_debris(url, minio):
-    described = sd.open(url).manifest
+    fs = s3fs.S3FileSystem(**minio.options(), use_listings_cache=False)
     if url.startswith("s3://"):
-        fs = s3fs.S3FileSystem(**minio.options(), skip_instance_cache=False)
-        fs.invalidate_cache()
+        described = json.loads(fs.cat(f"{url}/dataset.json"))
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
         found = {path.removeprefix(f"{bucket}/{prefix}/") for path in fs.find(url)}
         for key in (name for name in found if name.endswith(".tar")):  # MinIO needs exact keys.
             opened = fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=f"{prefix}/{key}")
             assert not opened.get("Uploads")
     else:
+        described = json.loads(Path(url, "dataset.json").read_text())
         leaves = [p for p in Path(url).rglob("*") if p.is_file() or not any(p.iterdir())]
         found = {str(path.relative_to(url)) for path in leaves}
     version_4 = [
         f"shard-000000/{n}" for n in ("faces.npy", "audio.npy", "labels.npy", "index.json")
     ]
-    assert found == {"dataset.json", *(described.files if described else version_4)}
+    assert found == {"dataset.json", *described.get("files", version_4)}
 
 
 def go_through_every_step(root, minio, job, prepare, run, status, *, keeps_earlier=True):
@@ -168,9 +170,13 @@ def test_a_kill_at_each_step_on_disk(tmp_path, minio, job):
     go_through_every_step(tmp_path, minio, *JOBS[job], run_until_killed, -signal.SIGKILL)
 
 
-def test_a_kill_at_each_step_on_s3(s3_url, minio):
+def test_a_kill_at_each_step_on_s3(tmp_path, s3_url, minio):
+    def prepare(url):
+        s3fs.S3FileSystem(**minio.options()).put(f"{tmp_path}/", url, recursive=True)
+
+    earlier(tmp_path)
     job = partial(write, size=MULTIPART, overwrite=True)
-    go_through_every_step(s3_url, minio, job, earlier, run_until_killed, -signal.SIGKILL)
+    go_through_every_step(s3_url, minio, job, prepare, run_until_killed, -signal.SIGKILL)
 
 
 def test_a_kill_at_each_step_of_replacing_version_4_with_version_4(tmp_path, minio):
@@ -200,22 +206,24 @@ def test_a_write_that_the_disk_refuses_leaves_the_earlier_pack(tmp_path, minio):
     assert_no_debris(str(tmp_path), minio)
 
 
-def test_uploads_that_fail_are_retried_or_reported_and_then_finished(s3_url, minio, monkeypatch):
-    earlier(s3_url)
-    with Proxy(minio.endpoint) as proxy:
-        options = {"overwrite": True, "storage_options": minio.options(proxy.endpoint)}
-        with monkeypatch.context() as patch:
-            patch.setitem(Store.__init__.__kwdefaults__, "timeout", 1.5)
-            writer = sd.Writer(s3_url, SCHEMA, layout="tar", **options)
+def write_as_uploads_fail(url, minio_endpoint):
+    Store.__init__.__kwdefaults__["timeout"] = 1.0  # for how long requests are retried
+    with Proxy(minio_endpoint) as proxy:
+        options = {"endpoint_url": proxy.endpoint, "key": KEY, "secret": SECRET}
+        writer = sd.Writer(url, SCHEMA, layout="tar", overwrite=True, storage_options=options)
         writer.add("new1", make(MULTIPART, 1).fields)
         proxy.faults = {"upload": 1}
         with pytest.raises(StorageError, match="shard-00002"):
             writer.close()
-        assert list(content(s3_url)) == ["new7"]
 
-        proxy.faults = {"upload": 0.15, "lost_reply": 0.15}
-        proxy.reset()
-        build(s3_url, MULTIPART, layout="tar", **options)
+
+def test_a_failed_upload_is_reported_and_a_flaky_rerun_finishes(s3_url, minio):
+    earlier(s3_url)
+    assert exit_status(write_as_uploads_fail, s3_url, minio.endpoint) == 0
+    assert list(content(s3_url)) == ["new7"]
+    with Proxy(minio.endpoint, faults={"upload": 0.1, "lost_reply": 0.1}) as proxy:
+        options = minio.options(proxy.endpoint)
+        build(s3_url, MULTIPART, layout="tar", overwrite=True, storage_options=options)
         assert proxy.injected
     assert content(s3_url) == {"new1": MULTIPART, "new2": 2 * MULTIPART}
     assert_no_debris(s3_url, minio)

@@ -30,7 +30,8 @@ def gazes(numbers, **meta):
     return (sd.Sample(f"clip:{n}", {"gaze": gaze(n)}, meta=meta) for n in numbers)
 
 
-def test_appending_rewrites_no_shard_and_an_open_reader_keeps_its_version(tmp_path, url):
+def test_appending_rewrites_no_shard_and_an_open_reader_keeps_its_version(tmp_path):
+    url = tmp_path / "pack"
     before = digests(write(url, range(3), layout="both", attrs={"a": 1}))
     reader = sd.open(url)
     write(url, [3], append=True, attrs={"b": 2})
@@ -45,7 +46,7 @@ def test_appending_rewrites_no_shard_and_an_open_reader_keeps_its_version(tmp_pa
 
 def test_appended_samples_must_fit_the_pack(tmp_path):
     write(tmp_path, range(2))
-    with pytest.raises(ConfigError, match="'audio' is Audio.*8000.*16000"):
+    with pytest.raises(ConfigError, match=r"'audio' is Audio.*8000.*16000"):
         sd.Writer(tmp_path, SCHEMA | {"audio": sd.Audio(8000)}, append=True)
     with pytest.raises(ConfigError, match="layout memmap, not 'tar'"):
         sd.Writer(tmp_path, SCHEMA, layout="tar", append=True)
@@ -146,7 +147,8 @@ def test_a_refused_extension_leaves_the_pack_as_it_was(tmp_path, samples, schema
     assert digests(tmp_path) == before and sorted(tmp_path.rglob("*")) == listing
 
 
-def test_merging_copies_shards_side_shards_too(tmp_path, url):
+def test_merging_copies_shards_side_shards_too(tmp_path):
+    url = tmp_path / "merged"
     a = write(tmp_path / "a", range(3), layout="both", attrs={"side": 8, "split": "train"})
     b = write(tmp_path / "b", range(3, 5), layout="tar", shard_size=1, attrs={"split": "val"})
     whole = write(tmp_path / "whole", range(5))

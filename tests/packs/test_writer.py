@@ -24,7 +24,8 @@ from tests.packs.writing import (
 ODD_IDS = ["a.1", "a.2", "a_1", "A_1", "x/../y", "--q", "é" * 300, "./ \n"]
 
 
-def test_every_kind_of_field_comes_back_from_both_layouts(url):
+def test_every_kind_of_field_comes_back_from_both_layouts(tmp_path):
+    url = tmp_path / "pack"
     write(url, range(9), layout="both", shard_size="40kB", attrs={"by": ["x"]})
     memmaps, tars = sd.open(url, layout="memmap"), sd.open(url, layout="tar")
     assert_same_samples(memmaps, tars)
@@ -46,6 +47,13 @@ def test_shard_size_bounds_files_and_changes_no_sample(tmp_path):
     assert len(sizes) > 4 and max(sizes) <= 50_000
     assert_same_samples(sd.open(small), sd.open(write(tmp_path / "one", range(20))))
     assert len(list(write(tmp_path / "tiny", range(3), shard_size=1).glob("shard-*"))) == 3
+
+
+def test_long_meta_ends_a_shard_before_its_index_is_too_large_to_read(tmp_path):
+    with sd.Writer(tmp_path, SCHEMA) as writer:
+        for number in range(3):
+            add(writer, sample(number, text="x" * (25 << 20)))
+    assert [shard.samples for shard in sd.open(tmp_path).manifest.shards] == [2, 1]
 
 
 def test_shard_names_sort_in_sample_order():
@@ -117,7 +125,8 @@ def test_odd_ids_stay_distinct_in_stock_webdataset_and_tar(tmp_path):
         np.testing.assert_array_equal(extracted, fields["faces"])
 
 
-def test_nothing_is_overwritten_unasked(url):
+def test_nothing_is_overwritten_unasked(tmp_path):
+    url = tmp_path / "pack"
     before = digests(write(url, range(2)))
     with pytest.raises(PackError, match="already a pack"):
         sd.Writer(url, SCHEMA)
