@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from streamdata.errors import DamageError, SampleError, StreamDataError
+from streamdata.errors import ConfigError, DamageError, SampleError, StreamDataError
 from streamdata.format import ffmpeg
 from streamdata.format.npy import parse_header
 from streamdata.format.text import decode_text
@@ -33,6 +33,8 @@ def decode_member(data: bytes, extension: str) -> Any:
         if inner != extension:
             data = _gunzip(data)
         return _DECODERS[inner](data) if inner in _DECODERS else data
+    except ConfigError:  # FFmpeg is missing, which is no fault of this sample.
+        raise
     except (ValueError, DamageError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise SampleError(f"its .{extension} member can't be decoded: {cause}.") from None

@@ -3,10 +3,7 @@
 import re
 from types import ModuleType
 
-from streamdata.errors import ConfigError, SampleError
-
-MPEG_SUFFIXES = (".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".vob")
-VIDEO_SUFFIXES = (".mkv", ".mp4", ".webm", ".mov", ".m4v", ".avi", ".flv", ".wmv", *MPEG_SUFFIXES)
+from streamdata.errors import ConfigError
 
 
 def decoders() -> ModuleType:
@@ -35,11 +32,3 @@ def _remedy(error: Exception) -> str:
         "FFmpeg's shared libraries are missing. Run `apt install ffmpeg`, `brew install ffmpeg` "
         "or `conda install -c conda-forge ffmpeg`"
     )
-
-
-def undecodable(file: str, what: str, error: Exception) -> SampleError:
-    if re.search(r"stream is unknown|No valid stream", str(error)):
-        return SampleError(f"{file} has no {what} stream. Use a copy that has one.")
-    # torchcodec begins with a place in its own source, and FFmpeg's reason comes last.
-    reason = re.split(r"\.(?:cpp|h):\d+, |: ", str(error).split("\n")[0])[-1].rstrip(". ")
-    return SampleError(f"{file} is damaged, or is no {what} file: {reason}. Replace it.")

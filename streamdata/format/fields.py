@@ -24,7 +24,8 @@ class Column(NamedTuple):
     field: str
     dtype: np.dtype
     shape: tuple[int, ...]  # of one row
-    count: str  # the index column that counts a sample's rows
+    # The index column that counts a sample's rows. It hides `tuple.count`, which is of no use.
+    count: str  # type: ignore[assignment]
     extra: int = 0  # rows beyond that count
 
     @property

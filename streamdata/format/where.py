@@ -4,7 +4,7 @@ import ast
 import warnings
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from streamdata.errors import ConfigError, suggest
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 
-Where = str | pc.Expression | Sequence[str]
+Where: TypeAlias = str | pc.Expression | Sequence[str]
 
 _FUNCTIONS: dict[type, str] = {
     ast.Eq: "equal",
@@ -111,6 +111,8 @@ def _compare(left: Any, operator: ast.cmpop, right: Any) -> Any:
         if right:  # is_in would cast text to numbers, so let == check the types.
             _compare(left[:0], ast.Eq(), right[0])
         found = pc.is_in(left, pa.array(right, None if right else left.type))
+        if None not in right:  # As with != and ==, a missing cell passes neither way.
+            found = pc.if_else(pc.is_valid(left), found, None)
     elif right is None and isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
         found = pc.is_null(left)
     elif type(operator) in _FUNCTIONS:

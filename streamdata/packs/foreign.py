@@ -59,7 +59,7 @@ def index_tars(
         if not any(len(listing.keys) for listing in listings):
             raise PackError("These tars hold no samples. Members are named like 0001.jpg.")
         schema, suffixes = tar_schema.infer(listings, framed=fps is not None)
-        shards, tables, files = [], [], {}
+        shards, tables, files = [], [], dict[str, FileEntry]()
         for shard, rows in _shards(listings, schema, suffixes, fps, draft.generation):
             data = json.dumps(rows, separators=(",", ":")).encode()
             files |= write_file(store, tar.index_file(shard), data)

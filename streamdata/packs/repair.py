@@ -144,7 +144,7 @@ def _recover_rows(pack: Inspection, shard: Shard, damaged: Container[str]) -> li
 
 
 def _rows_in_tar(pack: Inspection, shard: Shard) -> Iterator[Row]:
-    schema, name, sums = pack.manifest.pack_schema, tar.data_file(shard), {}
+    schema, name, sums = pack.manifest.pack_schema, tar.data_file(shard), dict[str, str]()
     kinds = {tar.member(schema, column, 0)[0]: column for column in columns_of(shard, schema)}
     with pack.store.open(name) as stream:
         for member in tar_scan.members(stream, pack.manifest.files[name].size, name):

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from streamdata.errors import ConfigError, DamageError, PackError, SampleError
 from streamdata.format import manifest
@@ -56,7 +56,9 @@ def locate(urls: Sequence[Url], options: Mapping[str, Any] | None) -> tuple[Stor
         raise ConfigError("Name at least one tar.")
     if len(set(paths)) < len(paths):
         raise ConfigError("A tar is named twice. Name each once.")
-    root = os.path.commonprefix(paths).rpartition("/")[0] or "/"
+    # What the first and the last in order have in common, all have.
+    pairs = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
+    root = "/".join(a for a, _ in itertools.takewhile(lambda p: p[0] == p[1], pairs)) or "/"
     if not (manifest.is_plain_root(root) and all(path.startswith(root) for path in paths)):
         raise ConfigError(
             "These tars are not under one folder or bucket. Index each place by itself; a "
@@ -73,7 +75,7 @@ def _expand(pattern: str) -> list[str]:
         return [pattern]
     try:
         paths = list(itertools.islice(braceexpand(pattern), MAX_TARS + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise ConfigError("A pattern's braces don't match. Write data-{000..127}.tar.") from None
     if len(paths) > MAX_TARS:
         raise ConfigError(f"A pattern names more than {MAX_TARS:,} tars.")

@@ -108,7 +108,7 @@ class Inspection:
             self.tables |= {} if table is None else {shard.name: table}
         in_shards = {name for shard in described.shards for name in self.files_of(shard)}
         for name in sorted(described.files.keys() - in_shards - {described.index}):
-            found += self._check_file(name, None)
+            found += self._check_file(name)
         if described.external_files:
             self.findings.unchecked = "Other people's tars have no checksums"
             self._check_foreign_tars(progress)
@@ -140,14 +140,15 @@ class Inspection:
 
     def _check_shard(self, shard: Shard) -> tuple[pa.Table | None, list[Damage]]:
         plan, names = self.blueprint(shard), self.files_of(shard)
-        damage = [d for name in names for d in self._check_file(name, plan and plan.files[name])]
+        parts = plan.files if plan else {}
+        damage = [found for name in names for found in self._check_file(name, parts.get(name, ()))]
         if plan is None and not any(found.file == names[-1] for found in damage):
             damage.append(Damage(names[-1], "does not describe this shard's samples"))
         return plan and plan.table, damage
 
-    def _check_file(self, name: str, parts: Sequence[Part] | None) -> list[Damage]:
+    def _check_file(self, name: str, parts: Sequence[Part] = ()) -> list[Damage]:
         file = listed(self.manifest.files, name, self.store)
-        return [] if name in self._intact else list(check_file(self.store, file, parts or []))
+        return [] if name in self._intact else list(check_file(self.store, file, parts))
 
     def _check_foreign_tars(self, progress: bool) -> None:
         tables = defaultdict(list)
@@ -165,7 +166,7 @@ class Inspection:
 
     def _check_index(self) -> Iterator[Damage]:
         name, described = self.manifest.index, self.manifest
-        if damage := self._check_file(name, None):
+        if damage := self._check_file(name):
             yield from damage
             return
         try:

@@ -165,8 +165,8 @@ def _spread_text(spread: dict[str, Any]) -> str:
 
 def _counts_text(counts: list[dict[str, Any]], facts: dict[str, Any]) -> str:
     shown = [
-        f"{_plain(entry['value'])}: {entry['samples']:,} ({entry['samples'] / facts['samples']:.1%})"
-        for entry in counts[:_SHOWN_CLASSES]
+        f"{_plain(one['value'])}: {one['samples']:,} ({one['samples'] / facts['samples']:.1%})"
+        for one in counts[:_SHOWN_CLASSES]
     ]
     if rest := counts[_SHOWN_CLASSES:]:
         shown.append(f"and {len(rest):,} more, down to {rest[-1]['samples']:,}")

@@ -1,0 +1,102 @@
+import contextlib
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamdata.errors import ConfigError
+from streamdata.format.where import matching
+from tests.packs.test_fuzz import EXAMPLES
+
+TABLE = pa.table(
+    {
+        "sample_id": ["a", "b", "c", "d"],
+        "dataset": ["ava", "wasd", None, "it's"],
+        "ratio": [0.0, 0.5, 1.0, None],
+        "count": [1, 2, 3, -4],
+        "good": [True, False, None, True],
+        "odd name": [1, 0, 0, 0],
+        "nothing": pa.nulls(4),
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("dataset == 'ava'", "a"),
+        ('dataset == "it\'s"', "d"),
+        ("dataset != 'ava'", "bd"),
+        ("0 < ratio <= 1", "bc"),
+        ("count > -5 and (ratio == 0 or dataset == 'wasd')", "ab"),
+        ("count in [1, 3]", "ac"),
+        ("ratio in (0, 1)", "ac"),
+        ("count in [1.5, 2]", "b"),
+        ("count not in []", "abcd"),
+        ("dataset in ['ava', None]", "ac"),
+        ("dataset not in ['ava']", "bd"),
+        ("dataset is None", "c"),
+        ("ratio != null", "abc"),
+        ("good", "ad"),
+        ("not good", "b"),
+        ("good == false", "b"),
+        ("count < ratio", ""),
+        ("col('odd name') == 1", "a"),
+        ("nothing == 'x'", ""),
+        ("  count == 1 or\n  count == 2  # two lines", "ab"),
+        (pc.field("count") > 2, "c"),
+        (["d", "a"], "ad"),
+    ],
+)
+def test_filters(where, kept):
+    assert "".join(TABLE["sample_id"].filter(matching(TABLE, where)).to_pylist()) == kept
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("datset == 'ava'", "Did you mean 'dataset'"),
+        ("dataset == ava", "text needs quotes"),
+        ("dataset = 'ava'", "write it like"),
+        ("dataset == 1", "text with a number"),
+        ("count in ['1']", "text with a number"),
+        ("count", "must compare"),
+        ("1 == 1", "must compare"),
+        ("count is 1", "only with None"),
+        ("dataset.startswith('a')", "only columns"),
+        ("__import__('os').getpid() > 0", "only columns"),
+        ("9 ** 9 ** 9 > count", "only columns"),
+        pytest.param("not " * 60 + "good", "nests deeper", id="deep"),
+        pytest.param("(" * 5000 + "good" + ")" * 5000, "write it like", id="brackets"),
+        pytest.param("good or " * 20_000 + "good", "list of ids", id="long"),
+        (["a", "z"], "such as 'z'"),
+        (pc.field("absent") > 1, "absent"),
+    ],
+)
+def test_mistakes_are_explained(where, message):
+    with pytest.raises(ConfigError, match=message):
+        matching(TABLE, where)
+
+
+ATOMS = st.sampled_from(
+    [*TABLE.column_names, "None", "true", "0", "-1", "1e999", "9" * 30, "'a'", r"'\ud800'", "[]"]
+) | st.text(max_size=3)
+OPERATORS = st.sampled_from(["==", "<", "!=", "in", "not in", "is", "and", "or", ",", "+"])
+FILTERS = st.recursive(
+    ATOMS,
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, OPERATORS, inner)
+        | st.builds(str.format, st.sampled_from(["not {}", "[{}]", "col({})", "-{}"]), inner)
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=10 * EXAMPLES or 200, derandomize=not EXAMPLES)
+@given(FILTERS)
+def test_any_text_gives_a_mask_or_a_config_error(text):
+    with contextlib.suppress(ConfigError):
+        mask = matching(TABLE, text)
+        assert (mask.dtype, mask.shape) == (bool, (4,))
