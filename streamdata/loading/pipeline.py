@@ -12,7 +12,7 @@ from streamdata.loading.buffers import Buffers
 from streamdata.loading.corpus import Corpus, Sources, open_corpus
 from streamdata.loading.cut import Cut
 from streamdata.loading.feeders import check_stages
-from streamdata.loading.prefetch import Downloads, Stretch
+from streamdata.loading.prefetch import Downloads, Stretch, Wanted
 from streamdata.loading.source import Need, Source, locate
 from streamdata.planning import Config
 from streamdata.planning.plan import Planner, Schedule
@@ -39,6 +39,9 @@ class Pipeline:
 
     def stretch(self, downloads: Downloads, epoch: int, schedule: Schedule) -> Stretch:
         """Start fetching what a compact schedule needs."""
+        return Stretch(downloads, self.wanted(epoch, schedule))
+
+    def wanted(self, epoch: int, schedule: Schedule) -> Wanted:
         chunks, sizes = schedule.chunks, schedule.batches["size"]
         uses, frames = (
             np.repeat(np.arange(len(sizes)), sizes),
@@ -48,7 +51,7 @@ class Pipeline:
             firsts = np.unique(chunks["sample"], return_index=True)[1]
             chunks, uses, frames = chunks[firsts], uses[firsts], frames[firsts]
         needs = self.assembler.needs(Cut(self.catalog, epoch, chunks, frames))
-        return Stretch(downloads, [locate(self.reader, self.config, need) for need in needs], uses)
+        return Wanted.of([locate(self.reader, self.config, need) for need in needs], uses)
 
 
 def _stats(corpus: Corpus) -> Stats | None:
@@ -81,7 +84,7 @@ def _fit(corpus: Corpus, names: list[str]) -> Stats:
         for samples in np.split(np.arange(len(catalog)), cuts):
             needs = {column: Need(column, samples) for column in [*names, *masks.values()]}
             ranges = [locate(reader, catalog.config, need) for need in needs.values()]
-            stretch = Stretch(downloads, ranges, np.zeros_like(samples))
+            stretch = Stretch(downloads, Wanted.of(ranges, np.zeros_like(samples)))
             stretch.wait(0)
             source = Source(reader, catalog.config, stretch.fetch, len(samples))
             arrays = {column: source.arrays(need) for column, need in needs.items()}

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -69,34 +69,50 @@ threading._register_atexit(_close_all)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=_OPEN.clear)
 
 
+class Wanted(NamedTuple):
+    """Ranges as addresses, in rising order, and the batch that uses each."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    uses: np.ndarray
+
+    @classmethod
+    def of(cls, parts: Sequence[Ranges], uses: np.ndarray) -> Self:
+        """Each of `parts` has a range for each chunk, and `uses` says which batch it is in."""
+        if not parts:
+            return cls(uses[:0], uses[:0], uses[:0])
+        file, start, stop = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        base, kept = file.astype(np.int64) << _FILE_SHIFT, np.flatnonzero(stop > start)
+        kept = kept[np.argsort((base + start)[kept])]
+        return cls((base + start)[kept], (base + stop)[kept], uses[kept % len(uses)])
+
+    def spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and stops once near neighbours are merged."""
+        starts, stops, _ = self
+        if not len(starts):
+            return starts, stops
+        reach = np.maximum.accumulate(stops)
+        firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1] + GAP_BYTES))
+        return starts[firsts], np.maximum.reduceat(stops, firsts)
+
+
+def requests_for(sizes: np.ndarray) -> np.ndarray:
+    """How many requests fetch each span of these sizes."""
+    return -(-sizes // REQUEST_BYTES)
+
+
 class Stretch:
-    """The bytes of some batches, on their way. Each of `parts` has a range for each chunk,
-    and `uses` says which batch the chunk is in.
+    """The bytes of some batches, on their way.
 
     Bytes on local disk are only announced to the kernel. A range that nobody foresaw is read
     when it is asked for.
     """
 
-    def __init__(self, downloads: Downloads, parts: Sequence[Ranges], uses: np.ndarray) -> None:
+    def __init__(self, downloads: Downloads, wanted: Wanted) -> None:
         self._reader = downloads.reader
-        self._buffers: list[memoryview] = []
         self._requests: list[Future[None]] = []
-        self._first_uses = self._starts = self._stops = np.zeros(0, np.int64)
-        if not parts:
-            return
-        file, start, stop = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        base, wanted = file.astype(np.int64) << _FILE_SHIFT, np.flatnonzero(stop > start)
-        wanted = wanted[np.argsort((base + start)[wanted])]
-        if len(wanted):
-            use = uses[wanted % len(uses)]
-            self._begin(downloads, (base + start)[wanted], (base + stop)[wanted], use)
-
-    def _begin(
-        self, downloads: Downloads, starts: np.ndarray, stops: np.ndarray, uses: np.ndarray
-    ) -> None:
-        reach = np.maximum.accumulate(stops)
-        firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1] + GAP_BYTES))
-        lows, highs = starts[firsts], np.maximum.reduceat(stops, firsts)
+        self._first_uses = np.zeros(0, np.int64)
+        lows, highs = wanted.spans()
         views = list(map(self._on_disk, lows.tolist(), highs.tolist()))
         missing = np.flatnonzero([view is None for view in views])
         if len(missing):
@@ -105,11 +121,11 @@ class Stretch:
             places = np.cumsum(sizes + -sizes % 64) - (sizes + -sizes % 64)
             for span, place, size in zip(missing, places, sizes, strict=True):
                 views[span] = memory[place : place + size].data
-            pieces = -(-sizes // REQUEST_BYTES)
+            pieces = requests_for(sizes)
             owner, piece = np.repeat(np.arange(len(sizes)), pieces), keys.ranks_within(pieces)
             begin, end = (sizes[owner] * (piece + n) // pieces[owner] for n in (0, 1))
             addresses = lows[missing][owner] + begin
-            first_uses = _first_uses(addresses, addresses + end - begin, starts, stops, uses)
+            first_uses = _first_uses(addresses, addresses + end - begin, *wanted)
             order = np.argsort(first_uses, kind="stable")
             self._first_uses = first_uses[order]
             for at in order.tolist():

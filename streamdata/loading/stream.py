@@ -22,6 +22,7 @@ from streamdata.planning.batches import BATCH
 from streamdata.planning.chunks import CHUNK
 from streamdata.planning.plan import Schedule
 from streamdata.planning.ranks import Leg
+from streamdata.planning.stretches import READ_AHEAD
 
 
 class Stream(Front, IterableDataset[Batch]):
@@ -43,7 +44,7 @@ class Stream(Front, IterableDataset[Batch]):
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
-        read_ahead: int | str = "256MiB",
+        read_ahead: int | str = READ_AHEAD,
         **options: Any,
     ) -> None:
         if threads is not None and threads < 1:

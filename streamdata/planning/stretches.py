@@ -7,6 +7,7 @@ import numpy as np
 from streamdata.planning import chunks as chunking
 from streamdata.planning.plan import Planner, Schedule
 
+READ_AHEAD = "256MiB"  # unless a stream is given another
 _MOST_BATCHES, _MOST_CHUNKS = 1024, 1 << 15  # so that tiny samples don't delay the first batch
 
 

@@ -12,7 +12,7 @@ from streamdata.format import Array, Frames
 from streamdata.loading.buffers import Buffers
 from streamdata.loading.corpus import open_corpus
 from streamdata.loading.pipeline import Pipeline
-from streamdata.loading.prefetch import Downloads, Stretch
+from streamdata.loading.prefetch import Downloads, Stretch, Wanted
 from streamdata.packs import Url
 from streamdata.planning.config_files import split_url
 from streamdata.transforms import timeline
@@ -163,6 +163,6 @@ class Predictions(Mapping[str, np.ndarray]):
                 "samples that have it, with `where`."
             )
         with Downloads(reader, Buffers()) as downloads:
-            stretch = Stretch(downloads, [ranges], np.zeros(len(self), np.int64))
+            stretch = Stretch(downloads, Wanted.of([ranges], np.zeros(len(self), np.int64)))
             stretch.wait(0)
             return list(map(reader.columns[name].array, stretch.fetch(ranges)))
