@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -243,10 +242,9 @@ class _Crops:
         self.fault: SampleError | None = None
         self._boxes = np.array([timeline.across_gaps(side) for side in timeline.track.boxes.T]).T
 
-    def add(self, image: Future[np.ndarray]) -> None:
-        try:
-            box = self._boxes[self.count].tolist()
-            self._form.crop(image.result(), box, self.faces[self.count])
-        except SampleError as error:
-            self.fault = self.fault or error
+    def add(self, image: np.ndarray | SampleError) -> None:
+        if isinstance(image, SampleError):
+            self.fault = self.fault or image
+        else:
+            self._form.crop(image, self._boxes[self.count].tolist(), self.faces[self.count])
         self.count += 1

@@ -171,7 +171,9 @@ class _Reader:
             faces = self.form.empty(len(row.labels))
             images = video.nearest(start + frame / fps for frame in range(len(faces)))
             for image, face in zip(images, faces, strict=True):
-                self.form.fit(image.result(), face)
+                if isinstance(image, SampleError):
+                    raise image
+                self.form.fit(image, face)
             if row.audio:
                 return row, faces, self._separate_audio(row)
             return row, faces, self._span(EncodedSound(path, str(file)), video.start + start, row)

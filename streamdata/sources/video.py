@@ -1,10 +1,10 @@
 """A video's frames, found by their own timestamps in one forward pass."""
 
 import contextlib
+import itertools
 import math
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import cv2
@@ -14,7 +14,7 @@ from streamdata.errors import SampleError
 from streamdata.sources import ffmpeg
 from streamdata.sources.places import suffix
 
-_AHEAD_BYTES = 48 << 20
+_BATCH_BYTES = 12 << 20
 _SEEK_SECONDS = 1.0  # A stretch without wanted frames that is worth passing over.
 
 
@@ -54,18 +54,23 @@ class Video:
         self._thread.shutdown(cancel_futures=True)
         self._stream.close()
 
-    def nearest(self, times: Iterable[float]) -> Iterator[Future[np.ndarray]]:
-        """The frame nearest to each of the rising `times`. A thread decodes a little ahead."""
-        header = self._decoder.metadata
-        depth = min(_AHEAD_BYTES // (3 * header.width * header.height), 64)
-        ahead: deque[Future[np.ndarray]] = deque()
-        for time in times:
-            ahead.append(self._thread.submit(self._nearest, time))
-            if len(ahead) > depth:
-                yield ahead.popleft()
-        yield from ahead
+    def nearest(self, times: Iterable[float]) -> Iterator[np.ndarray | SampleError]:
+        """The frame nearest to each of the rising `times`, or why there is none.
 
-    def _nearest(self, time: float) -> np.ndarray:
+        A thread decodes the next batch while the caller works on this one.
+        """
+        header, remaining = self._decoder.metadata, iter(times)
+        size = min(_BATCH_BYTES // (3 * header.width * header.height) + 1, 64)
+
+        def decode() -> list[np.ndarray | SampleError]:
+            return [self._nearest(time) for time in itertools.islice(remaining, size)]
+
+        ahead = self._thread.submit(decode)
+        while batch := ahead.result():
+            ahead = self._thread.submit(decode)
+            yield from batch
+
+    def _nearest(self, time: float) -> np.ndarray | SampleError:
         self._wanted = time
         while self._after is None or self._after.time < time:
             if (frame := next(self._stream, None)) is None:
@@ -73,16 +78,16 @@ class Video:
             self._before, self._after = self._after, frame
         before, after = self._before, self._after
         if after is None:
-            raise SampleError(f"{self._name} has no frame that can be decoded. Replace it.")
+            return SampleError(f"{self._name} has no frame that can be decoded. Replace it.")
         end = after.time + max(after.duration, 1 / self.fps)
         if time > end + 1 / self.fps:
-            raise SampleError(
+            return SampleError(
                 f"{self._name} ends at {end:.2f} s, but a frame at {time:.2f} s is needed. It is "
                 "truncated or damaged, or the times belong to another copy."
             )
         frame = before if before and time - before.time <= after.time - time else after
         if self._in_doubt and abs(frame.time - time) > max(0.5, 2 / self.fps):
-            raise SampleError(f"{self._name} is damaged: no frame near {time:.2f} s. Replace it.")
+            return SampleError(f"{self._name} is damaged: no frame near {time:.2f} s. Replace it.")
         return frame.image
 
     def _all_frames(self) -> Generator[_Frame, None, None]:
