@@ -1,0 +1,1 @@
+"""The benchmark behind `tools/bench`. docs/performance.md describes its method."""

@@ -1,0 +1,128 @@
+"""What the suites share: settings, the folder of corpora, and the servers."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contender import ROOT, CannotRun, Contender
+from benchmarks.race import Race, race
+from streamdata.loading.seat import usable_cores
+from tools.services.minio import BUCKET, Minio
+from tools.services.proxy import Proxy
+
+CORES = usable_cores()
+_PEER_PINS = Path(__file__).with_name("peers.txt")
+
+
+@dataclass
+class Bench:
+    folder: Path
+    scale: float
+    rounds: int
+    seconds: float
+    only: str
+    peers: Path | None  # their environment
+    services: contextlib.ExitStack
+    counts: dict[str, dict[str, float]] = field(default_factory=dict)  # of requests, by contender
+
+    def scaled(self, count: int, least: int = 1) -> int:
+        return max(round(count * self.scale), least)
+
+    def race(
+        self, contenders: Iterable[Contender], *, rounds: int | None = None, stretch: float = 1
+    ) -> Race:
+        """`rounds` is a cap, and `stretch` lengthens each."""
+        chosen = [one for one in contenders if re.search(self.only, one.name, re.I)]
+        rounds = self.rounds if rounds is None else min(rounds, self.rounds)
+        return race(chosen, rounds=rounds, seconds=self.seconds * stretch)
+
+    def kept(self, name: str, make: Callable[[Path], object]) -> Path:
+        """The folder `name`, which `make` fills the first time."""
+        path, done = self.folder / name, self.folder / f"{name}.done"
+        if not (done.exists() and path.exists()):
+            print(f"  making {path}", file=sys.stderr)
+            shutil.rmtree(path, ignore_errors=True)
+            path.mkdir(parents=True)
+            make(path)
+            done.touch()
+        return path
+
+    def uploaded(self, name: str, upload: Callable[[str], object]) -> str:
+        """The URL of `name` in MinIO, which `upload` fills the first time."""
+        url = f"s3://{BUCKET}/{name}"
+        self.kept(f"minio/{name}", lambda _: upload(url))
+        return url
+
+    def served_from(self, url: str) -> Path:
+        return self.folder / "minio" / "data" / url.removeprefix("s3://")
+
+    @cached_property
+    def scratch(self) -> Path:
+        path = self.folder / "scratch"
+        empty(path)
+        self.services.callback(shutil.rmtree, path, ignore_errors=True)
+        return path
+
+    @cached_property
+    def minio(self) -> Minio:
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+        return self.services.enter_context(Minio(self.folder / "minio" / "data"))
+
+    def proxy(self, delay: float = 0) -> Proxy:
+        return Proxy(self.minio.endpoint, delay=delay, process=True)
+
+    def peer_python(self) -> str:
+        if isinstance(found := self._peer_python, CannotRun):
+            raise found
+        return found
+
+    @cached_property
+    def _peer_python(self) -> str | CannotRun:
+        if self.peers is None:
+            return CannotRun("--no-peers was given")
+        python, stamp = self.peers / "bin" / "python", self.peers / _PEER_PINS.name
+        if not stamp.exists() or stamp.read_text() != _PEER_PINS.read_text():
+            print(f"  installing the peers into {self.peers}: about 6 GB", file=sys.stderr)
+            commands: list[list[Any]] = [
+                [sys.executable, "-m", "venv", self.peers],
+                [python, "-m", "pip", "install", "-q", "-r", _PEER_PINS],
+            ]
+            if any(subprocess.run(command, cwd=ROOT).returncode for command in commands):
+                return CannotRun(f"pip could not install {_PEER_PINS.relative_to(ROOT)}")
+            shutil.copy(_PEER_PINS, stamp)
+        return str(python)
+
+
+def empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+
+
+def files_in(paths: Sequence[Path]) -> list[Path]:
+    found = (file for path in paths for file in [path, *sorted(path.rglob("*"))])
+    return [file for file in found if file.is_file()]
+
+
+def page_in(*paths: Path) -> None:
+    buffer = bytearray(8 << 20)
+    for path in files_in(paths):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def evict(*paths: Path) -> None:
+    if sys.platform != "linux":
+        raise CannotRun("only Linux can drop a file from the page cache")
+    for path in files_in(paths):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())  # Dirty pages would stay.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

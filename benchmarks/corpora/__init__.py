@@ -1,0 +1,1 @@
+"""Synthetic corpora, each made once and kept."""

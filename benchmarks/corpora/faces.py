@@ -1,0 +1,76 @@
+"""Face tracks with the lengths and rates of AVA and WASD."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import streamdata as sd
+from benchmarks.bench import Bench
+
+FRAMES = 240_000
+SCHEMA = {
+    "faces": sd.Frames("uint8", (112, 112)),
+    "labels": sd.Frames("uint8"),
+    "audio": sd.Audio(16_000),
+}
+_RATES = (24_000 / 1001, 24, 25, 30_000 / 1001, 30)
+# The median length, its spread on a log scale, and the longest.
+_LENGTHS = {"ava": (64, 0.8, 300), "wasd": (746, 0.2, 900)}
+_WASD_SHARE = 0.12
+
+
+def tracks(frames: int) -> Iterator[sd.Sample]:
+    """At least `frames` frames, in recordings of one to three tracks with the same sound."""
+    random = np.random.default_rng(5)
+    pictures = np.frombuffer(random.bytes(2048 * 112 * 112), np.uint8).reshape(-1, 112, 112)
+    recording = 0
+    while frames > 0:
+        dataset = "wasd" if random.random() < _WASD_SHARE else "ava"
+        median, spread, longest = _LENGTHS[dataset]
+        length = min(max(int(median * np.exp(spread * random.normal())), 12), longest)
+        fps, level = float(random.choice(_RATES)), 10 ** random.uniform(-2.6, -0.9)
+        sound = 0.002 + level * random.standard_normal(round(length / fps * 16_000), np.float32)
+        for person in range(random.integers(1, 4)):
+            fields = {
+                "faces": pictures[random.integers(len(pictures) - length) :][:length],
+                "labels": np.logical_xor.accumulate(random.random(length) < 0.03).astype("uint8"),
+                "audio": sound,
+            }
+            group = f"recording{recording:05d}"
+            yield sd.Sample(f"{group}:{person}", fields, fps, group, {"dataset": dataset})
+            frames -= length
+        recording += 1
+
+
+def write(out: Path | str, samples: Iterator[sd.Sample], layout: str, shard_size: int) -> None:
+    with sd.Writer(out, SCHEMA, layout=layout, shard_size=shard_size) as writer:
+        for one in samples:
+            writer.add(one.id, one.fields, fps=one.fps, group=one.group, meta=one.meta)
+
+
+def shard_size(bench: Bench, share: float = 1) -> int:
+    return bench.scaled(int(256e6 * share), 4_000_000)
+
+
+def pack(bench: Bench, share: float = 1) -> Path:
+    """The corpus in both layouts, or one that is `share` of its size."""
+    samples = tracks(bench.scaled(int(FRAMES * share), 500))
+    return bench.kept(
+        f"faces-{share:g}", lambda out: write(out, samples, "both", shard_size(bench, share))
+    )
+
+
+def on_s3(bench: Bench, name: str, source: Path, size: int | str = "1GB") -> str:
+    """Any pack as tar shards in MinIO."""
+    options = bench.minio.options()
+    return bench.uploaded(
+        name,
+        lambda url: sd.convert(
+            sd.open(source), url, to="tar", shard_size=size, overwrite=True, storage_options=options
+        ),
+    )
+
+
+def remote_pack(bench: Bench) -> str:
+    return on_s3(bench, "faces", pack(bench), shard_size(bench))

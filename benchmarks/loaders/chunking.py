@@ -1,0 +1,104 @@
+"""The face-track stages, written by hand as a user of any other loader would write them."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+WINDOW, CONTEXT, BUDGET, FPS, HOP = 250, 50, 2048, 25, 640
+FRAME_BYTES = 112 * 112 + 1 + 2 * HOP  # stored: a face, a label and its sound
+_BIN_EDGES = np.array([0, 20, 35, 45, 50, 55, 65])  # Frame t is the last of the fourth bin.
+_BUCKET_WIDTH = 8
+
+Item = dict[str, Any]
+
+
+class Track(NamedTuple):
+    faces: np.ndarray
+    labels: np.ndarray
+    audio: np.ndarray
+    row: Mapping[str, Any]  # of the index
+
+    @property
+    def frames(self) -> int:
+        return math.floor(len(self.labels) / self.row["source_fps"] * FPS + 1e-9)
+
+    def sound(self, start: int, stop: int) -> np.ndarray:
+        mean, rms, peak = (self.row[f"audio_{name}"] for name in ("mean", "rms", "peak"))
+        gain = min(10 ** (-25 / 20) / rms, 10, 0.99 / peak) if min(rms, peak) > 1e-8 else 1
+        stored = self.audio[start * HOP : stop * HOP]
+        sound = np.zeros((stop - start) * HOP, np.float32)
+        np.multiply(stored, np.float32(gain / 32768), out=sound[: len(stored)])
+        sound -= np.float32(mean * gain)
+        return sound
+
+
+def spans(frames: int, jitter: bool) -> list[tuple[int, int]]:
+    """Scored spans that tile a track."""
+    count = math.ceil(frames / (WINDOW - CONTEXT))
+    edges = np.linspace(0, frames, count + 1).round().astype(int).tolist()
+    if jitter and count > 1:
+        span = math.ceil(frames / count)
+        reach = min(span // 4, (WINDOW - CONTEXT - span) // 2)
+        edges[1:-1] = [edge + random.randint(-reach, reach) for edge in edges[1:-1]]
+    return list(pairwise(edges))
+
+
+def fed(begin: int, end: int) -> int:
+    return end - max(begin - CONTEXT, 0)
+
+
+def batch_size(length: int) -> int:
+    return min(max(BUDGET // length, 4), 16)
+
+
+def chunk(track: Track, begin: int, end: int) -> Item:
+    start = end - fed(begin, end)
+    rows = ((np.arange(track.frames) + 0.5) / FPS * track.row["source_fps"]).astype(np.int64)
+    rows = np.minimum(rows, len(track.labels) - 1)
+    labels = track.labels[rows]
+    padded = np.zeros(len(labels) + _BIN_EDGES[-1], np.int32)
+    padded[_BIN_EDGES[4] :][: len(labels)] = labels
+    speech = np.diff(padded.cumsum()[np.arange(start, end)[:, None] + _BIN_EDGES])
+    return {
+        "faces": track.faces.take(rows[start:end], axis=0),
+        "audio": track.sound(start, end),
+        "labels": labels[start:end].astype(np.float32),
+        "targets": (2 * speech >= np.diff(_BIN_EDGES)).astype(np.float32),
+        "scored": np.arange(start, end) >= begin,
+        "start": start,
+        "sample_id": track.row["sample_id"],
+    }
+
+
+def collate(items: list[Item]) -> Item:
+    """Crop to the shortest. In a worker, `default_collate` stacks straight into shared memory."""
+    length = min(len(item["scored"]) for item in items)
+    sizes = dict.fromkeys(("faces", "labels", "targets", "scored"), length)
+    sizes["audio"] = length * HOP
+    return default_collate(
+        [item | {key: torch.as_tensor(item[key][:n]) for key, n in sizes.items()} for item in items]
+    )
+
+
+def batches(tracks: Iterable[Track], jitter: bool = True) -> Iterator[Item]:
+    """For loaders that stream whole tracks: chunks wait in buckets of nearly equal length."""
+    buckets: dict[int, list[tuple[Track, int, int]]] = defaultdict(list)
+    for track in tracks:
+        for span in spans(track.frames, jitter):
+            key = math.ceil(fed(*span) / _BUCKET_WIDTH)
+            buckets[key].append((track, *span))
+            if len(buckets[key]) == batch_size(min(key * _BUCKET_WIDTH, WINDOW)):
+                yield collate([chunk(*waiting) for waiting in buckets.pop(key)])
+    for rest in buckets.values():
+        yield collate([chunk(*waiting) for waiting in rest])
+
+
+def worker_options(workers: int) -> dict[str, Any]:
+    return {"num_workers": workers, "persistent_workers": workers > 0}

@@ -1,0 +1,95 @@
+"""What a suite found, as data for JSON and as Markdown."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from benchmarks.race import Race, Score
+
+MB = 1e6
+Row = dict[str, Any]
+
+
+@dataclass
+class Result:
+    tables: dict[str, list[Row]] = field(default_factory=dict)
+    targets: list[Row] = field(default_factory=list)
+    not_run: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, title: str, race: Race, rows: Sequence[Row]) -> None:
+        self.not_run |= race.failures
+        if rows:
+            self.tables.setdefault(title, []).extend(rows)
+
+    def at_least(self, case: str, value: float, bound: float, unit: str = "x") -> None:
+        self._target(case, value, f"at least {_with_unit(bound, unit)}", unit, value >= bound)
+
+    def at_most(self, case: str, value: float, bound: float, unit: str = "x") -> None:
+        self._target(case, value, f"at most {_with_unit(bound, unit)}", unit, value <= bound)
+
+    def _target(self, case: str, value: float, wanted: str, unit: str, met: bool) -> None:
+        verdict = "not run" if math.isnan(value) else "met" if met else "**missed**"
+        measured = None if math.isnan(value) else _with_unit(value, unit)
+        self.targets.append(
+            {"case": case, "target": wanted, "measured": measured, "verdict": verdict}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def _with_unit(value: float, unit: str) -> str:
+    return f"{value:.0%}" if unit == "%" else f"{_cell(value)} {unit}".strip()
+
+
+def speed_row(name: str, score: Score, unit: str = "frame") -> Row:
+    return rate_row(name, score, f"{unit}s/s") | {
+        "first batch, s": score.warm_up.first,
+        f"CPU, µs/{unit}": score.cpu * 1e6,
+        "memory, MB": score.memory / MB,
+    }
+
+
+def rate_row(name: str, score: Score, heading: str, per: float = 1) -> Row:
+    setting = ", ".join(f"{key}={value}" for key, value in score.variant.items())
+    return {
+        "contender": name,
+        "best setting": setting or None,
+        heading: score.rate / per,
+        "range": [min(score.rates) / per, max(score.rates) / per],
+    }
+
+
+def speed_rows(race: Race, unit: str = "frame") -> list[Row]:
+    return [speed_row(name, score, unit) for name, score in race.scores.items()]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return " to ".join(map(_cell, value))
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else str(value).replace("|", "\\|")
+
+
+def table(rows: Sequence[Row]) -> str:
+    """Markdown that is aligned, so that it reads well in a terminal too."""
+    columns = []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        if any(cells := [_cell(row.get(name)) for row in rows]):
+            width = max(map(len, [name, *cells]))
+            if any(isinstance(row.get(name), str) for row in rows):
+                columns.append([text.ljust(width) for text in (name, "-" * width, *cells)])
+            else:
+                rule = "-" * (width - 1) + ":"
+                columns.append([text.rjust(width) for text in (name, rule, *cells)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
+
+
+def findings(result: Mapping[str, Any]) -> list[str]:
+    """The paragraphs for a result's JSON, but for its targets."""
+    parts = [f"### {title}\n\n{table(rows)}" for title, rows in result["tables"].items()]
+    excuses = [f"Not run: {name} ({why})." for name, why in result["not_run"].items()]
+    return [*parts, *result["notes"], *excuses]

@@ -1,0 +1,71 @@
+"""Face tracks from a local disk."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks import lineup
+from benchmarks.bench import CORES, Bench, evict, page_in
+from benchmarks.contender import Contender
+from benchmarks.corpora import faces
+from benchmarks.lineup import LOCAL_WORKERS, PEERS, PLAIN, PLAIN_AUGMENTED, ours, plain
+from benchmarks.results import Result, speed_rows
+
+_LAYOUTS = ("memmap", "tar")
+_COLD_SHARE = 0.25
+
+
+def warm(bench: Bench) -> Result:
+    pack, floats = faces.pack(bench), {"dtypes.faces": "float32"}
+    page_in(pack)
+    copies = [{"frames_a_copy": frames} for frames in (16, 256, 2048)]
+    race = bench.race(
+        [
+            Contender("limit: memcpy", "limits:memcpy", {"pack": pack, "threads": CORES}, copies),
+            *(ours(f"ours, {layout}", pack, layout=layout) for layout in _LAYOUTS),
+            ours("ours, augmented", pack, augment=True),
+            ours("ours, float32", pack, floats),
+            ours("ours, float32, augmented", pack, floats, augment=True),
+            ours("ours, stock WebLoader, 2 workers", pack, stock=True, workers=2),
+            plain(PLAIN, pack, dtype="float32"),
+            plain(PLAIN_AUGMENTED, pack, dtype="float32", augment=True),
+            plain("plain Dataset", pack, dtype="uint8"),
+            lineup.webdataset(pack, LOCAL_WORKERS),
+        ]
+    )
+    result, rate, peer = Result(), race.rate, race.rate(*PEERS)
+    result.add("Local, warm cache", race, speed_rows(race))
+    for layout in _LAYOUTS:
+        own = rate(f"ours, {layout}")
+        result.at_least(f"local, {layout}, of memcpy", own / rate("limit: memcpy"), 0.45, "%")
+        result.at_least(f"local, {layout}, over the fastest peer", own / peer, 8)
+        result.at_least(f"local, {layout}, over the baseline", own / rate(PLAIN), 10)
+    for case, baseline, bound in [
+        ("augmented", PLAIN_AUGMENTED, 8),
+        ("float32", PLAIN, 7),
+        ("float32, augmented", PLAIN_AUGMENTED, 4.5),
+    ]:
+        ratio = rate(f"ours, {case}") / rate(baseline)
+        result.at_least(f"local, {case}, over the baseline", ratio, bound)
+    stock = rate("ours, stock WebLoader, 2 workers")
+    result.at_least("local, stock WebLoader, over the fastest peer", stock / peer, 5)
+    return result
+
+
+def cold(bench: Bench) -> Result:
+    pack = faces.pack(bench, _COLD_SHARE)
+    workers = [*LOCAL_WORKERS, {"workers": 2 * CORES}]
+    contenders = [
+        Contender("limit: the disk", "limits:disk", {"pack": pack, "threads": 8}),
+        *(ours(f"ours, {layout}", pack, layout=layout) for layout in _LAYOUTS),
+        replace(plain("plain Dataset", pack, dtype="uint8"), variants=workers),
+        lineup.webdataset(pack, workers),
+    ]
+    race = bench.race(
+        replace(one, round="fresh", before=partial(evict, one.options["pack"]))
+        for one in contenders
+    )
+    result = Result()
+    result.add(
+        "Local, cold cache: a first epoch of a quarter of the corpus", race, speed_rows(race)
+    )
+    return result

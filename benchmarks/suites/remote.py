@@ -1,0 +1,100 @@
+"""Face tracks from MinIO."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from benchmarks import lineup
+from benchmarks.bench import CORES, Bench, page_in
+from benchmarks.contender import Contender
+from benchmarks.corpora import faces
+from benchmarks.lineup import PEERS, REMOTE_WORKERS, ours
+from benchmarks.loaders.chunking import FRAME_BYTES
+from benchmarks.race import Race
+from benchmarks.results import Result, Row, speed_row
+
+GLOBAL, WINDOWED, LINK = "ours, global shuffle", "ours, windowed", "limit: the raw link"
+STOCK = "ours, global shuffle, stock WebLoader, 2 workers"
+DELAY = 0.03
+
+
+def through(endpoint: str, bench: Bench, contenders: Iterable[Contender]) -> list[Contender]:
+    reach = bench.minio.environment(endpoint)
+    return [replace(one, environment={**one.environment, **reach}) for one in contenders]
+
+
+def warm_pack(bench: Bench) -> str:
+    url = faces.remote_pack(bench)
+    page_in(bench.served_from(url))
+    return url
+
+
+def _own(bench: Bench, url: str, suffix: str = "") -> list[Contender]:
+    return [
+        ours(GLOBAL + suffix, url, {"shuffle_window": None}),
+        ours(WINDOWED + suffix, url, {"shuffle_window": bench.scaled(256 << 20, 8 << 20)}),
+    ]
+
+
+def _link(url: str, *threads: int) -> Contender:
+    return Contender(LINK, "limits:link", {"pack": url}, [{"threads": n} for n in threads])
+
+
+def traffic(bench: Bench, contender: Contender) -> tuple[Race, int, int]:
+    """The requests and the bytes of a first epoch, counted at a proxy."""
+    with bench.proxy() as proxy:
+        race = bench.race(
+            through(proxy.endpoint, bench, [replace(contender, round="fresh")]), rounds=0
+        )
+        return race, proxy.requests, proxy.body_bytes
+
+
+def _rows(bench: Bench, race: Race, contenders: Sequence[Contender]) -> list[Row]:
+    """A delay changes no request, so a contender's traffic is counted once in a run."""
+    rows = []
+    for one in contenders:
+        if score := race.scores.get(one.name):
+            name = re.sub(r" \(.*", "", one.name)
+            if name not in bench.counts and name != LINK:
+                counted, requests, size = traffic(bench, replace(one, variants=[score.variant]))
+                for epoch in counted.scores.values():
+                    used = 100 * epoch.warm_up.amount * FRAME_BYTES / size
+                    bench.counts[name] = {"requests": requests, "bytes used, %": used}
+            rows.append(speed_row(one.name, score) | bench.counts.get(name, {}))
+    return rows
+
+
+def s3(bench: Bench) -> Result:
+    url = warm_pack(bench)
+    contenders = [
+        _link(url, 2 * CORES, 8 * CORES),
+        *_own(bench, url),
+        ours(STOCK, url, {"shuffle_window": None}, stock=True, workers=2),
+        lineup.webdataset(url, REMOTE_WORKERS),
+    ]
+    race = bench.race(through(bench.minio.endpoint, bench, contenders), stretch=1.5)
+    result, rate, peer = Result(), race.rate, race.rate(*PEERS)
+    result.add("MinIO on loopback", race, _rows(bench, race, contenders))
+    result.at_least("MinIO, global shuffle, over the fastest peer", rate(GLOBAL) / peer, 2)
+    result.at_least("MinIO, windowed, over the fastest peer", rate(WINDOWED) / peer, 4)
+    result.at_least("MinIO, windowed, of the raw link", rate(WINDOWED) / rate(LINK), 0.6, "%")
+    stock = rate(STOCK) / rate("webdataset")
+    result.at_least("MinIO, stock WebLoader, over webdataset", stock, 1.5)
+    return result
+
+
+def latency(bench: Bench) -> Result:
+    url, direct = warm_pack(bench), " (no delay, no proxy)"
+    slowed = [_link(url, 16 * CORES), *_own(bench, url), lineup.webdataset(url, REMOTE_WORKERS)]
+    unslowed = through(bench.minio.endpoint, bench, _own(bench, url, direct))
+    with bench.proxy(DELAY) as proxy:
+        race = bench.race(through(proxy.endpoint, bench, slowed) + unslowed, stretch=1.5)
+    result = Result()
+    result.add(
+        "MinIO with 30 ms added to each request", race, _rows(bench, race, slowed + unslowed)
+    )
+    for name in (GLOBAL, WINDOWED):
+        share = race.rate(name) / race.rate(name + direct)
+        case = f"30 ms added, {name.removeprefix('ours, ')}, of our rate without it"
+        result.at_least(case, share, 0.7, "%")
+    return result
