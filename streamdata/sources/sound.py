@@ -152,7 +152,7 @@ class EncodedSound(Sound):
 
     def __init__(self, path: str, name: str) -> None:
         self._path, self._name = path, name
-        self._decoder = self._open()
+        self._decoder, self._resting = self._open(), None
         header = self._decoder.metadata
         self.rate = header.sample_rate
         self.start = max(header.begin_stream_seconds_from_header or 0.0, 0.0)
@@ -195,6 +195,10 @@ class EncodedSound(Sound):
         if block not in self._blocks:
             if len(self._blocks) == _BLOCKS_KEPT:
                 del self._blocks[min(self._blocks)]  # Tracks are read roughly in order of time.
+            if self._blocks:
+                # To go back, however little, a decoder starts again from the file's beginning.
+                # Blocks overlap by their lead-in, so two decoders take turns.
+                self._decoder, self._resting = self._resting or self._open(), self._decoder
             size = _BLOCK_SECONDS * self.rate
             self._blocks[block] = self._timed(block * size, (block + 1) * size)
         return self._blocks[block]
@@ -202,7 +206,7 @@ class EncodedSound(Sound):
     def _timed(self, first: int, stop: int) -> np.ndarray:
         """Place samples by their timestamps, also where the recording drops out for a while."""
         begin, end = first / self.rate, stop / self.rate
-        lead_in = min(0.25, end - begin)  # After a seek, a codec needs a few packets to settle.
+        lead_in = min(0.25, end - begin)  # Past a skip, a codec needs a few packets to settle.
         sound, start = self._decode(max(begin - lead_in, 0), end)
         reached = start + len(sound) / self.rate + _JUMP_SECONDS
         # The decoder joins packets across a dropout, so its sound stops before the stream does.
