@@ -48,10 +48,10 @@ def presets() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
 
 
-def split_url(url: str | os.PathLike[str]) -> tuple[Store, str]:
+def split_url(url: str | os.PathLike[str], options: Any = None) -> tuple[Store, str]:
     """A single file, as a store and a name in it."""
     folder, name = os.path.split(os.fspath(url))
-    return Store(folder or "."), name
+    return Store(folder or ".", options), name
 
 
 def read_document(url: str | os.PathLike[str]) -> dict[str, Any]:

@@ -102,7 +102,7 @@ class Predictions(Mapping[str, np.ndarray]):
                 (video, *place, "SPEAKING_AUDIBLE", sample_id, score)
                 for place, score in zip(rows[:, 1:].tolist(), picked.tolist(), strict=True)
             )
-        store, name = split_url(url)
+        store, name = split_url(url, self._pipeline.options.get("storage_options"))
         store.write_bytes(name, text.getvalue().encode())
 
     def _scores(self, fill: float | None) -> list[np.ndarray]:
