@@ -29,6 +29,21 @@ def _typed(key: str, value: str) -> Any:
         return value
 
 
+def _overrides(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    import yaml
+
+    overrides = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key.strip() and equals):
+            raise click.BadParameter(f"write {pair!r} as KEY=VALUE, such as window=100.")
+        try:
+            overrides[key.strip()] = yaml.safe_load(value)
+        except (yaml.YAMLError, ValueError, RecursionError):
+            raise click.BadParameter(f"{value!r} is not YAML. If it is text, quote it.") from None
+    return overrides
+
+
 def _all(*decorators: Decorator) -> Decorator:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -45,6 +60,14 @@ storage_option = click.option(
     multiple=True,
     callback=_key_values,
     help="Passed to fsspec, such as anon=true or endpoint_url=URL. May be repeated.",
+)
+set_option = click.option(
+    "--set",
+    "overrides",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_overrides,
+    help="Change the config. The value is YAML, as in augment.faces=null. May be repeated.",
 )
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace a pack that is already there."
