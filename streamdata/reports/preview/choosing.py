@@ -1,0 +1,160 @@
+"""Cards of samples as they are stored, or of chunks as the model gets them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdata.errors import ConfigError
+from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed
+from streamdata.loading.cut import Cut
+from streamdata.loading.pipeline import Pipeline
+from streamdata.packs import Pack
+from streamdata.planning import Config
+from streamdata.reports.preview.card import Card, Shade
+
+_TRANSCRIPTS = ("text", "transcript", "utterance", "sentence", "caption")
+
+
+class Preview(NamedTuple):
+    title: str
+    summary: str
+    cards: list[Card]
+
+
+def stored(pack: Pack, ids: Sequence[str], count: int) -> Preview:
+    """These samples, or else `count` from all over the pack."""
+    spread = np.linspace(0, len(pack), min(count, len(pack)), endpoint=False).astype(int).tolist()
+    cards = [_stored_card(pack, key) for key in dict.fromkeys(ids or spread)]
+    return Preview(_name(pack), f"{len(cards):,} of {len(pack):,} samples, as stored", cards)
+
+
+def served(pack: Pack, config: Config, ids: Sequence[str], count: int) -> Preview:
+    """Up to `count` chunks of the first batch, or else of each of these samples."""
+    for sample_id in ids:
+        pack.position(sample_id)  # An unknown id is refused before statistics are fitted.
+    pipeline = Pipeline(pack, config, {})
+    batches, chunks = pipeline.planner.schedule(0, 0, 1)
+    if not len(batches):
+        raise ConfigError("drop_last leaves no batch to show. Add --set drop_last=false.")
+    if ids:
+        places = [
+            at for name in dict.fromkeys(ids) for at in _places(pipeline, chunks, name)[:count]
+        ]
+        summary = "Chunks as the model gets them in the first epoch"
+    else:
+        size = int(batches["size"][0])
+        places = list(range(min(size, count)))
+        summary = f"The first batch, as the model gets it: {len(places):,} of its {size:,} chunks"
+    cards = []
+    for at in places:
+        step = int(np.searchsorted(batches["first"], at, side="right")) - 1
+        cut = Cut(pipeline.catalog, 0, chunks[at : at + 1], int(batches["length"][step]))
+        cards.append(_served_card(pipeline, pack.schema, cut, step))
+    return Preview(_name(pack), summary, cards)
+
+
+def _name(pack: Pack) -> str:
+    """Not the whole path, since a page is passed on."""
+    return pack.url.rstrip("/").rpartition("/")[2]
+
+
+def _places(pipeline: Pipeline, chunks: np.ndarray, sample_id: str) -> list[int]:
+    own = np.flatnonzero(chunks["sample"] == pipeline.reader.ids.index(sample_id).as_py())
+    if not len(own):
+        raise ConfigError(
+            f"The config serves nothing of sample {sample_id!r} in the first epoch: it is too "
+            "short, or left out by a filter, by sampling or by drop_last. Leave out --config to "
+            "see it as stored."
+        )
+    return own[np.argsort(chunks["begin"][own], kind="stable")].tolist()
+
+
+def _new_card(
+    row: Mapping[str, Any], schema: Schema, start: float, span: float, fps: float | None
+) -> Card:
+    meta = {k: v for k, v in row.items() if k not in schema.index_columns and v is not None}
+    in_seconds = bool(fps or not row["source_frames"])
+    card = Card(row["sample_id"], start, span, fps, in_seconds, [], {"group": row["group"]} | meta)
+    for name in meta:
+        if name in _TRANSCRIPTS:
+            card.add_text(name, str(card.meta.pop(name)))
+    return card
+
+
+def _stored_card(pack: Pack, key: int | str) -> Card:
+    row = pack.meta(key)
+    frames, fps, seconds = (row[f"source_{name}"] for name in ("frames", "fps", "duration"))
+    card = _new_card(row, pack.schema, 0, seconds or frames or 1, fps)
+    card.notes += [f"{seconds:.2f} s"] if seconds else []
+    card.notes += [f"{frames:,} frames" + (f" at {fps:g} fps" if fps else "")] if frames else []
+    values = pack[key]
+    for name, field in pack.schema.items():
+        if name not in values:
+            card.notes.append(f"no {name}")
+            continue
+        value = values[name]
+        match field:
+            case Frames():
+                card.add_frames(name, value)
+            case Audio():
+                card.add_sound(name, value, field.rate or row[f"{name}_rate"])
+            case Timed():
+                card.add_timed(name, value["values"], value[field.clock], value["valid"])
+            case Ragged():
+                card.add_lists(name, value["values"], np.diff(value["offsets"]))
+            case Array():
+                card.add_array(name, value)
+            case _:
+                card.add_decoded(name, value)
+    return card
+
+
+def _served_card(pipeline: Pipeline, schema: Schema, cut: Cut, step: int) -> Card:
+    batch = pipeline.assembler.batch(cut, pipeline.reader.fetch, np.empty, defaultdict(float))
+    item, config = {key: values[0] for key, values in batch.items()}, pipeline.config
+    start, length, frames = int(item["start"]), int(item["length"]), cut.frames
+    fps = None if np.isnan(cut.fps[0]) else float(cut.fps[0])
+    card = _new_card(item["meta"], schema, start / (fps or 1), frames / (fps or 1), fps)
+    context = min(int(cut.chunks["begin"][0] - cut.start[0]), length)
+    shades = Shade("context", 0, context / frames), Shade("padding", length / frames, 1)
+    card.shades = [shade for shade in shades if shade.stop > shade.start]
+    card.notes.append(f"step {step:,}")
+    if cut.catalog.framed[cut.samples[0]]:
+        card.notes.append(f"frames {start:,} to {start + length - 1:,} of {cut.total[0]:,}")
+    if cropped := int(cut.whole[0]) - length:
+        card.notes.append(f"{cropped:,} more cropped")
+    card.notes += ["damaged"] * bool(item.get("damaged"))
+
+    def on_frames(key: str) -> np.ndarray:
+        return item[key][None] if config.positions else item[key]
+
+    order = [*schema, "targets"]
+    for feeder in sorted(pipeline.assembler.feeders, key=lambda feeder: order.index(feeder.name)):
+        name, field = feeder.name, schema.get(feeder.name)
+        card.augmentations += [f"{name}: {words}" for words in feeder.augmentations(cut)]
+        if not item.get(f"{name}_present", True):
+            card.notes.append(f"no {name}")
+            continue
+        match field:
+            case Frames() | None:
+                card.add_frames(name, on_frames(name))
+            case Audio():
+                rate = config.sample_rate.get(name) or field.rate or item["meta"][f"{name}_rate"]
+                card.add_sound(name, item[name].T, rate)
+            case Timed():
+                clock = item.get(f"{name}_intervals", item[f"{name}_times"])
+                valid = np.atleast_1d(item[f"{name}_valid"])
+                rows = item[name].reshape(len(valid), *field.shape)
+                card.add_timed(name, rows, np.atleast_1d(clock), valid)
+            case Ragged():
+                lists, lengths = on_frames(name), on_frames(f"{name}_lengths")
+                held = np.arange(lists.shape[1]) < lengths[:, None]
+                trailing = name in config.ragged and config.ragged[name].trailing
+                card.add_lists(name, lists[held[:, ::-1] if trailing else held], lengths)
+            case Array():
+                card.add_array(name, item[name])
+            case _:
+                card.add_decoded(name, item[name])
+    return card
