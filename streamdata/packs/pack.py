@@ -223,18 +223,22 @@ class _StillListed:
 
     def __init__(self, store: Store, digest: str) -> None:
         self._store, self._digest = store, digest
+        self._later: tuple[str, Manifest] | None = None  # Kept, since each file asks in turn.
 
     def __call__(self, file: File) -> None:
         try:
             data = self._store.read_bytes(manifest.NAME, limit=manifest.MAX_JSON_BYTES)
         except MissingFileError:
             raise _replaced(self._store) from None
-        if checksums.digest(data) == self._digest:
+        if (digest := checksums.digest(data)) == self._digest:
             return
-        try:
-            now = manifest.parse_manifest(manifest.parse_json(data, manifest.NAME), manifest.NAME)
-        except PackError:
-            raise _replaced(self._store) from None
+        if self._later is None or self._later[0] != digest:
+            try:
+                document = manifest.parse_json(data, manifest.NAME)
+                self._later = digest, manifest.parse_manifest(document, manifest.NAME)
+            except PackError:
+                raise _replaced(self._store) from None
+        now = self._later[1]
         entry = now.files.get(file.name) or now.external_files.get(file.name)
         if entry is None or (entry.size, entry.digest) != (file.size, file.digest):
             raise _replaced(self._store)

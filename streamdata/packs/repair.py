@@ -5,7 +5,7 @@ rename, so a reader that has the old file mapped is not disturbed.
 """
 
 import contextlib
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamdata.errors import DamageError, MissingFileError, PackError
 from streamdata.format import Row, checksums, index, manifest
 from streamdata.format.manifest import FileEntry, Shard
-from streamdata.layouts import memmap, muvap, npy, tar, tar_scan
+from streamdata.layouts import memmap, npy, tar, tar_scan
 from streamdata.layouts.blueprint import (
     Blueprint,
     Literal,
@@ -24,30 +24,19 @@ from streamdata.layouts.blueprint import (
     size_in,
 )
 from streamdata.packs.draft import Draft
-from streamdata.packs.pack import Url, external_store, read_manifest
+from streamdata.packs.pack import Url
 from streamdata.packs.threads import in_parallel
 from streamdata.packs.verify import Findings, Inspection, verify
 from streamdata.storage import Store
 
 
-def repair(
-    url: Url,
-    *,
-    storage_options: Mapping[str, Any] | None = None,
-    allow_external: bool = False,
-    progress: bool = False,
-) -> Findings:
-    """Verify the pack, rebuild what can be rebuilt, and return the damage that remains."""
-    store = Store(url, storage_options)
-    document = read_manifest(store)[1]
-    if muvap.describes(document):  # It holds nothing twice.
-        return verify(url, storage_options=storage_options)
-    described = manifest.parse_manifest(document, store.path(manifest.NAME))
-    external = external_store(store, described, allow_external, storage_options)
-    before = Inspection(store, described, external, progress=progress)
-    damaged = {damage.file for damage in before.findings.damage}
-    if not damaged:
-        return before.findings
+def repair(url: Url, **options: Any) -> Findings:
+    """`verify` the pack, rebuild what can be rebuilt, and return the damage that remains."""
+    findings = verify(url, **options)
+    before, damaged = findings.inspection, {damage.file for damage in findings.damage}
+    if before is None or not damaged:
+        return findings
+    store, described, progress = before.store, before.manifest, before.progress
 
     with Draft(store, "append") as draft:
         if draft.base is None or draft.base.to_bytes() != described.to_bytes():
@@ -68,7 +57,7 @@ def repair(
                 table = index.checked(table, schema, store.url)
                 after = draft.commit(schema, described.layouts, table, [], rebuilt, {})
     intact = described.files.keys() - damaged
-    findings = Inspection(store, after, external, progress=progress, intact=intact).findings
+    findings = Inspection(store, after, before.external, progress=progress, intact=intact).findings
     findings.repaired = repaired
     return findings
 

@@ -42,7 +42,7 @@ def passing_pack(
 ) -> Iterator[Pack]:
     """A temporary pack over these tars."""
     source, names = locate([url], storage_options)
-    with tempfile.TemporaryDirectory(prefix="streamdata-") as folder:
+    with tempfile.TemporaryDirectory(prefix="streamdata-", ignore_cleanup_errors=True) as folder:
         pack = os.path.join(folder, "pack")
         if any(_compression(source, name) for name in names):
             plain = Store(os.path.join(folder, "tars"))

@@ -41,6 +41,7 @@ class Findings:
     damage: list[Damage] = field(default_factory=list)
     unchecked: str = ""  # what has no checksums, if anything
     repaired: list[str] = field(default_factory=list)
+    inspection: "Inspection | None" = None  # for repair; a version 4 pack holds nothing twice
 
 
 def verify(
@@ -91,14 +92,15 @@ class Inspection:
         intact: Container[str] = (),
     ) -> None:
         self.store, self.manifest, self.external = store, described, external
-        self._schema, self._intact = described.pack_schema, intact
+        self._schema, self._intact, self.progress = described.pack_schema, intact, progress
         if sum(shard.samples for shard in described.shards if not shard.side) != described.samples:
             raise PackError(
                 f"{store.path(manifest.NAME)} is malformed: its shards do not add up to its "
                 "samples. Restore it from a copy."
             )
         entries = [*described.files.values(), *described.external_files.values()]
-        self.findings = Findings(described.samples, len(entries), sum(e.size for e in entries))
+        size = sum(entry.size for entry in entries)
+        self.findings = Findings(described.samples, len(entries), size, inspection=self)
         found = self.findings.damage
 
         self.tables: dict[str, pa.Table] = {}  # of the shards whose rows are known, by name
@@ -111,7 +113,7 @@ class Inspection:
             found += self._check_file(name)
         if described.external_files:
             self.findings.unchecked = "Other people's tars have no checksums"
-            self._check_foreign_tars(progress)
+            self._check_foreign_tars()
         self.stored: pa.Table | None = None
         found += self._check_index()
 
@@ -150,7 +152,7 @@ class Inspection:
         file = listed(self.manifest.files, name, self.store)
         return [] if name in self._intact else list(check_file(self.store, file, parts))
 
-    def _check_foreign_tars(self, progress: bool) -> None:
+    def _check_foreign_tars(self) -> None:
         tables = defaultdict(list)
         for shard in self.manifest.shards:
             if shard.external and shard.name in self.tables:
@@ -161,7 +163,7 @@ class Inspection:
             return list(_check_foreign(self.external, file, tables[name], self._schema))
 
         names = list(self.manifest.external_files)
-        for damage in in_parallel(check, names, "tar", progress=progress):
+        for damage in in_parallel(check, names, "tar", progress=self.progress):
             self.findings.damage += damage
 
     def _check_index(self) -> Iterator[Damage]:

@@ -176,11 +176,12 @@ def _counts_text(counts: list[dict[str, Any]], facts: dict[str, Any]) -> str:
 def _meta_text(meta: dict[str, Any], facts: dict[str, Any]) -> Iterator[str]:
     if "share_of_frames" in meta:
         yield f"{meta['share_of_frames']:.1%} of all frames"
-    if "classes" in meta:
-        yield _counts_text(meta["classes"], facts)
-    if meta.get("spread") and not 0 < len(meta.get("classes", [])) <= _SHOWN_CLASSES:
-        yield _spread_text(meta["spread"])
-    elif "distinct" in meta and "classes" not in meta:
+    classes, spread = meta.get("classes", []), meta.get("spread")
+    if classes and not (spread and len(classes) > _SHOWN_CLASSES):
+        yield _counts_text(classes, facts)
+    elif spread:
+        yield _spread_text(spread)
+    elif "distinct" in meta:
         yield f"{meta['distinct']:,} distinct values"
     if meta["missing"]:
         yield f"missing in {meta['missing']:,}"

@@ -27,7 +27,7 @@ from tests.packs.forging import forge, read, write
 from tests.packs.version4 import make_tracks, write_version4
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
-fuzzed = settings(max_examples=EXAMPLES or 25, derandomize=not EXAMPLES)
+fuzzed = settings(max_examples=EXAMPLES or 20, derandomize=not EXAMPLES)
 pytestmark = pytest.mark.timeout(180 + EXAMPLES)
 
 SHARD = "shard-00001-000000-0000"

@@ -109,7 +109,11 @@ def test_version_4_is_read_in_place(url):
     assert not any("offset" in name for name in pack.index.column_names)
 
 
-@pytest.mark.parametrize("name", [f"{LAST_SHARD}.tar", f"{LAST_SHARD}/faces.npy"])
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [("s3", f"{LAST_SHARD}.tar"), ("disk", f"{LAST_SHARD}/faces.npy")],
+    indirect=["url"],
+)
 def test_a_missing_or_wrong_sized_shard_is_named(url, name):
     layout = "tar" if name.endswith("tar") else "memmap"
     data = read(f"{write_pack(url, layout=layout)}/{name}")

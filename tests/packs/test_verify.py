@@ -211,7 +211,7 @@ def test_a_single_layout_mends_its_own_headers(tmp_path):
 
 
 def test_a_lost_index_is_rebuilt(url, original):
-    remove(f"{write_pack(url)}/index-00001.parquet")
+    remove(f"{write_pack(url, layout='tar')}/index-00001.parquet")
     with pytest.raises(DamageError, match="verify --repair"):
         sd.open(url)
     assert repair(url).repaired == ["index-00001.parquet"]
