@@ -2,40 +2,109 @@
 
 import contextlib
 import json
+import re
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
-from benchmarks.bench import Bench
+from benchmarks import report
+from benchmarks.bench import Bench, empty
 from benchmarks.contender import ROOT
-from benchmarks.results import findings, table
+from benchmarks.results import Result, findings, table
 from benchmarks.suites import SUITES
+from benchmarks.tuning import tune
+from streamdata import StreamDataError
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+_POSITIVE = click.FloatRange(0, min_open=True)
 
 
-@click.command()
-@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
-@click.option("--only", default="")
-@click.option("--scale", default=1.0)
-@click.option("--rounds", default=3)
-@click.option("--seconds", default=1.5)
-@click.option("--out", type=_FOLDER, default=ROOT / "out" / "bench")
+def _run(name: str, suite: Callable[[Bench], Result], bench: Bench) -> dict[str, Any]:
+    print(f"{name}:", file=sys.stderr)
+    began = time.monotonic()
+    empty(bench.scratch)
+    try:
+        result = suite(bench).to_json() | {"machine": report.machine()}
+    except StreamDataError as error:
+        raise click.ClickException(str(error)) from None
+    finally:
+        empty(bench.scratch)
+    if bench.only:
+        result["targets"] = [target for target in result["targets"] if target["measured"]]
+    print("", *findings(result), table(result["targets"]), sep="\n\n", end="\n\n", flush=True)
+    print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    return result
+
+
+def _publish(kept: Path) -> None:
+    files = {name: kept / f"{name}.json" for name in SUITES}
+    results = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
+    report.insert(results, ROOT / "docs" / "performance.md")
+    report.draw(results, ROOT / "docs" / "images" / "performance.png")
+    if missing := [name for name in SUITES if name not in results]:
+        print(f"The page lacks {', '.join(missing)}: they have not been run.", file=sys.stderr)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[SUITE]...")
+@click.option("--only", metavar="PATTERN", default="", help="A regex that picks contenders.")
+@click.option("--scale", type=_POSITIVE, default=1.0, help="Multiplies the corpora's sizes.")
+@click.option("--rounds", type=click.IntRange(0), default=3, help="Timed, after the warm-up.")
+@click.option("--seconds", type=_POSITIVE, default=1.5, help="The least length of a round.")
+@click.option("--out", type=_FOLDER, default=ROOT / "out" / "bench", help="Corpora and results.")
+@click.option("--peers", type=_FOLDER, default=ROOT / ".venv-peers", help="Their environment.")
+@click.option("--no-peers", is_flag=True, help="Leave out those that need that environment.")
+@click.option("--publish", is_flag=True, help="Put each suite's latest results in the docs.")
+@click.option("--pack", metavar="URL", help="Find the best settings for your own pack instead.")
+@click.option("--config", default="asd_train", help="For --pack: a preset or a file.")
 def main(
-    suites: tuple[str, ...], only: str, scale: float, rounds: int, seconds: float, out: Path
+    suites: tuple[str, ...],
+    out: Path,
+    peers: Path,
+    no_peers: bool,
+    publish: bool,
+    pack: str | None,
+    config: str,
+    **settings: Any,
 ) -> None:
+    """Measure streamdata beside its peers and the machine's limits. By default every suite runs:
+
+    \b
+      local cold s3 latency bytes startup cache verify settings soak kinds scale write pack
+    """
+    try:
+        re.compile(settings["only"])
+    except re.error as error:
+        raise click.UsageError(f"--only is not a regular expression: {error}.") from None
+    if pack and suites:
+        raise click.UsageError("--pack takes no suite.")
+    if publish and (pack or settings["only"] or settings["scale"] != 1):
+        raise click.UsageError("--publish needs whole suites: drop --pack, --only and --scale.")
+    chosen: dict[str, Callable[[Bench], Result]] = {name: SUITES[name] for name in suites or SUITES}
+    if pack:
+        chosen = {"tuning": partial(tune, url=pack, config=config)}
+
+    folder, results = out / f"scale-{settings['scale']:g}", {}
+    (kept := folder / "results").mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as services:
-        folder = out / f"scale-{scale:g}"
-        bench = Bench(folder, scale, rounds, seconds, only, ROOT / ".venv-peers", services)
-        for name in suites or SUITES:
-            began = time.monotonic()
-            result = SUITES[name](bench).to_json()
-            print(*findings(result), table(result["targets"]), sep="\n\n", end="\n\n", flush=True)
-            print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
-            (folder / f"{name}.json").write_text(json.dumps(result, indent=1))
+        bench = Bench(folder, peers=None if no_peers else peers, services=services, **settings)
+        for name, suite in chosen.items():
+            results[name] = _run(name, suite, bench)
+            if not bench.only:
+                (kept / f"{name}.json").write_text(json.dumps(results[name], indent=1))
+    (out / "results.json").write_text(json.dumps(results, indent=1))
+    (out / "results.md").write_text(report.page(results) + "\n")
+    (out / "results.png").unlink(missing_ok=True)
+    report.draw(results, out / "results.png")
+    print(f"Results are in {out}.", file=sys.stderr)
+    if publish:
+        _publish(kept)
 
 
 if __name__ == "__main__":
-    main()
+    main(prog_name="tools/bench")

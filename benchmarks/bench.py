@@ -19,7 +19,7 @@ from tools.services.minio import BUCKET, Minio
 from tools.services.proxy import Proxy
 
 CORES = usable_cores()
-_PEER_PINS = Path(__file__).with_name("peers.txt")
+PEER_PINS = Path(__file__).with_name("peers.txt")
 
 
 @dataclass
@@ -36,11 +36,14 @@ class Bench:
     def scaled(self, count: int, least: int = 1) -> int:
         return max(round(count * self.scale), least)
 
+    def wants(self, *names: str) -> bool:
+        return any(re.search(self.only, name, re.IGNORECASE) for name in names)
+
     def race(
         self, contenders: Iterable[Contender], *, rounds: int | None = None, stretch: float = 1
     ) -> Race:
         """`rounds` is a cap, and `stretch` lengthens each."""
-        chosen = [one for one in contenders if re.search(self.only, one.name, re.I)]
+        chosen = [one for one in contenders if self.wants(one.name)]
         rounds = self.rounds if rounds is None else min(rounds, self.rounds)
         return race(chosen, rounds=rounds, seconds=self.seconds * stretch)
 
@@ -57,19 +60,17 @@ class Bench:
 
     def uploaded(self, name: str, upload: Callable[[str], object]) -> str:
         """The URL of `name` in MinIO, which `upload` fills the first time."""
-        url = f"s3://{BUCKET}/{name}"
+        url = s3_url(name)
         self.kept(f"minio/{name}", lambda _: upload(url))
         return url
 
     def served_from(self, url: str) -> Path:
         return self.folder / "minio" / "data" / url.removeprefix("s3://")
 
-    @cached_property
+    @property
     def scratch(self) -> Path:
-        path = self.folder / "scratch"
-        empty(path)
-        self.services.callback(shutil.rmtree, path, ignore_errors=True)
-        return path
+        """Emptied around each suite."""
+        return self.folder / "scratch"
 
     @cached_property
     def minio(self) -> Minio:
@@ -88,17 +89,21 @@ class Bench:
     def _peer_python(self) -> str | CannotRun:
         if self.peers is None:
             return CannotRun("--no-peers was given")
-        python, stamp = self.peers / "bin" / "python", self.peers / _PEER_PINS.name
-        if not stamp.exists() or stamp.read_text() != _PEER_PINS.read_text():
+        python, stamp = self.peers / "bin" / "python", self.peers / PEER_PINS.name
+        if not stamp.exists() or stamp.read_text() != PEER_PINS.read_text():
             print(f"  installing the peers into {self.peers}: about 6 GB", file=sys.stderr)
             commands: list[list[Any]] = [
                 [sys.executable, "-m", "venv", self.peers],
-                [python, "-m", "pip", "install", "-q", "-r", _PEER_PINS],
+                [python, "-m", "pip", "install", "-q", "-r", PEER_PINS],
             ]
             if any(subprocess.run(command, cwd=ROOT).returncode for command in commands):
-                return CannotRun(f"pip could not install {_PEER_PINS.relative_to(ROOT)}")
-            shutil.copy(_PEER_PINS, stamp)
+                return CannotRun(f"pip could not install {PEER_PINS.relative_to(ROOT)}")
+            shutil.copy(PEER_PINS, stamp)
         return str(python)
+
+
+def s3_url(name: str) -> str:
+    return f"s3://{BUCKET}/{name}"
 
 
 def empty(folder: Path) -> None:

@@ -2,7 +2,9 @@
 
 import importlib
 import json
+import multiprocessing
 import os
+import signal
 import sys
 import time
 import traceback
@@ -54,14 +56,13 @@ def main() -> None:
             send(json.dumps(run_round(work, **order)))
 
         if fresh:
-            _in_a_fork(answer, work)
+            _in_a_fork(answer)
         else:
             answer()
         send("{}")
-    _close(work)
 
 
-def _in_a_fork(answer: Callable[[], None], work: Work) -> None:
+def _in_a_fork(answer: Callable[[], None]) -> None:
     """The fork has the imports, but has opened and mapped nothing."""
     if pid := os.fork():
         if status := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
@@ -69,15 +70,14 @@ def _in_a_fork(answer: Callable[[], None], work: Work) -> None:
         return
     try:
         answer()
-        _close(work)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # DataLoader would report their end.
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+            worker.join()  # Only then does its CPU time count as ours.
     except BaseException:
         traceback.print_exc()
         os._exit(1)
     os._exit(0)
-
-
-def _close(work: Any) -> None:
-    work.close()  # Its loader is collected, which ends the workers.
 
 
 if __name__ == "__main__":

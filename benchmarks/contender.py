@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -84,7 +85,8 @@ class Process:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         print(*lines[-30:], sep="\n", file=sys.stderr)
-        raise CannotRun(lines[-1][:300] if lines else "its process ended without a message")
+        errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b", line)] or lines
+        raise CannotRun(errors[-1][:300] if errors else "its process ended without a message")
 
     def run(self, seconds: float) -> Round:
         self.contender.before()
@@ -104,11 +106,9 @@ class Process:
     def close(self) -> None:
         if self._log.closed:
             return
+        self._signal(signal.SIGTERM)  # Python's resource tracker outlives this, and tidies up.
         self._signal(signal.SIGCONT)
-        self._pipes.stdin.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._child.wait(0.3)  # Time to give back named shared memory.
-        self._signal(signal.SIGKILL)
         self._child.wait()
+        self._pipes.stdin.close()
         self._pipes.stdout.close()
         self._log.close()

@@ -1,6 +1,7 @@
 """Running contenders side by side: a warm-up each, then interleaved rounds."""
 
 import contextlib
+import math
 import statistics
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,7 +50,13 @@ class Race:
     def rate(self, *names: str) -> float:
         """The best of those that ran, or NaN."""
         rates = [self.scores[name].rate for name in names if name in self.scores]
-        return max(rates, default=float("nan"))
+        return max(rates, default=math.nan)
+
+    def memory(self, name: str) -> float:
+        return self.scores[name].memory if name in self.scores else math.nan
+
+    def fact(self, name: str, fact: str) -> float:
+        return self.scores[name].fact(fact) if name in self.scores else math.nan
 
     @contextlib.contextmanager
     def excusing(self, name: str) -> Iterator[None]:

@@ -20,8 +20,9 @@ class Result:
 
     def add(self, title: str, race: Race, rows: Sequence[Row]) -> None:
         self.not_run |= race.failures
-        if rows:
-            self.tables.setdefault(title, []).extend(rows)
+        for row in rows:  # NaN, from a contender that did not run, is not JSON.
+            known = {key: value for key, value in row.items() if value == value}
+            self.tables.setdefault(title, []).append(known)
 
     def at_least(self, case: str, value: float, bound: float, unit: str = "x") -> None:
         self._target(case, value, f"at least {_with_unit(bound, unit)}", unit, value >= bound)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,8 +44,12 @@ def tracks(frames: int) -> Iterator[sd.Sample]:
         recording += 1
 
 
-def write(out: Path | str, samples: Iterator[sd.Sample], layout: str, shard_size: int) -> None:
-    with sd.Writer(out, SCHEMA, layout=layout, shard_size=shard_size) as writer:
+def write(
+    out: Path | str, samples: Iterator[sd.Sample], layout: str, size: int, **options: Any
+) -> None:
+    with sd.Writer(
+        out, SCHEMA, layout=layout, shard_size=size, overwrite=True, **options
+    ) as writer:
         for one in samples:
             writer.add(one.id, one.fields, fps=one.fps, group=one.group, meta=one.meta)
 
@@ -67,10 +72,17 @@ def on_s3(bench: Bench, name: str, source: Path, size: int | str = "1GB") -> str
     return bench.uploaded(
         name,
         lambda url: sd.convert(
-            sd.open(source), url, to="tar", shard_size=size, overwrite=True, storage_options=options
+            sd.open(source),
+            url,
+            to="tar",
+            shard_size=size,
+            overwrite=True,
+            storage_options=options,
+            progress=False,
         ),
     )
 
 
-def remote_pack(bench: Bench) -> str:
-    return on_s3(bench, "faces", pack(bench), shard_size(bench))
+def remote_pack(bench: Bench, share: float = 1) -> str:
+    source = pack(bench, share)
+    return on_s3(bench, source.name, source, shard_size(bench, share))

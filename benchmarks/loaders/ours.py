@@ -2,39 +2,42 @@
 
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import s3fs  # noqa: F401  Imports are not timed.
 import webdataset as wds
 
 from benchmarks.loaders import Work, frames
 from streamdata import Config, Loader, Stream
 
 
-def _samples(batch: dict[str, Any]) -> int:
-    return len(batch["sample_id"])
+def open_stream(pack: str, preset: str, config: Mapping[str, Any], **options: Any) -> Stream:
+    return Stream(pack, Config.load(preset, **config), **options)
 
 
-def _hold_the_gil(seconds: float) -> None:
-    until = time.perf_counter() + seconds
-    while time.perf_counter() < until:
-        pass
+def _holding_the_gil(amounts: Iterable[int]) -> Iterator[int]:
+    """After each batch, run Python for as long as the batch took to come: half of all time."""
+    began = time.perf_counter()
+    for amount in amounts:
+        until = 2 * time.perf_counter() - began
+        while time.perf_counter() < until:
+            pass
+        yield amount
+        began = time.perf_counter()
 
 
 def read(
-    pack: str,
-    preset: str,
-    config: Mapping[str, Any],
     *,
     workers: int = 0,
     stock: bool = False,
     unit: str = "frame",
-    step: float = 0,
+    hold_gil: bool = False,
     **options: Any,
 ) -> Work:
-    """`stock` uses `wds.WebLoader`. A training `step` runs Python for half of its seconds."""
-    stream = Stream(pack, Config.load(preset, **config), **options)
-    amount = {"frame": frames, "sample": _samples, "step": lambda _: 1}[unit]
+    """`stock` takes `wds.WebLoader` in place of `sd.Loader`."""
+    stream = open_stream(**options)
+    amount = frames if unit == "frame" else lambda batch: len(batch["sample_id"])
     if stock:
         loader = wds.WebLoader(
             stream, batch_size=None, num_workers=workers, persistent_workers=True
@@ -43,9 +46,6 @@ def read(
         loader = Loader(stream, num_workers=workers)
     for epoch in itertools.count():
         stream.set_epoch(epoch)
-        for done in map(amount, loader):
-            if step:
-                _hold_the_gil(step / 2)
-                time.sleep(step / 2)
-            yield done
+        amounts = map(amount, loader)
+        yield from _holding_the_gil(amounts) if hold_gil else amounts
         yield {} if stock else loader.report()

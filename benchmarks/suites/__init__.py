@@ -1,10 +1,20 @@
 """Each suite is a function from a `Bench` to a `Result`."""
 
-from benchmarks.suites import local, remote
+from benchmarks.suites import kinds, local, making, remote, settings, size
 
 SUITES = {
     "local": local.warm,
     "cold": local.cold,
     "s3": remote.s3,
     "latency": remote.latency,
+    "bytes": size.fetched_bytes,
+    "startup": size.startup,
+    "cache": settings.cache,
+    "verify": settings.verify,
+    "settings": settings.settings,
+    "soak": settings.soak,
+    "kinds": kinds.kinds,
+    "scale": size.scale,
+    "write": making.write,
+    "pack": making.pack,
 }

@@ -30,6 +30,7 @@ def warm(bench: Bench) -> Result:
             plain(PLAIN_AUGMENTED, pack, dtype="float32", augment=True),
             plain("plain Dataset", pack, dtype="uint8"),
             lineup.webdataset(pack, LOCAL_WORKERS),
+            *lineup.streaming_peers(bench, pack, LOCAL_WORKERS),
         ]
     )
     result, rate, peer = Result(), race.rate, race.rate(*PEERS)
@@ -59,6 +60,7 @@ def cold(bench: Bench) -> Result:
         *(ours(f"ours, {layout}", pack, layout=layout) for layout in _LAYOUTS),
         replace(plain("plain Dataset", pack, dtype="uint8"), variants=workers),
         lineup.webdataset(pack, workers),
+        *lineup.streaming_peers(bench, pack, workers),
     ]
     race = bench.race(
         replace(one, round="fresh", before=partial(evict, one.options["pack"]))

@@ -19,12 +19,16 @@ DELAY = 0.03
 
 
 def through(endpoint: str, bench: Bench, contenders: Iterable[Contender]) -> list[Contender]:
-    reach = bench.minio.environment(endpoint)
+    reach = bench.minio.environment(endpoint) | {"S3_ENDPOINT_URL": endpoint}  # for MosaicML
     return [replace(one, environment={**one.environment, **reach}) for one in contenders]
 
 
-def warm_pack(bench: Bench) -> str:
-    url = faces.remote_pack(bench)
+def direct(bench: Bench, contenders: Iterable[Contender]) -> list[Contender]:
+    return through(bench.minio.endpoint, bench, contenders)
+
+
+def warm_pack(bench: Bench, share: float = 1) -> str:
+    url = faces.remote_pack(bench, share)
     page_in(bench.served_from(url))
     return url
 
@@ -34,6 +38,11 @@ def _own(bench: Bench, url: str, suffix: str = "") -> list[Contender]:
         ours(GLOBAL + suffix, url, {"shuffle_window": None}),
         ours(WINDOWED + suffix, url, {"shuffle_window": bench.scaled(256 << 20, 8 << 20)}),
     ]
+
+
+def _peers(bench: Bench, url: str) -> list[Contender]:
+    streaming = lineup.streaming_peers(bench, faces.pack(bench), REMOTE_WORKERS, remote=True)
+    return [lineup.webdataset(url, REMOTE_WORKERS), *streaming]
 
 
 def _link(url: str, *threads: int) -> Contender:
@@ -70,9 +79,9 @@ def s3(bench: Bench) -> Result:
         _link(url, 2 * CORES, 8 * CORES),
         *_own(bench, url),
         ours(STOCK, url, {"shuffle_window": None}, stock=True, workers=2),
-        lineup.webdataset(url, REMOTE_WORKERS),
+        *_peers(bench, url),
     ]
-    race = bench.race(through(bench.minio.endpoint, bench, contenders), stretch=1.5)
+    race = bench.race(direct(bench, contenders), stretch=1.5)
     result, rate, peer = Result(), race.rate, race.rate(*PEERS)
     result.add("MinIO on loopback", race, _rows(bench, race, contenders))
     result.at_least("MinIO, global shuffle, over the fastest peer", rate(GLOBAL) / peer, 2)
@@ -84,9 +93,9 @@ def s3(bench: Bench) -> Result:
 
 
 def latency(bench: Bench) -> Result:
-    url, direct = warm_pack(bench), " (no delay, no proxy)"
-    slowed = [_link(url, 16 * CORES), *_own(bench, url), lineup.webdataset(url, REMOTE_WORKERS)]
-    unslowed = through(bench.minio.endpoint, bench, _own(bench, url, direct))
+    url, suffix = warm_pack(bench), " (no delay, no proxy)"
+    slowed = [_link(url, 16 * CORES), *_own(bench, url), *_peers(bench, url)]
+    unslowed = direct(bench, _own(bench, url, suffix))
     with bench.proxy(DELAY) as proxy:
         race = bench.race(through(proxy.endpoint, bench, slowed) + unslowed, stretch=1.5)
     result = Result()
@@ -94,7 +103,7 @@ def latency(bench: Bench) -> Result:
         "MinIO with 30 ms added to each request", race, _rows(bench, race, slowed + unslowed)
     )
     for name in (GLOBAL, WINDOWED):
-        share = race.rate(name) / race.rate(name + direct)
+        share = race.rate(name) / race.rate(name + suffix)
         case = f"30 ms added, {name.removeprefix('ours, ')}, of our rate without it"
         result.at_least(case, share, 0.7, "%")
     return result
