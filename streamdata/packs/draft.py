@@ -29,7 +29,7 @@ from streamdata.storage import Store
 
 Mode = Literal["create", "overwrite", "append"]
 
-_CLEAN_UP_SECONDS = 1.0  # after Ctrl-C; the next run clears what is left
+_CLEAN_UP_SECONDS = 0.5  # after Ctrl-C; the next run clears what is left
 
 
 def mode_of(*, overwrite: bool, append: bool) -> Mode:
@@ -266,7 +266,9 @@ class Draft:
         if error is None or issubclass(error, Exception):
             self._held.close()
         else:
-            closing = threading.Thread(target=self._held.close, daemon=True)
+            closing = threading.Thread(
+                target=self._held.close, name="streamdata-release", daemon=True
+            )
             closing.start()
             closing.join(_CLEAN_UP_SECONDS)
 

@@ -1,6 +1,7 @@
 import dataclasses
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -149,6 +150,9 @@ def test_an_exception_leaves_the_earlier_pack_alone(tmp_path, error):
         for number in range(3):
             add(writer, sample(number))
         raise error
+    for thread in threading.enumerate():
+        if thread.name == "streamdata-release":  # Ctrl-C does not wait for a slow disk.
+            thread.join()
     assert digests(tmp_path) == before and not list(tmp_path.rglob(".*"))
     with pytest.raises(PackError, match="stopped by an error"):
         add(writer, sample(9))
