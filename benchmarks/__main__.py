@@ -29,7 +29,7 @@ def _run(name: str, suite: Callable[[Bench], Result], bench: Bench) -> dict[str,
     began = time.monotonic()
     empty(bench.scratch)
     try:
-        result = suite(bench).to_json() | {"machine": report.machine()}
+        result: dict[str, Any] = {"machine": report.machine(), **suite(bench).to_json()}
     except StreamDataError as error:
         raise click.ClickException(str(error)) from None
     finally:

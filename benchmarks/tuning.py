@@ -1,5 +1,7 @@
 """`tools/bench --pack`: the best settings for a user's own pack, and its slowest stage."""
 
+from typing import Any
+
 import streamdata as sd
 from benchmarks.bench import CORES, Bench
 from benchmarks.contender import Contender
@@ -16,10 +18,10 @@ _FIELD_ADVICE = (
 )
 
 
-def _settings(pack: sd.Pack) -> list[dict[str, object]]:
+def _settings(pack: sd.Pack) -> list[dict[str, Any]]:
     """The defaults, then one change at a time. None of them changes a batch's bytes."""
     few_to_many = sorted({1, max(CORES // 2, 1), CORES})
-    settings: list[dict[str, object]] = [{}]
+    settings: list[dict[str, Any]] = [{}]
     settings += [{"threads": 2 * count} for count in few_to_many] + [{"threads": 1}]
     settings += [{"workers": count} for count in few_to_many]
     settings += [{"layout": layout} for layout in pack.layouts if layout != pack.layout]
@@ -28,7 +30,7 @@ def _settings(pack: sd.Pack) -> list[dict[str, object]]:
     return settings
 
 
-def _name(setting: dict[str, object]) -> str:
+def _name(setting: dict[str, Any]) -> str:
     ((key, value),) = setting.items()
     return f"sd.Loader(num_workers={value})" if key == "workers" else f"sd.Stream({key}={value!r})"
 

@@ -3,7 +3,7 @@
 from litdata import StreamingDataset
 from litdata.streaming import Cache
 
-from benchmarks.loaders import Work, streams
+from benchmarks.loaders import Work, epochs, streams
 from benchmarks.loaders.shards import mapped_tracks
 
 
@@ -16,9 +16,5 @@ def write(source: str, out: str, shard_size: int) -> Work:
     yield {}
 
 
-def read(pack: str, workers: int, caches: str | None = None) -> Work:
-    def records(cache: str | None, seed: int) -> StreamingDataset:
-        # Its default budget follows the free disk, and could evict chunks in mid-epoch.
-        return StreamingDataset(pack, cache, shuffle=True, seed=seed, max_cache_size="100GB")
-
-    yield from streams.serve(records, workers, caches)
+def read(pack: str, workers: int) -> Work:
+    yield from epochs(streams.loader(StreamingDataset(pack, shuffle=True), workers))

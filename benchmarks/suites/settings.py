@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.bench import CORES, Bench, page_in
 from benchmarks.contender import Contender
@@ -34,7 +35,7 @@ def _against_the_best(bench: Bench, result: Result) -> None:
     }
     for case, make in cases.items():
         default = f"{case}, defaults"
-        free = {default: {}} | {
+        free: dict[str, dict[str, Any]] = {default: {}} | {
             f"{case}, {key}={value}": {key: value}
             for setting in _OTHER_SETTINGS
             for key, value in setting.items()

@@ -1,0 +1,118 @@
+"""The benchmark runs, and compares like with like. No speed is asserted."""
+
+import json
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import webdataset as wds
+
+import streamdata as sd
+from benchmarks import report
+from benchmarks.contender import ROOT, Contender
+from benchmarks.corpora import faces
+from benchmarks.loaders import chunking, plain, streams, tars
+from benchmarks.loaders.shards import mapped_tracks
+from benchmarks.race import race
+from benchmarks.results import Result
+
+
+@pytest.fixture(scope="module")
+def pack(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bench") / "pack"
+    faces.write(path, faces.tracks(4000), "both", 16 << 20)
+    return str(path)
+
+
+def chunks_of(tracks):
+    return [
+        chunking.chunk(track, *span)
+        for track in tracks
+        for span in chunking.spans(track.frames, jitter=False)
+    ]
+
+
+def from_plain(pack):
+    dataset = plain.Chunks(pack, "uint8", augment=False, jitter=False)
+    return [dataset[number] for number in range(len(dataset.chunks))]
+
+
+def from_webdataset(pack):
+    return chunks_of(wds.WebDataset(tars.shards(pack), shardshuffle=False).compose(tars.tracks))
+
+
+def from_raw_records(pack):
+    return chunks_of(streams.track_of(streams.record(track)) for track in mapped_tracks(pack))
+
+
+@pytest.mark.parametrize("contender", [from_plain, from_webdataset, from_raw_records])
+def test_contenders_make_our_chunks(pack, contender):
+    config = sd.Config.load("asd_train", augment=None, jitter=False, batch_size=1)
+    ours = {(b["sample_id"][0], int(b["start"])): b for b in sd.Stream(pack, config)}
+    theirs = {(item["sample_id"], item["start"]): item for item in contender(pack)}
+    assert theirs.keys() == ours.keys()
+    assert any(start for _, start in ours), "some tracks must be cut"
+    for key, item in theirs.items():
+        batch = chunking.collate([item])
+        for name in ("faces", "labels", "targets", "scored", "audio"):
+            torch.testing.assert_close(batch[name], ours[key][name], rtol=0, atol=1e-4)
+
+
+def test_streaming_peers_batch_every_chunk_within_the_budget(pack):
+    batches = list(chunking.batches(mapped_tracks(pack)))
+    assert sum(len(batch["start"]) for batch in batches) == len(from_plain(pack))
+    assert max(batch["scored"].numel() for batch in batches) <= chunking.BUDGET
+
+
+def test_jittered_spans_tile_within_the_window():
+    for frames in range(1, 1000, 7):
+        begins, ends = np.array(chunking.spans(frames, jitter=True)).T
+        assert [*begins, frames] == [0, *ends]
+        assert 0 < min(ends - begins) <= max(ends - begins) <= 200
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_a_run_gives_a_table_json_and_a_chart(tmp_path):
+    only = "memcpy|ours, memmap|LitData"
+    quick = ["--scale=0.005", "--rounds=2", "--seconds=0.05", "--no-peers"]
+    done = bench("local", "--only", only, "--out", tmp_path, *quick)
+    assert done.returncode == 0, done.stderr
+    local = json.loads((tmp_path / "results.json").read_text())["local"]
+    (rows,) = local["tables"].values()
+    assert [row["contender"] for row in rows] == ["limit: memcpy", "ours, memmap"]
+    assert all(0 < row["range"][0] <= row["frames/s"] <= row["range"][1] for row in rows)
+    assert [target["case"] for target in local["targets"]] == ["local, memmap, of memcpy"]
+    assert "| ours, memmap" in done.stdout
+    assert "Not run: LitData (--no-peers was given)." in done.stdout
+    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_contender_that_fails_is_named_with_its_error(tmp_path):
+    options = {"pack": tmp_path / "nothing", "threads": 0}
+    found = race([Contender("broken", "limits:disk", options, round="fresh")], rounds=1, seconds=0)
+    assert not found.scores
+    assert found.failures["broken"].startswith("ValueError: max_workers")
+
+
+def test_publishing_replaces_only_what_is_between_the_markers(tmp_path):
+    result = Result()
+    result.at_least("fast", 9, 8)
+    result.at_most("small", 0.3, 0.25, "%")
+    result.at_least("absent", math.nan, 1)
+    assert [target["verdict"] for target in result.targets] == ["met", "**missed**", "not run"]
+
+    original, page = (ROOT / "docs" / "performance.md").read_text(), tmp_path / "page.md"
+    page.write_text(original)
+    for machine in ("an abacus", "a slide rule"):
+        report.insert({"local": result.to_json() | {"machine": machine}}, page)
+    text = page.read_text()
+    assert "a slide rule" in text and "an abacus" not in text and "1 of 3 are met." in text
+    assert text.split(report.BEGIN)[0] == original.split(report.BEGIN)[0]
+    assert text.split(report.END)[1] == original.split(report.END)[1]
