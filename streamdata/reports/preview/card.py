@@ -13,6 +13,7 @@ from streamdata.reports.preview import drawing
 from streamdata.reports.preview.drawing import WIDTH
 
 _MOST_FEATURES, _MOST_CHARACTERS = 1024, 2000
+_ROWS_FOR_A_SCALE = 8  # Features differ in units, but fewer rows don't show a feature's range.
 
 
 class Lane(NamedTuple):
@@ -102,7 +103,7 @@ class Card:
         columns = np.full(held.shape, np.nan)
         columns[held] = picked.mean(axis=tuple(range(1, values.ndim)))
         caption = f"{values.dtype}, lists of {lengths.min()} to {lengths.max()}"
-        self.lanes.append(Lane(name, caption, drawing.heat_map(columns, flags=False)))
+        self.lanes.append(Lane(name, caption, drawing.heat_map(columns, own_scales=False)))
 
     def add_array(self, name: str, rows: np.ndarray) -> None:
         self.unclocked.append(_lane(name, rows, drawing.regular(len(rows), WIDTH)))
@@ -134,7 +135,8 @@ def _caption(rows: np.ndarray) -> str:
     shape = f"{rows.dtype} {list(rows.shape)}"
     if drawing.are_pictures(rows.shape[1:]) or not rows.size:
         return shape
-    return "{}, {:.3g} to {:.3g}".format(shape, *drawing.extremes(rows))
+    (low, high), digits = drawing.extremes(rows), 3 if rows.dtype.kind == "f" else 6
+    return f"{shape}, {low:.{digits}g} to {high:.{digits}g}"
 
 
 def _are_flags(rows: np.ndarray) -> bool:
@@ -146,7 +148,9 @@ def _heat_map(rows: np.ndarray, under: np.ndarray) -> Image.Image:
     flat = flat[:, :: max(-(-flat.shape[1] // _MOST_FEATURES), 1)]
     columns = np.full((WIDTH, max(flat.shape[1], 1)), np.nan)
     columns[under >= 0, : flat.shape[1]] = flat[under[under >= 0]]
-    return drawing.heat_map(columns, flags=_are_flags(flat))
+    if _are_flags(flat):
+        return drawing.flag_map(columns)
+    return drawing.heat_map(columns, own_scales=len(rows) >= _ROWS_FOR_A_SCALE)
 
 
 def _lane(name: str, rows: np.ndarray, under: np.ndarray) -> Lane:

@@ -51,19 +51,26 @@ def curve(
     return Image.fromarray(pixels)
 
 
-def heat_map(columns: np.ndarray, *, flags: bool) -> Image.Image:
-    """`[WIDTH, D]`, with the first of D on top. NaN is left blank."""
-    known = np.isfinite(columns.T)
-    if flags:
-        pixels = np.where((columns.T == 1)[..., None], FLAG, BLANK).astype(np.uint8)
-    else:
-        low, high = np.quantile(columns.T[known], [0.01, 0.99]) if known.any() else (0, 1)
-        shades = np.where(known, columns.T - low, 0) / (high - low or 1)
-        shades = np.ascontiguousarray(shades.clip(0, 1) * 255, np.uint8)
-        pixels = cv2.applyColorMap(shades, cv2.COLORMAP_VIRIDIS)[..., ::-1].copy()
-        pixels[~known] = BLANK
+def heat_map(columns: np.ndarray, *, own_scales: bool) -> Image.Image:
+    """`[WIDTH, D]`, with the first of D on top. What is not finite is left blank."""
+    known, axis = np.isfinite(columns), 0 if own_scales else None
+    low = columns.min(axis, initial=np.inf, where=known)
+    high = columns.max(axis, initial=-np.inf, where=known)
+    with np.errstate(all="ignore"):
+        shades = np.where(known & (high > low), (columns - low) / (high - low), 0.5)
+    shades = np.ascontiguousarray(shades.T * 255, np.uint8)
+    colours = cv2.applyColorMap(shades, cv2.COLORMAP_VIRIDIS)[..., ::-1]
+    return _strip(np.where(known.T[..., None], colours, BLANK))
+
+
+def flag_map(columns: np.ndarray) -> Image.Image:
+    """The same for zeros and ones."""
+    return _strip(np.where(columns.T[..., None] == 1, FLAG, BLANK))
+
+
+def _strip(pixels: np.ndarray) -> Image.Image:
     height = min(max(8 * len(pixels), 24), _HEAT_HEIGHT)
-    return Image.fromarray(pixels).resize((WIDTH, height), Image.Resampling.BOX)
+    return Image.fromarray(pixels.astype(np.uint8)).resize((WIDTH, height), Image.Resampling.BOX)
 
 
 def are_pictures(shape: tuple[int, ...]) -> bool:

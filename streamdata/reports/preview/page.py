@@ -17,7 +17,8 @@ from streamdata.reports.preview.card import Card, Lane, Media
 from streamdata.reports.preview.choosing import Preview
 
 # Lanes show all of a sample, but only its start is played, so that a page stays light.
-_PLAYED_SECONDS, _PLAYED_FRAMES, _PLAYED_SIDE = 20, 600, 128
+_PLAYED_SECONDS, _PLAYED_FRAMES = 20, 600
+_VIDEO_BYTES, _SIDES = 8 << 20, (128, 84, 56, 32)  # Pictures shrink until all videos fit.
 _SOUND_RATE = 16_000
 _UNCLOCKED_FPS = 10
 
@@ -30,6 +31,7 @@ def render(preview: Preview) -> bytes:
     digest = _base64(hashlib.sha256(script.encode()).digest())
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     policy += f"script-src 'sha256-{digest}'"
+    cards = (_card(card, _VIDEO_BYTES // len(preview.cards)) for card in preview.cards)
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -38,7 +40,7 @@ def render(preview: Preview) -> bytes:
 <title>{escape(preview.title)} - streamdata preview</title>
 <style>{style}</style>
 <header><h1>{escape(preview.title)}</h1><p>{escape(preview.summary)}</p></header>
-<main>{"".join(map(_card, preview.cards))}</main>
+<main>{"".join(cards)}</main>
 <script>{script}</script>
 </html>
 """.encode(errors="replace")
@@ -55,7 +57,7 @@ def _source(image: Image.Image) -> str:
     return f"data:image/webp;base64,{_base64(file.getvalue())}"
 
 
-def _card(card: Card) -> str:
+def _card(card: Card, room: int) -> str:
     tags = [f"<li>{escape(note)}</li>" for note in card.notes]
     tags += [f'<li class="augmentation">{escape(words)}</li>' for words in card.augmentations]
     texts = (
@@ -69,7 +71,7 @@ def _card(card: Card) -> str:
     unclocked = f"<h3>Without a clock</h3>{_lanes(card.unclocked)}" if card.unclocked else ""
     return (
         f"<article><header><h2>{escape(card.title)}</h2><ul>{''.join(tags)}</ul></header>"
-        f'{"".join(texts)}<div class="body">{_player(card)}<div class="fields">'
+        f'{"".join(texts)}<div class="body">{_player(card, room)}<div class="fields">'
         f"{_timeline(card) if card.lanes else ''}{unclocked}</div></div>"
         f"<dl>{''.join(meta)}</dl></article>\n"
     )
@@ -104,7 +106,7 @@ def _timeline(card: Card) -> str:
     )
 
 
-def _player(card: Card) -> str:
+def _player(card: Card, room: int) -> str:
     if not (card.video or card.sound):
         return ""
     speed = 1 if card.in_seconds else _UNCLOCKED_FPS
@@ -113,7 +115,10 @@ def _player(card: Card) -> str:
     if card.video:
         fps = card.video.rate * speed
         played = min(played, _PLAYED_FRAMES / fps)
-        media += _screen(card.video.rows[: math.ceil(played * fps - 1e-6)], fps)
+        for side in _SIDES:
+            media = _screen(card.video.rows[: math.ceil(played * fps - 1e-6)], fps, side)
+            if len(media) <= room:
+                break
     sound = f' data-sound="{_mp3(card.sound, played)}"' if card.sound else ""
     limit = f"<small>Plays the first {played:.3g} s</small>" if played < span else ""
     return (
@@ -123,9 +128,9 @@ def _player(card: Card) -> str:
     )
 
 
-def _screen(frames: np.ndarray, fps: float) -> str:
+def _screen(frames: np.ndarray, fps: float, side: int) -> str:
     """A canvas, and all its frames as one image."""
-    images = drawing.pictures(frames, _PLAYED_SIDE)
+    images = drawing.pictures(frames, side)
     (width, height), across = images[0].size, math.ceil(math.sqrt(len(images)))
     sheet = Image.new("RGB", (across * width, math.ceil(len(images) / across) * height))
     for at, image in enumerate(images):

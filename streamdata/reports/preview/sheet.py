@@ -67,7 +67,8 @@ def _card(card: Card) -> Image.Image:
             x = _LEFT + share * WIDTH
             pen.line((x, bottom, x, bottom + 14), "#b6bfcc")
             _write(pen, x + 4, bottom + 1, text, 12, _QUIET)
-    _stack(image, pen, card.unclocked, top + timeline)
+    unclocked = [lane._replace(name=f"{lane.name} (no clock)") for lane in card.unclocked]
+    _stack(image, pen, unclocked, top + timeline)
     return image
 
 
