@@ -51,8 +51,8 @@ class Collector:
                 "the stream or dataset that served the batch."
             )
         scored, start = (torch.as_tensor(batch[key]).cpu().numpy() for key in ("scored", "start"))
-        values = torch.as_tensor(outputs).detach().cpu()
-        values = values.to(torch.promote_types(values.dtype, torch.float32)).numpy()
+        tensor = torch.as_tensor(outputs).detach().cpu()
+        values = tensor.to(torch.promote_types(tensor.dtype, torch.float32)).numpy()
         if values.shape[: scored.ndim] != scored.shape:
             raise ConfigError(
                 f"The outputs have shape {values.shape}, but must begin with {scored.shape}: one "

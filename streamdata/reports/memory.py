@@ -42,7 +42,7 @@ def largest_batch(pipeline: Pipeline, epoch: int, schedule: Schedule) -> dict[st
 
 def _chunk_bytes(feeder: Feeder, cut: Cut) -> tuple[np.ndarray, bool]:
     """The room that each chunk asks for, and whether that is exact."""
-    name, config, frames = feeder.name, feeder.config, cut.frames.astype(np.int64)
+    name, config, frames = feeder.name, feeder.config, np.asarray(cut.frames, np.int64)
     if config.targets and name == "targets":
         bins = len(config.targets.history) + len(config.targets.future)
         return frames * bins * feeder.dtype("float32").itemsize, not config.targets.function
