@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def _run(name: str, suite: Callable[[Bench], Result], bench: Bench) -> dict[str,
     except StreamDataError as error:
         raise click.ClickException(str(error)) from None
     finally:
-        empty(bench.scratch)
+        shutil.rmtree(bench.scratch, ignore_errors=True)
     if bench.only:
         result["targets"] = [target for target in result["targets"] if target["measured"]]
     print("", *findings(result), table(result["targets"]), sep="\n\n", end="\n\n", flush=True)

@@ -1,6 +1,7 @@
 """What the suites share: settings, the folder of corpora, and the servers."""
 
 import contextlib
+import fcntl
 import os
 import re
 import shutil
@@ -50,12 +51,15 @@ class Bench:
     def kept(self, name: str, make: Callable[[Path], object]) -> Path:
         """The folder `name`, which `make` fills the first time."""
         path, done = self.folder / name, self.folder / f"{name}.done"
-        if not (done.exists() and path.exists()):
-            print(f"  making {path}", file=sys.stderr)
-            shutil.rmtree(path, ignore_errors=True)
-            path.mkdir(parents=True)
-            make(path)
-            done.touch()
+        done.parent.mkdir(exist_ok=True)
+        with (self.folder / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Another run may be making it.
+            if not (done.exists() and path.exists()):
+                print(f"  making {path}", file=sys.stderr)
+                done.unlink(missing_ok=True)
+                empty(path)
+                make(path)
+                done.touch()
         return path
 
     def uploaded(self, name: str, upload: Callable[[str], object]) -> str:
@@ -69,8 +73,8 @@ class Bench:
 
     @property
     def scratch(self) -> Path:
-        """Emptied around each suite."""
-        return self.folder / "scratch"
+        """It lasts for one suite."""
+        return self.folder / f"scratch-{os.getpid()}"
 
     @cached_property
     def minio(self) -> Minio:

@@ -50,6 +50,7 @@ class Round(NamedTuple):
     first_amount: int
     facts: dict[str, float]
     cpu: float
+    disk: float  # bytes
 
 
 class Process:
@@ -92,12 +93,16 @@ class Process:
         self.contender.before()
         fresh, whole = self.contender.round == "fresh", self.contender.round != "slice"
         order = {"seconds": 0 if fresh else seconds, "whole": whole, "fresh": fresh}
-        cpu = usage.over_tree(usage.cpu_seconds, self.pid)
+        before = self._used()
         self._signal(signal.SIGCONT)
         self._pipes.stdin.write(json.dumps(order).encode() + b"\n")
         answer, _ = self.receive(), self.receive()  # The second comes once a fork has ended.
         self._signal(signal.SIGSTOP)
-        return Round(**answer, cpu=usage.over_tree(usage.cpu_seconds, self.pid) - cpu)
+        return Round(**answer, **{key: now - before[key] for key, now in self._used().items()})
+
+    def _used(self) -> dict[str, Any]:
+        measures = {"cpu": usage.cpu_seconds, "disk": usage.disk_bytes}
+        return {key: usage.over_tree(measure, self.pid) for key, measure in measures.items()}
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

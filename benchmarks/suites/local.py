@@ -1,5 +1,6 @@
 """Face tracks from a local disk."""
 
+import statistics
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +9,7 @@ from benchmarks.bench import CORES, Bench, evict, page_in
 from benchmarks.contender import Contender
 from benchmarks.corpora import faces
 from benchmarks.lineup import LOCAL_WORKERS, PEERS, PLAIN, PLAIN_AUGMENTED, ours, plain
-from benchmarks.results import Result, speed_rows
+from benchmarks.results import MB, Result, speed_rows
 
 _LAYOUTS = ("memmap", "tar")
 _COLD_SHARE = 0.25
@@ -35,6 +36,11 @@ def warm(bench: Bench) -> Result:
     )
     result, rate, peer = Result(), race.rate, race.rate(*PEERS)
     result.add("Local, warm cache", race, speed_rows(race))
+    for name, score in race.scores.items():
+        if (read := statistics.median(one.disk for one in score.timed) / MB) > 10:
+            result.notes.append(
+                f"The cache was not warm for {name}: it read {read:.0f} MB a round."
+            )
     for layout in _LAYOUTS:
         own = rate(f"ours, {layout}")
         result.at_least(f"local, {layout}, of memcpy", own / rate("limit: memcpy"), 0.45, "%")

@@ -64,7 +64,7 @@ def fetched_bytes(bench: Bench) -> Result:
 
 
 def scale(bench: Bench) -> Result:
-    result, seconds = Result(), []
+    result, seconds, parent, private = Result(), [], [], []
     for samples in _SAMPLES:
         page_in(pack := huge.pack(bench, samples))
         size = f"{bench.scaled(samples):,} samples"
@@ -78,21 +78,25 @@ def scale(bench: Bench) -> Result:
             rounds=0,
         )
         seconds.append(race.fact(fresh, "planned"))
+        parent.append(race.memory(fresh) / MB)
+        private.append(race.fact(workers, "private") / MB)
         row = {
             "index": size,
             "open and plan, s": seconds[-1],
-            "memory, MB": race.memory(fresh) / MB,
+            "memory, MB": parent[-1],
             "first batch, s": race.fact(fresh, "first batch"),
             "resumed at 90%, s": race.fact(resumed, "first batch"),
-            "a worker's private memory, MB": race.fact(workers, "private") / MB,
+            "a worker's private memory, MB": private[-1],
             "a worker's CPU to 20 batches, s": race.fact(workers, "cpu"),
         }
         result.add("Large indexes", race, [row])
     result.at_most(f"{size}, open and plan", seconds[-1], 20, "s")
-    result.at_most(f"{size}, memory", race.memory(fresh) / MB, 2500, "MB")
+    result.at_most(f"{size}, memory", parent[-1], 2500, "MB")
     result.at_most(f"{size}, time over that for a tenth", seconds[-1] / seconds[0], 13)
     slower = race.fact(resumed, "first batch") / race.fact(fresh, "first batch")
     result.at_most(f"{size}, first batch after a resume, over a fresh one", slower, 1.2)
-    share = race.fact(workers, "private") / race.memory(fresh)
-    result.at_most(f"{size}, a worker's private memory, of the parent's", share, 0.1, "%")
+    share = (private[1] - private[0]) / (parent[1] - parent[0])  # Batch buffers cancel out.
+    result.at_most(
+        "growth of a worker's private memory with the index, of the parent's", share, 0.1, "%"
+    )
     return result
