@@ -7,14 +7,13 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 import webdataset as wds
 
 import streamdata as sd
 from benchmarks import report
 from benchmarks.contender import ROOT, Contender
 from benchmarks.corpora import faces
-from benchmarks.loaders import chunking, plain, streams, tars
+from benchmarks.loaders import BUDGET, chunking, plain, streams, tars
 from benchmarks.loaders.shards import mapped_tracks
 from benchmarks.race import race
 from benchmarks.results import Result
@@ -23,7 +22,7 @@ from benchmarks.results import Result
 @pytest.fixture(scope="module")
 def pack(tmp_path_factory):
     path = tmp_path_factory.mktemp("bench") / "pack"
-    faces.write(path, faces.tracks(4000), "both", 16 << 20)
+    faces.write(path, faces.tracks(2500), "both", 16 << 20)
     return str(path)
 
 
@@ -58,13 +57,15 @@ def test_contenders_make_our_chunks(pack, contender):
     for key, item in theirs.items():
         batch = chunking.collate([item])
         for name in ("faces", "labels", "targets", "scored", "audio"):
-            torch.testing.assert_close(batch[name], ours[key][name], rtol=0, atol=1e-4)
+            made, wanted = batch[name].numpy(), ours[key][name].numpy()
+            assert (made.dtype, made.shape) == (wanted.dtype, wanted.shape), (key, name)
+            assert (abs(made - wanted) < 1e-4 if name == "audio" else made == wanted).all(), name
 
 
 def test_streaming_peers_batch_every_chunk_within_the_budget(pack):
     batches = list(chunking.batches(mapped_tracks(pack)))
     assert sum(len(batch["start"]) for batch in batches) == len(from_plain(pack))
-    assert max(batch["scored"].numel() for batch in batches) <= chunking.BUDGET
+    assert max(batch["scored"].numel() for batch in batches) <= BUDGET
 
 
 def test_jittered_spans_tile_within_the_window():

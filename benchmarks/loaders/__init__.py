@@ -4,11 +4,18 @@ A contender is a generator. It yields the amount of work in each batch that it d
 dict of facts at the end of each epoch.
 """
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+BUDGET, HOP = 2048, 640  # frames in a batch, and audio samples in a frame
+FRAME_BYTES = 112 * 112 + 1 + 2 * HOP  # stored: a face, a label and its sound
+
 Work = Iterator[int | dict[str, float]]
+
+
+def array_files(pack: str) -> list[Path]:
+    return sorted(Path(pack).glob("shard-*/*.npy"))
 
 
 def frames(batch: dict[str, Any]) -> int:
@@ -18,6 +25,6 @@ def frames(batch: dict[str, Any]) -> int:
 
 
 def epochs(loader: Iterable[Any], amount: Callable[[Any], int] = frames) -> Work:
-    for _ in itertools.count():
+    while True:
         yield from map(amount, loader)
         yield {}

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-WINDOW, CONTEXT, BUDGET, FPS, HOP = 250, 50, 2048, 25, 640
-FRAME_BYTES = 112 * 112 + 1 + 2 * HOP  # stored: a face, a label and its sound
+from benchmarks.loaders import BUDGET, HOP
+
+WINDOW, CONTEXT, FPS = 250, 50, 25
 _BIN_EDGES = np.array([0, 20, 35, 45, 50, 55, 65])  # Frame t is the last of the fourth bin.
 _BUCKET_WIDTH = 8
 
@@ -87,11 +88,11 @@ def collate(items: list[Item]) -> Item:
     )
 
 
-def batches(tracks: Iterable[Track], jitter: bool = True) -> Iterator[Item]:
+def batches(tracks: Iterable[Track]) -> Iterator[Item]:
     """For loaders that stream whole tracks: chunks wait in buckets of nearly equal length."""
     buckets: dict[int, list[tuple[Track, int, int]]] = defaultdict(list)
     for track in tracks:
-        for span in spans(track.frames, jitter):
+        for span in spans(track.frames, jitter=True):
             key = math.ceil(fed(*span) / _BUCKET_WIDTH)
             buckets[key].append((track, *span))
             if len(buckets[key]) == batch_size(min(key * _BUCKET_WIDTH, WINDOW)):

@@ -14,8 +14,7 @@ import botocore.config
 import botocore.session
 import numpy as np
 
-from benchmarks.loaders import Work
-from benchmarks.loaders.chunking import BUDGET, FRAME_BYTES
+from benchmarks.loaders import BUDGET, FRAME_BYTES, Work, array_files
 
 _REQUEST_BYTES = 8 << 20
 
@@ -33,10 +32,6 @@ class _Buffer(threading.local):
         self.data = np.empty(size, np.uint8)
 
 
-def _arrays(pack: str) -> list[Path]:
-    return sorted(Path(pack).glob("shard-*/*.npy"))
-
-
 def _parts(size: int, step: int) -> list[tuple[int, int]]:
     return [(start, min(start + step, size)) for start in range(0, size, step)]
 
@@ -44,7 +39,7 @@ def _parts(size: int, step: int) -> list[tuple[int, int]]:
 def memcpy(pack: str, threads: int, frames_a_copy: int) -> Work:
     """Each thread fills its one buffer, the size of a batch, over and over."""
     buffer = _Buffer(BUDGET * FRAME_BYTES)
-    maps = [np.asarray(np.memmap(path, mode="r")) for path in _arrays(pack)]
+    maps = [np.asarray(np.memmap(path, mode="r")) for path in array_files(pack)]
 
     def copy(source: np.ndarray) -> int:
         for start, stop in _parts(len(source), frames_a_copy * FRAME_BYTES):
@@ -62,7 +57,7 @@ def disk(pack: str, threads: int) -> Work:
         with job[0].open("rb", buffering=0) as file:
             return os.preadv(file.fileno(), [buffer.data.data], job[1])
 
-    jobs = [(p, at) for p in _arrays(pack) for at in range(0, p.stat().st_size, _REQUEST_BYTES)]
+    jobs = [(p, at) for p in array_files(pack) for at in range(0, p.stat().st_size, _REQUEST_BYTES)]
     yield from _in_parallel(read, jobs, threads)
 
 

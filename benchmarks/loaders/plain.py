@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from benchmarks.loaders import Work, chunking, epochs
+from benchmarks.loaders import HOP, Work, chunking, epochs
 from benchmarks.loaders.chunking import Item, Track
 from benchmarks.loaders.shards import mapped_tracks
 
@@ -32,7 +32,7 @@ class Chunks(Dataset[Item]):
     def _mixed(self, sound: np.ndarray, track: Track) -> np.ndarray:
         while (donor := random.choice(self.tracks)).row["group"] == track.row["group"]:
             pass
-        length = min(len(sound) // chunking.HOP, donor.frames)
+        length = min(len(sound) // HOP, donor.frames)
         start = random.randint(0, donor.frames - length)
         noise = np.resize(donor.sound(start, start + length), len(sound))
         ratio = (np.mean(sound**2) + 1e-4) / (np.mean(noise**2) + 1e-4)

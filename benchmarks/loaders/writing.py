@@ -4,22 +4,18 @@ import os
 import shutil
 from pathlib import Path
 
-from benchmarks.loaders import Work
+from benchmarks.loaders import Work, array_files
 from benchmarks.loaders.shards import mapped_tracks
 from streamdata import Writer, convert, open
 
 
-def _arrays(pack: str) -> list[Path]:
-    return sorted(Path(pack).glob("shard-*/*.npy"))
-
-
 def _done(pack: str) -> Work:
-    yield sum(path.stat().st_size for path in _arrays(pack))
+    yield sum(path.stat().st_size for path in array_files(pack))
     yield {}
 
 
 def copy(pack: str, out: str, fsync: bool) -> Work:
-    copies = [shutil.copyfile(path, Path(out, str(n))) for n, path in enumerate(_arrays(pack))]
+    copies = [shutil.copyfile(path, Path(out, str(n))) for n, path in enumerate(array_files(pack))]
     for path in copies if fsync else ():
         with path.open("rb") as file:
             os.fsync(file.fileno())

@@ -9,7 +9,7 @@ from benchmarks.bench import CORES, Bench, page_in
 from benchmarks.contender import Contender
 from benchmarks.corpora import faces
 from benchmarks.lineup import PEERS, REMOTE_WORKERS, ours
-from benchmarks.loaders.chunking import FRAME_BYTES
+from benchmarks.loaders import FRAME_BYTES
 from benchmarks.race import Race
 from benchmarks.results import Result, Row, speed_row
 

@@ -9,7 +9,7 @@ from benchmarks.bench import Bench, files_in, page_in
 from benchmarks.contender import Contender
 from benchmarks.corpora import faces, huge
 from benchmarks.lineup import ours
-from benchmarks.loaders.chunking import FRAME_BYTES
+from benchmarks.loaders import FRAME_BYTES
 from benchmarks.results import MB, Result
 from benchmarks.suites.remote import direct, traffic, warm_pack
 
