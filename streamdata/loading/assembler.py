@@ -124,7 +124,10 @@ class Assembler:
         """The batch that `batch` would write. An array as long as its chunk is cut with it."""
         out, audio = Output(allocate), {} if self._config.positions else self._audio()
         encoded = {feeder.name for feeder in self.feeders if isinstance(feeder, EncodedFeeder)}
-        uncropped, limits = Cut(self._catalog, cut.epoch, cut.chunks), {"length": cut.length}
+        uncropped, limits = (
+            Cut(self._catalog, cut.epoch, cut.chunks, cut.whole),
+            {"length": cut.length},
+        )
         for key in dict.fromkeys(key for item in items for key in item):
             if lacking := [at for at, item in enumerate(items) if key not in item]:
                 sample_id = self._catalog.sample_id(cut.samples[lacking[0]])
@@ -136,12 +139,12 @@ class Assembler:
                 out[key] = values
             elif key in encoded or not all(isinstance(v, np.ndarray) and v.ndim for v in values):
                 out[key] = stacked_if_alike(values)
-            elif key in audio and _sizes(values, -1) == audio[key].extent(uncropped)[0].tolist():
-                limits[f"{key}_lengths"], width = audio[key].extent(cut)
+            elif key in audio and _sizes(values, -1) == audio[key].extent(uncropped)[1].tolist():
+                limits[f"{key}_lengths"], widths = audio[key].extent(cut)
                 cropped = [
                     v[..., :n] for v, n in zip(values, limits[f"{key}_lengths"], strict=True)
                 ]
-                _pad(out, key, cropped, {-1: width})
+                _pad(out, key, cropped, {-1: int(widths.max())})
             elif self._on_frames(key, values, cut):
                 _pad(out, key, [value[: cut.frames] for value in values], {0: cut.frames})
             else:

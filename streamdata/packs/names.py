@@ -6,7 +6,10 @@ import re
 CLAIM = "job-00000-version-4.txt"
 
 _OURS = re.compile(
-    r"(?:(?:shard|side)-(\d{5,})-\d{6,}-\d{4,}|(?:index|report|job)-(\d{5,}))[-./].*"
+    r"(?:shard|side)-(\d{5,})-\d{6,}-\d{4,}(?:\.tar|\.index\.json|/index\.json|/[a-z0-9_.]+\.npy)"
+    r"|index-(\d{5,})\.parquet"
+    r"|report-(\d{5,})-\d{4,}\.jsonl"
+    r"|job-(\d{5,})-(?:\d{6,}-\d{4,}\.json|version-4\.txt)"
 )
 _VERSION_4 = re.compile(r"shard-\d{6}/(?:faces\.npy|audio\.npy|labels\.npy|index\.json)")
 
@@ -40,5 +43,5 @@ def is_version_4(name: str) -> bool:
 def generation_of(name: str) -> int | None:
     """The generation that wrote one of our files. Those of version 4 count as the 0th."""
     if match := _OURS.fullmatch(name):
-        return int(match[1] or match[2])
+        return int(next(filter(None, match.groups())))
     return 0 if is_version_4(name) else None

@@ -175,7 +175,11 @@ class Config(Section):
     @classmethod
     def load(cls, source: str | os.PathLike[str], /, **overrides: Any) -> Self:
         """A preset by name, or a YAML, JSON or TOML file, then `overrides` as in `replace`."""
-        return cls(**_overridden(read_config(source), overrides))
+        keys = read_config(source)
+        try:
+            return cls(**_overridden(keys, overrides))
+        except ConfigError as error:
+            raise ConfigError(f"{os.path.basename(source)}: {error}") from None
 
     def replace(self, **overrides: Any) -> Self:
         """A copy with other values.

@@ -66,11 +66,11 @@ class AudioFeeder(Feeder):
             cut.samples, first, count * (self._index["_samples"][cut.samples] > 0), rate
         )
 
-    def extent(self, cut: Cut) -> tuple[np.ndarray, int]:
-        """The samples that each chunk feeds, and the width of the batch."""
+    def extent(self, cut: Cut) -> tuple[np.ndarray, np.ndarray]:
+        """The samples that each chunk feeds, and how many it takes with its padding."""
         fed = self._own(cut, cut.length)
         full = _rounded(cut.frames * fed.rate / cut.fps) * self.catalog.framed[cut.samples]
-        return fed.size, int(np.maximum(fed.size, full).max())
+        return fed.size, np.maximum(fed.size, full)
 
     def _mixing(self, cut: Cut, own: _Excerpts) -> _Mixing | None:
         if not (settings := self._augment):
@@ -119,9 +119,9 @@ class AudioFeeder(Feeder):
             yield pcm, mean, gain
 
     def fill(self, cut: Cut, source: Source, out: Output) -> None:
-        own, (lengths, width) = self._own(cut, cut.whole), self.extent(cut)
+        own, (lengths, widths) = self._own(cut, cut.whole), self.extent(cut)
         channels, mixing = self.reader.columns[self.name].shape, self._mixing(cut, own)
-        batch = out.empty(self.name, (len(cut), *channels, width), np.float32)
+        batch = out.empty(self.name, (len(cut), *channels, int(widths.max())), np.float32)
         lent = list(self._read(mixing.donors, source)) if mixing else []
         for at, (excerpt, length) in enumerate(zip(self._read(own, source), lengths, strict=True)):
             row = batch[at].T
@@ -140,7 +140,7 @@ class AudioFeeder(Feeder):
         if (dtype := self.dtype(np.float32)) != np.float32:
             out.copy_in(self.name, batch, dtype)
         if self._says_lengths:
-            out[f"{self.name}_lengths"], out[self._rate_key] = lengths, own.rate
+            out[f"{self.name}_lengths"], out[self._rate_key] = lengths, own.rate * (own.size > 0)
         if mixing and self._augment:  # Another's voice makes the face silent.
             for key in out.keys() & {*self._augment.silences, "targets"}:
                 out[key][mixing.substituted] = 0

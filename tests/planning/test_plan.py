@@ -1,0 +1,209 @@
+"""Properties of the plan, on indexes that have no data behind them."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streamdata as sd
+from streamdata.format import Schema, index
+from streamdata.planning.catalog import Catalog
+from streamdata.planning.chunks import fed_lengths
+from streamdata.planning.plan import Planner, members
+from streamdata.planning.ranks import Leg
+
+SCHEMA = Schema({"faces": sd.Frames("uint8", (32, 32)), "audio": sd.Audio(16_000)})
+
+
+def planner(lengths, groups=None, **keys):
+    rows = [
+        {
+            "sample_id": f"s{number}",
+            "group": f"g{groups[number] if groups else number // 2}",
+            "source_fps": 25.0,
+            "source_frames": int(frames),
+            "audio_samples": int(frames) * 640,
+        }
+        for number, frames in enumerate(lengths)
+    ]
+    return Planner(Catalog(index.table_of(rows, SCHEMA), SCHEMA, sd.Config(**keys), [len(rows)]))
+
+
+def chunks_of(plan, batches):
+    return [tuple(chunk) for chunk in plan.chunks[plan.order[members(batches)]].tolist()]
+
+
+def real(batches):
+    return batches[batches["filler"] == 0]
+
+
+lengths = st.lists(st.integers(1, 300), min_size=1, max_size=60)
+configs = st.fixed_dictionaries(
+    {
+        "window": st.sampled_from([None, 11, 12, 40, 100]),
+        "context": st.sampled_from([0, 10]),
+        "jitter": st.booleans(),
+        "shuffle": st.booleans(),
+        "shuffle_window": st.sampled_from([None, "auto", "1MB"]),
+        "bucket": st.sampled_from([None, True, False]),
+        "collate": st.sampled_from(["crop", "pad"]),
+        "batch_size": st.sampled_from([None, None, 1, 5]),
+        "frame_budget": st.sampled_from([50, 400]),
+        "min_batch": st.sampled_from([1, 3]),
+        "max_batch": st.sampled_from([None, 8]),
+        "seed": st.integers(-5, 2**70),
+    }
+)
+
+
+@settings(max_examples=150)
+@given(lengths, configs, st.integers(0, 9))
+def test_scored_spans_tile_each_sample(lengths, keys, epoch):
+    plan = planner(lengths, **keys).plan(epoch)
+    assert sorted(plan.order[members(plan.batches)]) == list(range(len(plan.chunks)))
+    for number, frames in enumerate(lengths):
+        own = plan.chunks[plan.chunks["sample"] == number]
+        span = keys["window"] - keys["context"] if keys["window"] else frames
+        assert len(own) == -(-frames // span)
+        assert [0, *own["end"]] == [*own["begin"], frames]
+        assert 1 <= (own["end"] - own["begin"]).min() <= (own["end"] - own["begin"]).max() <= span
+        even = np.linspace(0, frames, len(own) + 1).round()[:-1]
+        assert np.abs(own["begin"] - even).max() <= frames / len(own) / 4 * keys["jitter"]
+
+
+@settings(max_examples=150)
+@given(lengths, configs)
+def test_batches_keep_to_their_budget(lengths, keys):
+    made = planner(lengths, **keys)
+    plan, short = made.plan(0), 0
+    for batch in plan.batches:
+        chunks = plan.chunks[plan.order[batch["first"] :][: batch["size"]]]
+        fed = fed_lengths(chunks, made.catalog.context)
+        assert batch["length"] == (fed.min() if keys["collate"] == "crop" else fed.max())
+        if keys["batch_size"]:
+            assert len(fed) <= keys["batch_size"]
+        else:
+            assert len(fed) <= (keys["max_batch"] or len(fed))
+            assert len(fed) * fed.max() <= keys["frame_budget"] or len(fed) <= keys["min_batch"]
+        short += len(fed) < (keys["batch_size"] or keys["min_batch"])
+    assert short <= (1 if keys["batch_size"] else made.windows.count)
+
+
+@settings(max_examples=150)
+@given(lengths, configs, st.integers(1, 64))
+def test_ranks_take_equal_steps_and_share_out_every_chunk(lengths, keys, ranks):
+    made = planner(lengths, **keys)
+    plan = made.plan(1)
+    shares = [made.share(plan, rank, ranks) for rank in range(ranks)]
+    steps, together = -(-len(plan.batches) // ranks), np.concatenate(shares)
+    assert [len(share) for share in shares] == [steps] * ranks
+    assert together["filler"].sum() == max(steps * ranks - len(plan.chunks), 0)
+
+    def with_lengths(batches):
+        lengths = np.repeat(batches["length"], batches["size"]).tolist()
+        return sorted(zip(chunks_of(plan, batches), lengths, strict=True))
+
+    assert with_lengths(real(together)) == with_lengths(plan.batches)
+
+
+def test_evening_out_splits_the_largest_and_respects_min_batch():
+    made = planner([10] * 16 + [40] * 8, frame_budget=160, min_batch=4, max_batch=16)
+    plan = made.plan(0)
+    assert plan.batches["size"].tolist() == [4, 4, 16]
+    assert made.dealer.even_out(plan.batches, 6)["size"].tolist() == [4] * 6
+
+
+@settings(max_examples=60)
+@given(lengths, configs, st.integers(1, 9))
+def test_the_summary_accounts_for_every_frame(lengths, keys, ranks):
+    made = planner(lengths, **keys, drop_last=True)
+    summary = made.summary(0, ranks)
+    lost = summary["frames_cropped"] + summary["frames_dropped"]
+    assert summary["frames_scored"] + lost == sum(lengths)
+    assert summary["steps"] == len(made.plan(0).batches) // ranks
+    assert summary["fillers"] == 0
+    assert summary["frames_padding" if keys["collate"] == "crop" else "frames_cropped"] == 0
+
+
+legs = st.lists(st.tuples(st.integers(1, 64), st.integers(1, 4), st.floats(0, 1)), max_size=4)
+
+
+@settings(max_examples=120)
+@given(lengths, configs, legs, st.integers(1, 8))
+def test_any_run_of_legs_serves_each_chunk_once(lengths, keys, changes, last_ranks):
+    made = planner(lengths, **keys)
+    plan, done, served = made.plan(0), [], []
+    for ranks, workers, part in [*changes, (last_ranks, 2, 1)]:
+        shares = [made.share(plan, rank, ranks, done) for rank in range(ranks)]
+        (length,) = {len(share) for share in shares}
+        taken = made.dealer.by_step(length, workers)[: round(part * length)]
+        served += chunks_of(plan, real(np.concatenate([share[taken] for share in shares])))
+        done.append(Leg(ranks, workers, len(taken)))
+    assert sorted(served) == sorted(map(tuple, plan.chunks.tolist()))
+
+
+@pytest.mark.parametrize("lengths", [[50] * 64, range(100, 164)], ids=["ties", "near-ties"])
+def test_batches_regroup_each_epoch(lengths):
+    made = planner(lengths, batch_size=8, shuffle=True)
+    groupings = [
+        {frozenset(plan.order[b["first"] :][: b["size"]].tolist()) for b in plan.batches}
+        for plan in map(made.plan, range(2))
+    ]
+    assert len(groupings[0] & groupings[1]) <= 3
+
+
+def test_seed_and_epoch_are_not_interchangeable():
+    first, second = (planner([9] * 50, shuffle=True, seed=s).plan(1 - s) for s in (0, 1))
+    assert first.order.tolist() != second.order.tolist()
+
+
+def test_a_global_shuffle_crops_almost_nothing():
+    rng = np.random.default_rng(0)
+    lengths = np.where(rng.random(20_000) < 0.12, 746, 64) * rng.lognormal(0, 0.5, 20_000) + 12
+    keys = {"window": 250, "context": 50, "frame_budget": 2048, "min_batch": 4, "max_batch": 16}
+    made = planner(lengths, **keys, jitter=True, shuffle=True, collate="crop", shuffle_window=None)
+    summary = made.summary(0, 1)
+    assert 0 < summary["frames_cropped"] / summary["frames"] < 0.001
+
+
+def test_drop_last_does_not_always_drop_the_shortest():
+    made = planner(range(10, 29), batch_size=5, shuffle=True, drop_last=True)
+    assert len({n for epoch in range(10) for n in made.plan(epoch).order.tolist()}) == 19
+
+
+@settings(max_examples=60)
+@given(st.lists(st.sampled_from([0] * 12 + [1, 2]), min_size=1, max_size=80), st.booleans())
+def test_a_donor_is_found_whenever_another_group_exists(groups, windowed):
+    keys = {"augment": {"audio": {}}, "shuffle_window": "400kB" if windowed else None}
+    made = planner([20] * len(groups), groups, shuffle=True, **keys)
+    windows = made.windows.of_samples(0).tolist()
+    for sample, *_, donor in made.plan(0).chunks.tolist():
+        others = [n for n, group in enumerate(groups) if group != groups[sample]]
+        near = [n for n in others if windows[n] == windows[sample]]
+        assert donor in (near or others or [-1])
+
+
+def test_donors_are_drawn_evenly():
+    made = planner([20] * 10, augment={"audio": {}})
+    donors = Counter(int(made.plan(epoch).chunks["donor"][0]) for epoch in range(400))
+    assert sorted(donors) == list(range(2, 10))
+    assert max(donors.values()) < 75
+
+
+def test_auto_chooses_by_the_size_of_samples():
+    assert planner([400] * 5).windows.size is None
+    assert planner([20] * 5).windows.size == 256 << 20
+
+
+def test_the_plan_of_released_states_has_not_changed():
+    """A saved state counts steps of this plan, so a change here would break every state."""
+    keys = {"window": 40, "context": 10, "jitter": True, "frame_budget": 100, "shuffle": True}
+    made = planner([70, 20, 45, 33, 90, 21], **keys, augment={"audio": {}}, shuffle_window="300kB")
+    plan = made.plan(3)
+    samples, _, begins, _, donors = map(list, zip(*chunks_of(plan, plan.batches), strict=True))
+    assert plan.batches["size"].tolist() == [1, 2, 3, 1, 2, 3]
+    assert samples == [4, 4, 4, 2, 2, 1, 5, 0, 0, 3, 3, 0]
+    assert begins == [0, 60, 30, 27, 0, 0, 0, 42, 18, 0, 20, 0]
+    assert donors == [2, 0, 1, 1, 5, 5, 2, 3, 3, 0, 0, 3]
