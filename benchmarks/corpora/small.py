@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from benchmarks.bench import Bench
+from benchmarks.bench import CORES, Bench
 from benchmarks.loaders.utterances import EMOTIONS
 from streamdata import cli
 
@@ -136,7 +136,7 @@ def files_and_pack(bench: Bench, kind: str) -> tuple[Path, Path]:
     files = bench.kept(
         f"{kind}-files", lambda out: make(out, count(bench), np.random.default_rng(5))
     )
-    command = ["pack", kind, str(files / source)]
+    command = ["pack", kind, f"--workers={CORES}", str(files / source)]
     return files, bench.kept(
         kind, lambda out: cli.main([*command, str(out)], standalone_mode=False)
     )

@@ -3,6 +3,7 @@
 import statistics
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from benchmarks import lineup
 from benchmarks.bench import CORES, Bench, evict, page_in
@@ -69,8 +70,11 @@ def cold(bench: Bench) -> Result:
         *lineup.streaming_peers(bench, pack, workers),
     ]
     race = bench.race(
-        replace(one, round="fresh", before=partial(evict, one.options["pack"]))
-        for one in contenders
+        (
+            replace(one, round="fresh", before=partial(evict, Path(one.options["pack"])))
+            for one in contenders
+        ),
+        rounds=2,
     )
     result = Result()
     result.add(

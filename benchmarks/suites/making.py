@@ -37,7 +37,7 @@ def write(bench: Bench) -> Result:
         job("convert, tar to memmap", "writing:rewrite", source="tar", to="memmap"),
     ]
     copies = [job(name, "writing:copy", fsync=name != _COPY) for name in (_COPY, _FLUSHED_COPY)]
-    race, result = bench.race([*copies, *own]), Result()
+    race, result = bench.race([*copies, *own], rounds=2), Result()
     result.add("Writing and converting, local", race, _rows(race, "MB/s", MB))
     for copy in (_FLUSHED_COPY, _COPY):
         for one in own:
@@ -65,7 +65,7 @@ def pack(bench: Bench) -> Result:
             job(tracked, "packing:pack", root=video, workers=1, people=_PEOPLE),
             Contender(decoding, "packing:decode", file, threads, "fresh"),
         ],
-        rounds=2,
+        rounds=1,
     )
     result.add(title, race, _rows(race, "frames/s"))
     result.at_least("JPEG folders, over a plain loop", race.rate(on_cores) / race.rate(loop), 1.8)

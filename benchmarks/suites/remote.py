@@ -97,7 +97,7 @@ def latency(bench: Bench) -> Result:
     slowed = [_link(url, 16 * CORES), *_own(bench, url), *_peers(bench, url)]
     unslowed = direct(bench, _own(bench, url, suffix))
     with bench.proxy(DELAY) as proxy:
-        race = bench.race(through(proxy.endpoint, bench, slowed) + unslowed, stretch=1.5)
+        race = bench.race(through(proxy.endpoint, bench, slowed) + unslowed)
     result = Result()
     result.add(
         "MinIO with 30 ms added to each request", race, _rows(bench, race, slowed + unslowed)

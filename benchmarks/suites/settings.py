@@ -44,7 +44,7 @@ def _against_the_best(bench: Bench, result: Result) -> None:
         held = {f"{case}, GIL held, workers={n}": n for n in pairs}
         contenders = [make(name, **options) for name, options in free.items()]
         contenders += [make(name, workers=n, hold_gil=True) for name, n in held.items()]
-        race = bench.race(direct(bench, contenders), stretch=0.4)
+        race = bench.race(direct(bench, contenders), stretch=1 / 3)
         rows = speed_rows(race)
         for row in rows:
             if (name := row["contender"]) in held:
@@ -116,7 +116,6 @@ def soak(bench: Bench) -> Result:
     local, remote = _places(bench, 0.0125).values()
     contenders = [
         ours("local", local, augment=True, epochs=epochs),
-        ours("MinIO", remote, epochs=epochs),
         ours("MinIO, 2 workers", remote, epochs=epochs, workers=2),
     ]
     soaks = [replace(one, function="probes:soak", round="fresh") for one in contenders]
