@@ -77,7 +77,7 @@ def _shuffle_window(value: Any) -> int | str:
 
 
 def _columns(value: Any) -> Any:
-    return {name: name for name in value} if isinstance(value, list | tuple) else value
+    return {str(name): name for name in value} if isinstance(value, list | tuple) else value
 
 
 Span = Annotated[int | str, PlainValidator(_span)]
