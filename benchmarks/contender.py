@@ -17,6 +17,8 @@ from typing import Any, Literal, NamedTuple
 from benchmarks import usage
 
 ROOT = Path(__file__).parent.parent
+# An installed package has bytecode, so workers that are spawned don't compile it.
+_PYTHON_SETTINGS = {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
 _PATIENCE = 600  # seconds for one answer
 
 
@@ -67,7 +69,7 @@ class Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, "PYTHONPATH": str(ROOT), **contender.environment},
+            env={**os.environ, **_PYTHON_SETTINGS, **contender.environment},
             process_group=0,
         )
         self.pid = self._child.pid
