@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -108,4 +109,5 @@ def main(
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers are stopped
     main(prog_name="tools/bench")
