@@ -11,6 +11,7 @@ import ctypes
 import fcntl
 import math
 import mmap
+import multiprocessing
 import os
 import threading
 import uuid
@@ -63,6 +64,7 @@ class Arena:
         if self._pid != os.getpid():
             self._pid, self._lock = os.getpid(), threading.Lock()
             self._idle: dict[int, bool] = {}  # each slot that is ours: is it unused here?
+            threading.Thread(target=_exit_with_parent, name="streamdata-watch", daemon=True).start()
         return self
 
     def __call__(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -131,6 +133,13 @@ class Arena:
         states[slot] = HELD
         lease = lend(memory, math.prod(shape) * np.dtype(dtype).itemsize, returned)
         return torch.from_numpy(lease.view(dtype).reshape(shape))
+
+
+def _exit_with_parent() -> None:
+    """A killed parent's worker would wait for ever on its full pipe, and keep the arena alive."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _give_up_pages(memory: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from streamdata.errors import ConfigError, UnknownSampleError
 from streamdata.loading.assembler import Item
 from streamdata.loading.corpus import Sources
 from streamdata.loading.cut import Cut
-from streamdata.loading.front import Front
+from streamdata.loading.front import EpochSetter, Front
 from streamdata.loading.prefetch import Downloads
 from streamdata.loading.runner import Batch, as_tensors, naming_samples
 from streamdata.loading.seat import Seat, find_seat
@@ -134,9 +134,9 @@ class BatchSampler(torch.utils.data.Sampler[list[int]]):
         self._dataset, self._given_seat = dataset, (rank, world_size)
 
     @property
-    def sampler(self) -> Self:
+    def sampler(self) -> EpochSetter:
         """Where Lightning looks for `set_epoch`."""
-        return self
+        return EpochSetter(self.set_epoch, self.__len__)
 
     def set_epoch(self, epoch: int) -> None:
         self._dataset.set_epoch(epoch)

@@ -2,8 +2,9 @@
 
 import operator
 import os
-from collections.abc import Mapping
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
@@ -27,6 +28,23 @@ class Family:
         self.parent = os.getpid()
         self.epoch, self.schedule, self.arena = Note(epoch), Board(), Arena()
         self.seat: Seat | None = None
+
+
+class EpochSetter(NamedTuple):
+    """For frameworks that set the epoch through a sampler, and ask for the length only once."""
+
+    setter: Callable[[int], None]
+    length: Callable[[], int]
+
+    def set_epoch(self, epoch: int) -> None:
+        before = self.length()
+        self.setter(epoch)
+        if self.length() != before:
+            warnings.warn(
+                f"Epoch {epoch} has {self.length()} steps, not {before}. Lightning keeps the first "
+                "length, so it would skip steps or validation. Set steady_steps=True in the config.",
+                stacklevel=2,
+            )
 
 
 class Front:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import torch
 import webdataset
@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from streamdata.errors import ConfigError
 from streamdata.loading.assembler import Report
 from streamdata.loading.delivery import Delivery
+from streamdata.loading.front import EpochSetter
 from streamdata.loading.progress import Progress, Start
 from streamdata.loading.runner import Batch
 from streamdata.loading.shared import Note
@@ -67,10 +68,6 @@ class _Passes(IterableDataset[Batch]):
         return self.__dict__ | {"_loader": None}
 
     def __iter__(self) -> Iterator[Batch]:
-        self.progress.advance_if_complete()  # Now, since Lightning asks for the length next.
-        return self._run()
-
-    def _run(self) -> Iterator[Batch]:
         began = time.perf_counter()
         start, steps = self.progress.begin()
         self.report["seconds_plan"] += time.perf_counter() - began
@@ -129,9 +126,11 @@ class Loader(webdataset.WebLoader):
                 f"for workers there are {', '.join(_WORKER_OPTIONS)}."
             )
         self._passes = _Passes(stream, num_workers, Delivery(device, pin_memory, dtypes), options)
+        self._sampler = EpochSetter(stream.set_epoch, self._passes.progress.length)
         webdataset.DataPipeline.__init__(self, self._passes)
 
     def __iter__(self) -> Iterator[Batch]:
+        # The inherited loop would keep each batch alive until the next has come.
         plain = len(self.pipeline) == 1 and self.repetitions == 1
         return iter(self._passes) if plain else super().__iter__()
 
@@ -148,9 +147,9 @@ class Loader(webdataset.WebLoader):
         self._passes.stream.set_epoch(epoch)
 
     @property
-    def sampler(self) -> Self:
+    def sampler(self) -> EpochSetter:
         """Where Lightning looks for `set_epoch`."""
-        return self
+        return self._sampler
 
     def state_dict(self) -> dict[str, Any]:
         """A little JSON, the same on every rank, that counts the batches handed over so far."""

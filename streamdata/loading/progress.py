@@ -1,6 +1,5 @@
 """How far a loader has come in its epoch, and where its next pass begins."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,7 +22,6 @@ class Progress:
     def __init__(self, stream: Stream, workers: int) -> None:
         self._stream = stream
         self._workers = max(workers, 1) if stream._pipeline.planner.dealer.in_runs else 1
-        self._lengths: set[int] = set()  # of the epochs so far
         self._restart(stream.epoch)
 
     def _restart(self, epoch: int) -> None:
@@ -39,18 +37,7 @@ class Progress:
         if self._resuming and epoch == self._epoch:
             self._epochs_set, self._may_advance = self._stream._epochs_set, False
         else:
-            self._warn_if_cut_short()
             self._restart(epoch)
-
-    def _warn_if_cut_short(self) -> None:
-        taken = sum(leg.steps for leg in self._legs)
-        if not self._resuming and taken in self._lengths and taken < self._last_length:
-            warnings.warn(
-                f"Epoch {self._epoch} was stopped after {taken} of its {self._last_length} steps, "
-                "the length of an earlier one. Ask for len(loader) each epoch; under Lightning, "
-                "pass reload_dataloaders_every_n_epochs=1.",
-                stacklevel=5,
-            )
 
     def _start_after(self, legs: list[Leg]) -> Start:
         if legs and legs[-1][:2] == (self._stream._seat().world_size, self._workers):
@@ -66,22 +53,15 @@ class Progress:
         taken = sum(leg.steps for leg in self._legs)
         return taken + self._steps_left(self._start_after(self._legs))
 
-    def advance_if_complete(self) -> None:
+    def begin(self) -> tuple[Start, int]:
+        """Where a new pass starts, and its steps."""
         self._follow_stream()
         if self._may_advance and not self._steps_left(self._start_after(self._legs)):
             self._stream.set_epoch(self._epoch + 1)
             self._restart(self._epoch + 1)
-        elif not self._resuming:
-            self._warn_if_cut_short()
-            self._restart(self._epoch)
-
-    def begin(self) -> tuple[Start, int]:
-        """Where a new pass starts, and its steps."""
-        self._follow_stream()
         start = self._start_after(self._legs if self._resuming else [])
         self._legs = [*start.legs, Leg(self._stream._seat().world_size, self._workers, start.skip)]
-        self._resuming, self._may_advance, self._last_length = False, True, self.length()
-        self._lengths.add(self._last_length)
+        self._resuming, self._may_advance = False, True
         return start, self._steps_left(start)
 
     def counted(self, served: Iterator[Any], steps: int) -> Iterator[Any]:

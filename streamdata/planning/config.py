@@ -129,6 +129,7 @@ class Config(Section):
     bucket: bool | None = None
     collate: Literal["crop", "pad"] = "pad"
     drop_last: bool = False
+    steady_steps: bool = False
     # Order
     shuffle: bool = False
     shuffle_window: Annotated[int | str, PlainValidator(_shuffle_window)] | None = "auto"

@@ -1,6 +1,8 @@
 """The plan: a pure function from the index, the config and the epoch to batches of chunks."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from streamdata.planning import batches as batching
 from streamdata.planning import chunks as chunking
 from streamdata.planning import donors, keys
 from streamdata.planning.catalog import Catalog
-from streamdata.planning.ranks import Dealer, Leg
+from streamdata.planning.ranks import Dealer, Leg, with_more
 from streamdata.planning.windows import Windows
 
 
@@ -52,6 +54,22 @@ class Planner:
         self.dealer = Dealer(config.shuffle and self.windows.count > 1, config.drop_last)
 
     def plan(self, epoch: int) -> Plan:
+        config = self.catalog.config
+        if not config.steady_steps:
+            return self._natural_plan(epoch)
+        steady, plan = self._steady_count, self._natural_plan(epoch)
+        if config.drop_last:
+            return plan._replace(batches=plan.batches[:steady])
+        return plan._replace(batches=with_more(plan.batches, max(steady - len(plan.batches), 0)))
+
+    @cached_property
+    def _steady_count(self) -> int:
+        """A count that any epoch can reach: about five standard deviations from the first's."""
+        count = len(self._natural_plan(0).batches)
+        margin = math.isqrt(2 * count) + 1
+        return max(count - margin, 1) if self.catalog.config.drop_last else count + margin
+
+    def _natural_plan(self, epoch: int) -> Plan:
         catalog, config = self.catalog, self.catalog.config
         chunks, windows = chunking.cut(catalog, epoch), self.windows.of_samples(epoch)
         if (able := catalog.donors()) is not None:

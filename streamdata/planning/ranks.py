@@ -17,6 +17,29 @@ class Leg(NamedTuple):
     steps: int
 
 
+def with_more(batches: np.ndarray, missing: int) -> np.ndarray:
+    """`missing` more batches: the largest are split, and fillers follow once none can be."""
+    sizes, parts = batches["size"], np.ones(len(batches), np.int64)
+    largest = np.argsort(-sizes, kind="stable")[:missing].tolist()
+    queue = [(-sizes[at] / 2, at) for at in largest]  # by the size of the parts to come
+    while missing and queue[0][0] <= -1:
+        at = queue[0][1]
+        parts[at] += 1
+        heapq.heapreplace(queue, (-sizes[at] / (parts[at] + 1), at))
+        missing -= 1
+    split, part, of = (
+        np.repeat(batches, parts),
+        keys.ranks_within(parts),
+        np.repeat(parts, parts),
+    )
+    low, high = split["size"] * part // of, split["size"] * (part + 1) // of
+    split["first"] += low
+    split["size"] = high - low
+    fillers = np.repeat(split[[split["length"].argmin()]], missing)
+    fillers["filler"] = 1
+    return np.concatenate([split, fillers])
+
+
 class Dealer(NamedTuple):
     """With `in_runs`, each reader gets neighbouring batches, which share shuffle windows.
 
@@ -29,27 +52,7 @@ class Dealer(NamedTuple):
     def even_out(self, batches: np.ndarray, ranks: int) -> np.ndarray:
         """Batches that the ranks can share equally; with `drop_last`, the surplus stays last."""
         missing = -len(batches) % ranks
-        if self.drop_last or not missing:
-            return batches
-        sizes, parts = batches["size"], np.ones(len(batches), np.int64)
-        largest = np.argsort(-sizes, kind="stable")[:missing].tolist()
-        queue = [(-sizes[at] / 2, at) for at in largest]  # by the size of the parts to come
-        while missing and queue[0][0] <= -1:
-            at = queue[0][1]
-            parts[at] += 1
-            heapq.heapreplace(queue, (-sizes[at] / (parts[at] + 1), at))
-            missing -= 1
-        split, part, of = (
-            np.repeat(batches, parts),
-            keys.ranks_within(parts),
-            np.repeat(parts, parts),
-        )
-        low, high = split["size"] * part // of, split["size"] * (part + 1) // of
-        split["first"] += low
-        split["size"] = high - low
-        fillers = np.repeat(split[[split["length"].argmin()]], missing)
-        fillers["filler"] = 1
-        return np.concatenate([split, fillers])
+        return batches if self.drop_last or not missing else with_more(batches, missing)
 
     def of_rank(self, batches: int, rank: int, ranks: int) -> np.ndarray:
         """The places of a rank's batches."""

@@ -72,25 +72,15 @@ def fit(loader, folder, resume=None, **options):
     return model.seen
 
 
-def epochs_of_unequal_length(faces):
-    """A config whose second epoch has more steps than its first, and three epochs of it."""
-    for seed in range(50):
-        config = small(seed=seed, balance="dataset")
-        epochs = [digests(through("stream", faces, config, epoch=epoch)) for epoch in range(3)]
-        if len(epochs[1]) > len(epochs[0]):
-            return config, epochs
-    raise AssertionError("no seed gives a longer second epoch")
-
-
 @pytest.mark.parametrize("workers", [0, 2])
 def test_lightning_resumes_from_its_own_checkpoints(tmp_path, faces, workers):
-    config, epochs = epochs_of_unequal_length(faces)
-    wanted = [batch for epoch in epochs for batch in epoch]
-    options = {"max_epochs": 3, "reload_dataloaders_every_n_epochs": 1}
-    assert fit(through("loader", faces, config, workers), tmp_path, **options) == wanted
-    for step in (3, len(epochs[0]), len(epochs[0]) + 2):
+    config = small(balance="dataset", steady_steps=True, max_samples=8)
+    epochs = [digests(through("stream", faces, config, epoch=epoch)) for epoch in range(3)]
+    wanted, steps = [batch for epoch in epochs for batch in epoch], len(epochs[0])
+    assert fit(through("loader", faces, config, workers), tmp_path, max_epochs=3) == wanted
+    for step in (3, steps, steps + 2):
         loader, saved = through("loader", faces, config, workers), tmp_path / f"step={step}.ckpt"
-        assert fit(loader, tmp_path / str(step), saved, **options) == wanted[step:], step
+        assert fit(loader, tmp_path / str(step), saved, max_epochs=3) == wanted[step:], step
 
 
 def test_lightning_sets_the_epoch_of_either_front(tmp_path, faces):
@@ -100,7 +90,6 @@ def test_lightning_sets_the_epoch_of_either_front(tmp_path, faces):
         assert fit(through(front, faces, config), tmp_path / front, max_epochs=2) == wanted
 
 
-def test_an_epoch_that_lightning_cuts_short_is_reported(tmp_path, faces):
-    loader = sd.Loader(sd.Stream(faces, epochs_of_unequal_length(faces)[0]))
-    with pytest.warns(UserWarning, match="reload_dataloaders_every_n_epochs=1"):
-        fit(loader, tmp_path, max_epochs=3)
+def test_epochs_of_unequal_length_are_reported_under_lightning(tmp_path, faces):
+    with pytest.warns(UserWarning, match="steady_steps=True"):
+        fit(through("loader", faces, small(balance="dataset")), tmp_path, max_epochs=3)

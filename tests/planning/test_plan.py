@@ -154,6 +154,16 @@ def test_batches_regroup_each_epoch(lengths):
     assert len(groupings[0] & groupings[1]) <= 3
 
 
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_steady_steps_give_every_epoch_one_length(drop_last):
+    lengths = np.random.default_rng(0).lognormal(4, 0.8, 300) + 1
+    keys = {"window": 100, "jitter": True, "frame_budget": 400, "shuffle": True, "epoch_size": 300}
+    free, steady = (planner(lengths, **keys, drop_last=drop_last, steady_steps=s) for s in (0, 1))
+    assert len({len(free.plan(epoch).batches) for epoch in range(40)}) > 3
+    assert len({len(steady.plan(epoch).batches) for epoch in range(40)}) == 1
+    assert (steady.summary(7, 1)["frames_dropped"] > 0) == drop_last
+
+
 def test_seed_and_epoch_are_not_interchangeable():
     first, second = (planner([9] * 50, shuffle=True, seed=s).plan(1 - s) for s in (0, 1))
     assert first.order.tolist() != second.order.tolist()
