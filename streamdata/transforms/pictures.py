@@ -1,6 +1,6 @@
 """Visual augmentation: one effect for all frames of a chunk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,9 @@ from streamdata.planning.stages import Augment, Effect
 
 DTYPES = ("uint8", "uint16", "int16", "float32", "float64")  # what OpenCV can warp
 DRAWS = 4
+_CACHE_BYTES = 256 << 10
+
+Warp = Callable[[np.ndarray, np.ndarray], object]
 
 
 class Draw(NamedTuple):
@@ -41,17 +44,52 @@ def apply(drawn: Draw, stored: np.ndarray, rows: np.ndarray, out: np.ndarray) ->
         return
     import cv2
 
-    height, width = out.shape[1:3]
     if drawn.effect == "mirror":
-        tall = out.reshape(-1, *out.shape[2:])
-        stored.take(rows, axis=0, out=out, mode="clip")
-        cv2.flip(tall, 1, dst=tall)
-    elif drawn.effect == "crop":
-        top, left, high, wide = drawn.box
-        boxes = stored[:, top : top + high, left : left + wide]
-        for row, frame in zip(rows.tolist(), out, strict=True):
-            cv2.resize(boxes[row], (width, height), dst=frame)
+        for at in range(0, len(rows), step := frames_in_cache(stored)):
+            piece = stored.take(rows[at : at + step], axis=0, out=out[at : at + step], mode="clip")
+            tall = piece.reshape(-1, *piece.shape[2:])
+            cv2.flip(tall, 1, dst=tall)
+    elif stored.ndim == 3:
+        _warp_grey(_warp(drawn, out.shape), stored, rows, out)
     else:
-        turn = cv2.getRotationMatrix2D((width / 2, height / 2), drawn.degrees, 1)
+        warp = _warp(drawn, out.shape)
         for row, frame in zip(rows.tolist(), out, strict=True):
-            cv2.warpAffine(stored[row], turn, (width, height), dst=frame)
+            warp(stored[row], frame)
+
+
+def frames_in_cache(frames: np.ndarray) -> int:
+    """How many to work on at a time, so that a second pass finds them in the CPU's cache."""
+    return max(_CACHE_BYTES // frames[0].nbytes // 4, 1) * 4
+
+
+def _warp(drawn: Draw, shape: Sequence[int]) -> Warp:
+    import cv2
+
+    (top, left, high, wide), size = drawn.box, (shape[2], shape[1])
+    if drawn.effect == "crop":
+        return lambda frame, out: cv2.resize(frame[top : top + high, left : left + wide], size, out)
+    turn = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), drawn.degrees, 1)
+    return lambda frame, out: cv2.warpAffine(frame, turn, size, out)
+
+
+def _warp_grey(warp: Warp, stored: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """Four frames at once, as the channels of one picture, which OpenCV does twice as fast."""
+    import cv2
+
+    step, (height, width) = frames_in_cache(stored), stored.shape[1:]
+    planes = np.zeros((step, height, width), stored.dtype)
+    before, after = np.empty((2, step // 4, height, width, 4), stored.dtype)
+    for at in range(0, len(rows), step):
+        count = len(rows[at : at + step])
+        groups = -(-count // 4)
+        stored.take(rows[at : at + step], axis=0, out=planes[:count], mode="clip")
+        quarters = list(planes[: 4 * groups].reshape(4, -1, width))
+        cv2.merge(quarters, before[:groups].reshape(-1, width, 4))
+        for group in range(groups):
+            warp(before[group], after[group])
+        if count % 4:
+            cv2.split(after[:groups].reshape(-1, width, 4), quarters)
+            out[at:] = planes[:count]
+        else:
+            quarters = list(out[at : at + count].reshape(4, -1, width))
+            cv2.split(after[:groups].reshape(-1, width, 4), quarters)

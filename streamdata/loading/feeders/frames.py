@@ -13,7 +13,6 @@ from streamdata.transforms import pictures
 from streamdata.transforms.zscore import Stats
 
 _SMALL_ROW_BYTES = 512  # Below this, one copy more is cheaper than a step for each chunk.
-_PIECE_BYTES = 256 << 10  # What is converted passes through the CPU's cache in such pieces.
 _UNCHANGED = pictures.Draw("none")
 
 
@@ -70,7 +69,7 @@ def _write(drawn: pictures.Draw, stored: np.ndarray, rows: np.ndarray, out: np.n
     elif drawn.effect == "none" and len(stored) == len(rows) and (np.diff(rows) == 1).all():
         out[...] = stored
     else:
-        step = max(_PIECE_BYTES // stored[0].nbytes, 1)
+        step = pictures.frames_in_cache(stored)
         scratch = np.empty((step, *stored.shape[1:]), stored.dtype)
         for at in range(0, len(rows), step):
             piece = scratch[: len(rows) - at]
