@@ -3,12 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from streamdata.errors import ConfigError, suggest
+from streamdata.loading.cells import Cells
 from streamdata.loading.corpus import Corpus
 from streamdata.loading.cut import Cut
 from streamdata.loading.feeders import make_feeders
@@ -32,10 +33,10 @@ class Assembler:
         self._config, self.feeders = corpus.catalog.config, make_feeders(corpus, stats)
         table, known = corpus.catalog.table, corpus.known
         counts = {f"{name}_{part}" for name in known for part in ("rows", "duration")}
-        self._meta = table.select([name for name in table.column_names if name not in counts])
+        self._meta = {name: Cells(table[name]) for name in table.column_names if name not in counts}
         self._optional = [name for name in corpus.served if corpus.catalog.schema[name].optional]
         self._columns = {
-            key: selection.column(table, name, "columns")
+            key: Cells(selection.column(table, name, "columns"))
             for key, name in self._config.columns.items()
         }
         self._unclocked = {key for feeder in self.feeders for key in feeder.unclocked()}
@@ -91,10 +92,13 @@ class Assembler:
         for name in self._optional:
             out[f"{name}_present"] = self._reader.extents[name].file[cut.samples] >= 0
         out["start"], out["length"] = cut.start, cut.length
-        out["meta"] = _rows(self._meta.take(cut.samples))
-        out["sample_id"] = [row["sample_id"] for row in out["meta"]]
+        meta = {name: cells.values(cut.samples) for name, cells in self._meta.items()}
+        out["sample_id"] = meta["sample_id"]
+        out["meta"] = list(
+            map(dict, map(zip, repeat(list(meta)), zip(*meta.values(), strict=True)))
+        )
         for key, column in self._columns.items():
-            _add(out, key, _tensor_or_list(column, cut.samples), "columns")
+            _add(out, key, column.array_or_values(cut.samples), "columns")
         report["seconds_meta"] += time.perf_counter() - began
         return out
 
@@ -170,20 +174,6 @@ def _add(out: Output, key: str, value: Any, stage: str) -> None:
     if key in out:
         raise ConfigError(f"{stage} would replace the batch's {key!r}. Give it another name.")
     out[key] = value
-
-
-def _rows(table: pa.Table) -> list[dict[str, Any]]:
-    names, columns = table.column_names, [column.to_pylist() for column in table.columns]
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def _tensor_or_list(column: pa.ChunkedArray, samples: np.ndarray) -> Any:
-    """Numbers become an array, unless the index has gaps in them: a key keeps one type."""
-    values = column.take(samples)
-    if column.null_count or pa.types.is_string(column.type):
-        return values.to_pylist()
-    numbers = values.to_numpy()
-    return numbers.astype(np.float32 if numbers.dtype.kind == "f" else numbers.dtype)
 
 
 def _as_numpy(value: Any) -> Any:

@@ -49,15 +49,17 @@ class Cut:
 
     def stored(self, model: np.ndarray) -> np.ndarray:
         """The stored frames behind model frames `[B, n]`."""
+        fps = self.catalog.config.fps
+        return timeline.source_frames(model, *self._stored_clock, fps) if fps else model
+
+    @cached_property
+    def _stored_clock(self) -> tuple[np.ndarray, np.ndarray]:
         catalog, samples = self.catalog, self.samples[:, None]
-        if not catalog.config.fps:
-            return model
-        counts = np.maximum(catalog.source_frames[samples], 1)
         rates = np.fmax(catalog.source_fps[samples], 0)  # NaN where a sample has no frames
-        return timeline.source_frames(model, counts, rates, catalog.config.fps)
+        return np.maximum(catalog.source_frames[samples], 1), rates
 
     def stored_span(self, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ends = self.stored(np.stack([start, stop - 1], axis=1))
+        ends = self.stored(np.array([start, stop - 1]).T)
         return ends[:, 0], ends[:, 1] + 1
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamdata.errors import ConfigError
-from streamdata.format import Timed
+from streamdata.format import Encoded, Timed
 from streamdata.loading.assembler import Assembler
 from streamdata.loading.buffers import Buffers
 from streamdata.loading.corpus import Corpus, Sources, open_corpus
@@ -15,10 +15,12 @@ from streamdata.loading.feeders import check_stages
 from streamdata.loading.prefetch import Downloads, Stretch, Wanted
 from streamdata.loading.source import Need, Source, locate
 from streamdata.planning import Config
+from streamdata.planning import chunks as chunking
 from streamdata.planning.plan import Planner, Schedule
 from streamdata.transforms.zscore import Moments, Stats, load_stats
 
 _FIT_BYTES = 64 << 20
+_LIGHT_BYTES = 4 << 20
 
 
 class Pipeline:
@@ -33,13 +35,24 @@ class Pipeline:
         check_stages(corpus)
         self.config, self.catalog, self.reader = config, corpus.catalog, corpus.reader
         self.sources, self.options, self.known = sources, options, corpus.known  # for reports
+        stores = {id(file.store): file.store for file in corpus.reader.files}.values()
+        self.remote_stores = [store for store in stores if not store.is_local]
         self.stats = _stats(corpus) if fit else None
         self.planner = Planner(corpus.catalog)
         self.assembler = Assembler(corpus, self.stats or Stats({}, {}))
 
+    def is_light(self, schedule: Schedule) -> bool:
+        """Are the batches so small that threads would only queue for the GIL?"""
+        config, batches = self.config, schedule.batches[:64]
+        if config.transforms or config.sample_rate or self.catalog.schema.of_kind(Encoded):
+            return False
+        chunks = schedule.chunks[: batches["size"].sum()]
+        return chunking.payload(self.catalog, chunks).sum() < _LIGHT_BYTES * len(batches)
+
     def stretch(self, downloads: Downloads, epoch: int, schedule: Schedule) -> Stretch:
         """Start fetching what a compact schedule needs."""
-        return Stretch(downloads, self.wanted(epoch, schedule))
+        needless = not (self.remote_stores or downloads.disk_is_busy())
+        return Stretch(downloads, Wanted.none() if needless else self.wanted(epoch, schedule))
 
     def wanted(self, epoch: int, schedule: Schedule) -> Wanted:
         chunks, sizes = schedule.chunks, schedule.batches["size"]

@@ -1,6 +1,7 @@
 """Reading ahead: the ranges of several batches, merged into few requests and fetched at once."""
 
 import os
+import resource
 import threading
 import weakref
 from collections.abc import Sequence
@@ -16,8 +17,10 @@ from streamdata.planning import keys
 
 REQUEST_BYTES = 8 << 20
 GAP_BYTES = 16 << 10  # Ranges this near are cheaper as one request.
+WIDEST_GAP_BYTES, WASTE = 1 << 20, 0.1
 CONNECTIONS = 64
-IN_FLIGHT_BYTES = 96 << 20  # Beyond this, requests only slow down those that are needed first.
+IN_FLIGHT_BYTES = 64 << 20  # Beyond this, requests only slow down those that are needed first.
+_QUIET_CHECKS = 2
 _FILE_SHIFT = 42  # An address is a file's number above an offset.
 
 
@@ -29,7 +32,16 @@ class Downloads:
         self._threads = ThreadPoolExecutor(CONNECTIONS, "streamdata-fetch")
         self._closed = threading.Event()
         self._turn, self._room, self._in_flight = threading.Lock(), threading.Condition(), 0
+        self._disk_reads, self._quiet_checks = 0, 0
         _OPEN.add(self)
+
+    def disk_is_busy(self) -> bool:
+        """Has this process read from disk lately? If not, announcing ranges is wasted work."""
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        reads = usage.ru_majflt + usage.ru_inblock
+        self._quiet_checks = self._quiet_checks + 1 if reads == self._disk_reads else 0
+        self._disk_reads = reads
+        return self._quiet_checks < _QUIET_CHECKS
 
     def request(self, file: int, start: int, out: np.ndarray) -> Future[None]:
         return self._threads.submit(self._download, file, start, out)
@@ -77,10 +89,14 @@ class Wanted(NamedTuple):
     uses: np.ndarray
 
     @classmethod
+    def none(cls) -> Self:
+        return cls(*np.zeros((3, 0), np.int64))
+
+    @classmethod
     def of(cls, parts: Sequence[Ranges], uses: np.ndarray) -> Self:
         """Each of `parts` has a range for each chunk, and `uses` says which batch it is in."""
         if not parts:
-            return cls(uses[:0], uses[:0], uses[:0])
+            return cls.none()
         file, start, stop = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         base, kept = file.astype(np.int64) << _FILE_SHIFT, np.flatnonzero(stop > start)
         kept = kept[np.argsort((base + start)[kept])]
@@ -92,7 +108,13 @@ class Wanted(NamedTuple):
         if not len(starts):
             return starts, stops
         reach = np.maximum.accumulate(stops)
-        firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1] + GAP_BYTES))
+        gaps = np.maximum(starts[1:] - reach[:-1], 0)
+        # Wider gaps are bridged too, narrowest first, while the waste stays small.
+        wider = np.sort(gaps[(gaps > GAP_BYTES) & (gaps <= WIDEST_GAP_BYTES)])
+        needed = reach[-1] - starts[0] - gaps.sum()
+        unaffordable = wider[wider.cumsum() > WASTE * needed]
+        limit = unaffordable[0] if len(unaffordable) else WIDEST_GAP_BYTES + 1
+        firsts = np.flatnonzero(np.append(True, gaps >= limit))
         return starts[firsts], np.maximum.reduceat(stops, firsts)
 
 

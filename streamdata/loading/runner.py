@@ -20,6 +20,7 @@ from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.prefetch import Downloads, Stretch
 from streamdata.planning.plan import Schedule
 from streamdata.planning.stretches import stretches, stretches_held
+from streamdata.storage import Store
 
 Batch = dict[str, Any]
 
@@ -38,7 +39,8 @@ def as_tensors(arrays: dict[str, Any]) -> Batch:
 
 def _as_tensor(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
-        return torch.from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
+        usable = isinstance(value, np.ndarray) and value.flags.carray
+        return torch.from_numpy(value if usable else np.array(value, order="C"))
     return value
 
 
@@ -64,8 +66,7 @@ def run(
     parts = stretches(pipeline.planner, schedule, resources.read_ahead)
     waiting: deque[tuple[Schedule, int, Stretch]] = deque()
     running: deque[tuple[Future[tuple[Batch, Report]], bool]] = deque()
-    stores = list({id(file.store): file.store for file in pipeline.reader.files}.values())
-    counted = _counters(stores)
+    counted = _counters(pipeline.remote_stores)
     threads = ThreadPoolExecutor(resources.threads, "streamdata-assemble")
 
     def assemble_ahead() -> None:
@@ -90,7 +91,7 @@ def run(
             del task
             if ends_stretch:
                 fetch_ahead(1)
-            now = _counters(stores)
+            now = _counters(pipeline.remote_stores)
             finished[0][1].update(now - counted)
             counted = now
             yield finished.pop()  # We keep no reference, so its memory is free once the user's is.
@@ -100,8 +101,8 @@ def run(
         threads.shutdown()
 
 
-def _counters(stores: list[Any]) -> Counter[str]:
-    return sum((Counter(store.counters()) for store in stores if not store.is_local), Counter())
+def _counters(stores: list[Store]) -> Counter[str]:
+    return sum((Counter(store.counters()) for store in stores), Counter())
 
 
 def _build(

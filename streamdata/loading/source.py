@@ -73,15 +73,13 @@ class Source:
         counts = np.fromiter(map(len, views), np.int64, len(views)) // column.row_bytes
         return column.array(b"".join(views)), counts
 
-    def padded(self, need: Need, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def padded(self, need: Need, rows: int | None = None) -> tuple[np.ndarray, list[int]]:
         """`[B, rows, ...]`, padded with zeros, and how many rows each chunk has."""
-        flat, counts = self.joined(need)
-        rows = int(counts.max()) if rows is None else rows
-        if len(flat) == len(counts) * rows:
-            return flat.reshape(len(counts), rows, *flat.shape[1:]), counts
-        out = np.zeros((len(counts), rows, *flat.shape[1:]), flat.dtype)
-        if len(flat):
-            whole_rows = np.dtype((np.void, flat[:1].nbytes))  # Masks are quickest on one axis.
-            slots = out.reshape(len(counts) * rows, -1).view(whole_rows).reshape(-1, rows)
-            slots[np.arange(rows) < counts[:, None]] = flat.reshape(-1).view(whole_rows)
-        return out, counts
+        views, column = self.views(need), self._reader.columns[need.column]
+        sizes, width = list(map(len, views)), column.row_bytes
+        room = max(sizes) if rows is None else rows * width
+        if min(sizes) < room:
+            zeros = memoryview(bytes(room))
+            views = [part for view in views for part in (view, zeros[len(view) :])]
+        array = np.frombuffer(bytearray().join(views), column.dtype)
+        return array.reshape(len(sizes), room // width, *column.shape), [n // width for n in sizes]

@@ -89,7 +89,9 @@ class Stream(Front, IterableDataset[Batch]):
         with self._schedule(epoch, legs) as schedule:
             by_step = self._pipeline.planner.dealer.by_step(len(schedule.batches), workers)
             schedule = schedule.take(by_step[skip + worker :: workers])
-        threads = self._threads or default_threads(workers)
+        threads = self._threads or (
+            1 if self._pipeline.is_light(schedule) else default_threads(workers)
+        )
         resources = runner.Resources(
             threads, self._read_ahead, self._allocator(), self._fetch_buffers, self._for_sending
         )

@@ -28,6 +28,12 @@ def fed_lengths(chunks: np.ndarray, context: int) -> np.ndarray:
     return chunks["end"] - np.maximum(chunks["begin"] - context, 0)
 
 
+def payload(catalog: Catalog, chunks: np.ndarray) -> np.ndarray:
+    """About how many stored bytes each chunk reads. A single position reads its whole sample."""
+    share = fed_lengths(chunks, catalog.context) / catalog.frames[chunks["sample"]]
+    return catalog.payload(chunks["sample"]) * (1.0 if catalog.config.positions else share)
+
+
 def cut(catalog: Catalog, epoch: int) -> np.ndarray:
     """The chunks of an epoch, in sample order and as yet without donors."""
     config = catalog.config

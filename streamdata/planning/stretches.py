@@ -34,7 +34,5 @@ def _fitting(planner: Planner, schedule: Schedule, first: int, room: float) -> i
     ends = np.cumsum(ahead["size"])
     ends = ends[: max(np.count_nonzero(ends <= _MOST_CHUNKS), 1)]
     chunks = schedule.chunks[ahead["first"][0] :][: ends[-1]]
-    sizes = catalog.payload(chunks["sample"]).astype(np.float64)
-    if not catalog.config.positions:  # which need their whole sample
-        sizes *= chunking.fed_lengths(chunks, catalog.context) / catalog.frames[chunks["sample"]]
+    sizes = chunking.payload(catalog, chunks)
     return max(int(np.searchsorted(np.cumsum(sizes)[ends - 1], room, side="right")), 1)

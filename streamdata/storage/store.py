@@ -25,6 +25,7 @@ from streamdata.storage.web import Web
 
 _COUNTERS = ("requests", "retries", "hedges", "bytes_fetched", "cache_bytes")
 _REMOTES = {"s3": S3, "s3a": S3, "http": Web, "https": Web}
+_CLOCK_SKEW = 900  # S3 refuses requests from a clock that is further off.
 _NOTHING = np.frombuffer(b"", np.uint8)
 
 
@@ -71,6 +72,7 @@ class Store:
         self._maps: KeptMaps[File, MappedFile] = KeptMaps()
         self._entry_names: dict[File, str] = {}
         self._anchor: tuple[str, Version] | None = None
+        self._settled = 0.0  # A file from before this time is one that the anchor knew.
         self._accepted: dict[File, Version | None] = {}  # None stands for a missing file.
         self._vetting = PerProcess(threading.RLock)
 
@@ -96,6 +98,7 @@ class Store:
         name = inside(name, self.url)
         data, version = self._folder.read_whole(name, limit)
         self._anchor = name, version
+        self._settled = max(version.modified or 0, time.time() - _CLOCK_SKEW)
         return data
 
     def size(self, name: str) -> int:
@@ -238,6 +241,7 @@ class Store:
                 if file not in self._accepted or self._accepted[file] != version:
                     if self.on_change and self._in_doubt(file, version):
                         self.on_change(file)
+                        self._settled = max(self._settled, (version and version.modified) or 0)
                     self._accepted[file] = version
         if version is not None and version.size != file.size:
             found = "fewer" if version.size is None else f"{version.size:,}"
@@ -256,7 +260,7 @@ class Store:
             return True
         # Moving a folder or copying with `cp -p` brings in files that look old.
         swapped = isinstance(self._folder, Disk) and self._folder.has_changed(name, anchor)
-        return swapped or version.modified >= anchor.modified
+        return swapped or version.modified >= self._settled
 
     # Writing
 

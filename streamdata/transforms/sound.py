@@ -13,18 +13,16 @@ POWER_FLOOR = 1e-4
 _FILTER_REACH = 256  # samples at the lower rate; more than half of soxr's filter
 
 
-def loudness_gain(rms: np.ndarray, peak: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        gain = np.minimum(np.minimum(TARGET_RMS / rms, MAX_GAIN), MAX_PEAK / peak)
-    return np.where(np.minimum(rms, peak) <= 1e-8, 1.0, gain)
+def loudness_gain(rms: float, peak: float) -> float:
+    return 1.0 if min(rms, peak) <= 1e-8 else min(TARGET_RMS / rms, MAX_GAIN, MAX_PEAK / peak)
 
 
 def scale(pcm: np.ndarray, mean: float, gain: float, out: np.ndarray) -> None:
     """`(pcm / 32768 - mean) * gain`, with `pcm` cut or padded with zeros to fit `out`."""
-    out[: len(pcm)] = pcm[: len(out)]
-    out[len(pcm) :] = 0
-    if mean:
-        out -= np.float32(mean * FULL_SCALE)
+    offset = np.float32(mean * FULL_SCALE)
+    np.subtract(pcm[: len(out)], offset, out=out[: len(pcm)])
+    if len(pcm) < len(out):
+        out[len(pcm) :] = 0 - offset
     out *= np.float32(gain / FULL_SCALE)
 
 
@@ -47,14 +45,15 @@ def resample(pcm: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
 
 
 def repeated(sound: np.ndarray, length: int) -> np.ndarray:
-    return sound if len(sound) == length else np.resize(sound, (length, *sound.shape[1:]))
+    times = -(-length // len(sound))
+    return sound if times == 1 else np.concatenate([sound] * times)[:length]
 
 
 def mix(own: np.ndarray, other: np.ndarray, snr_db: float) -> None:
     """Add `other` to `own` at this signal-to-noise ratio. Both are changed."""
     other *= np.float32(math.sqrt(_power(own) / _power(other) / 10 ** (snr_db / 10)))
     own += other
-    own.clip(-1, 1, out=own)
+    own.clip(np.float32(-1), np.float32(1), out=own)
 
 
 def _power(sound: np.ndarray) -> float:

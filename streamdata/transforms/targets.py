@@ -4,6 +4,7 @@
                                    ^ the frame itself ends the history
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,13 +15,9 @@ def widths(seconds: Sequence[float], fps: float) -> list[int]:
 
 
 def activity_bins(active: np.ndarray, bins: Sequence[int]) -> np.ndarray:
-    """`[B, T, bins]` from `[B, T + sum(bins) - 1]`, which begins with the first frame's history."""
+    """`[B, bins, T]` from `[B, T + sum(bins) - 1]`, which starts with the first frame's history."""
     totals = np.zeros((len(active), active.shape[1] + 1), np.int32)
-    np.cumsum(active, axis=1, out=totals[:, 1:])
-    frames, edge = totals.shape[1] - sum(bins), 0
-    out = np.empty((len(active), frames, len(bins)), bool)
-    for number, width in enumerate(bins):
-        count = totals[:, edge + width : edge + width + frames] - totals[:, edge : edge + frames]
-        out[:, :, number] = count >= (width + 1) // 2
-        edge += width
-    return out
+    active.cumsum(axis=1, out=totals[:, 1:])
+    edges = np.array([0, *itertools.accumulate(bins)])[:, None]
+    before = totals.take(edges + np.arange(totals.shape[1] - edges[-1, 0]), axis=1)
+    return before[:, 1:] - before[:, :-1] >= ((edges[1:] - edges[:-1] + 1) // 2).astype(np.int32)

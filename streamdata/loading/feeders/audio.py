@@ -47,7 +47,7 @@ class AudioFeeder(Feeder):
 
     def _stored_rates(self, samples: np.ndarray) -> np.ndarray:
         if self._field.rate:
-            return np.full(len(samples), self._field.rate)
+            return np.array(self._field.rate).repeat(len(samples))
         return np.maximum(self._index["_rate"][samples], 1)
 
     def _totals(self, samples: np.ndarray, rate: np.ndarray) -> np.ndarray:
@@ -92,8 +92,8 @@ class AudioFeeder(Feeder):
     def _need(self, wanted: _Excerpts) -> tuple[Need, np.ndarray]:
         """The stored rows, and how many results to skip where they must be resampled."""
         starts, stops = wanted.first.copy(), wanted.first + wanted.size
-        rates, skips = self._stored_rates(wanted.samples), np.zeros_like(starts)
-        for at in np.flatnonzero((rates != wanted.rate) & (wanted.size > 0)):
+        rates, skips = self._stored_rates(wanted.samples), np.zeros(len(starts), np.int64)
+        for at in ((rates != wanted.rate) & (wanted.size > 0)).nonzero()[0]:
             starts[at], stops[at], skips[at] = sound.resampling_span(
                 int(wanted.first[at]), int(wanted.size[at]), int(rates[at]), int(wanted.rate[at])
             )
@@ -107,25 +107,26 @@ class AudioFeeder(Feeder):
     def _read(self, wanted: _Excerpts, source: Source) -> Iterator[tuple[np.ndarray, float, float]]:
         """Each excerpt on the scale of int16, with the mean and gain that normalise it."""
         need, skips = self._need(wanted)
-        means, gains = np.zeros(len(skips)), np.ones(len(skips))
-        if self.name in self.config.normalize:
-            means, rms, peak = (self._index[n][need.samples] for n in ("_mean", "_rms", "_peak"))
-            gains = sound.loudness_gain(rms, peak)
-        columns = self._stored_rates(need.samples), wanted.rate, skips, means, gains
+        levels = (self._index[level][need.samples] for level in ("_mean", "_rms", "_peak"))
+        columns = self._stored_rates(need.samples), wanted.rate, skips, *levels
+        normalized = self.name in self.config.normalize
         for pcm, *row in zip(source.arrays(need), *(c.tolist() for c in columns), strict=True):
-            rate, new_rate, skip, mean, gain = row
+            rate, new_rate, skip, mean, rms, peak = row
             if rate != new_rate and len(pcm):
                 pcm = sound.resample(pcm, rate, new_rate)[skip:]
-            yield pcm, mean, gain
+            yield (pcm, mean, sound.loudness_gain(rms, peak)) if normalized else (pcm, 0.0, 1.0)
 
     def fill(self, cut: Cut, source: Source, out: Output) -> None:
         own, (lengths, widths) = self._own(cut, cut.whole), self.extent(cut)
         channels, mixing = self.reader.columns[self.name].shape, self._mixing(cut, own)
         batch = out.empty(self.name, (len(cut), *channels, int(widths.max())), np.float32)
         lent = list(self._read(mixing.donors, source)) if mixing else []
-        for at, (excerpt, length) in enumerate(zip(self._read(own, source), lengths, strict=True)):
+        for at, (excerpt, length) in enumerate(
+            zip(self._read(own, source), lengths.tolist(), strict=True)
+        ):
             row = batch[at].T
-            row[length:] = 0
+            if length < len(row):
+                row[length:] = 0
             if not (mixing and mixing.donors.size[at]):
                 sound.scale(*excerpt, row[:length])
                 continue
@@ -138,7 +139,7 @@ class AudioFeeder(Feeder):
                 sound.mix(whole, other, mixing.snr_db[at])
             row[:length] = whole[:length]
         if (dtype := self.dtype(np.float32)) != np.float32:
-            out.copy_in(self.name, batch, dtype)
+            out.adopt(self.name, batch, dtype)
         if self._says_lengths:
             out[f"{self.name}_lengths"], out[self._rate_key] = lengths, own.rate * (own.size > 0)
         if mixing and self._augment:  # Another's voice makes the face silent.

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from streamdata.loading.buffers import SMALL_BYTES
 from streamdata.loading.corpus import Corpus
 from streamdata.loading.cut import Cut
 from streamdata.loading.source import Need, Source
 
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 
-_WIDER = {"uint16": "int32", "uint32": "int64"}  # torch can do almost nothing with these.
+# torch can do almost nothing with these unsigned types.
+_WIDER: dict[np.dtype, type] = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
 
 
 class Output(dict[str, Any]):
@@ -26,8 +28,12 @@ class Output(dict[str, Any]):
         self[key] = self.allocate(shape, dtype)
         return self[key]
 
-    def copy_in(self, key: str, array: np.ndarray, dtype: Any) -> None:
-        self.empty(key, array.shape, dtype)[...] = array
+    def adopt(self, key: str, array: np.ndarray, dtype: Any) -> None:
+        """Add an array that nothing else holds. A large one moves to where workers can send it."""
+        if array.nbytes < SMALL_BYTES:
+            self[key] = array.astype(dtype, copy=False)
+        else:
+            self.empty(key, array.shape, dtype)[...] = array
 
 
 class Feeder(ABC):
@@ -38,8 +44,8 @@ class Feeder(ABC):
         self.reader = corpus.reader
 
     def dtype(self, natural: Any) -> np.dtype:
-        name = np.dtype(natural).name
-        return np.dtype(self.config.dtypes.get(self.name, _WIDER.get(name, name)))
+        natural = np.dtype(natural)
+        return np.dtype(self.config.dtypes.get(self.name) or _WIDER.get(natural, natural))
 
     @abstractmethod
     def needs(self, cut: Cut) -> Iterable[Need]: ...

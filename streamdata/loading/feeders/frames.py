@@ -37,7 +37,8 @@ class FramesFeeder(Feeder):
             for at, (stored, length, drawn) in enumerate(chunks):
                 length *= len(stored) > 0
                 _write(drawn, stored, cut.rows[at, :length], batch[at, :length])
-                batch[at, length:] = 0
+                if length < cut.frames:
+                    batch[at, length:] = 0
         if scored:
             fed = cut.fed & (self.reader.extents[self.name].file[cut.samples, None] >= 0)
             batch[fed] = (batch[fed] - stats.mean[self.name]) / stats.scale[self.name]
@@ -48,7 +49,7 @@ class FramesFeeder(Feeder):
             return
         flat, counts = source.joined(need)
         if len(flat):
-            batch[...] = flat.take(cut.rows + (np.cumsum(counts) - counts)[:, None], 0, mode="clip")
+            batch[...] = flat.take(cut.rows + (counts.cumsum() - counts)[:, None], 0, mode="clip")
         batch[~cut.fed | (counts == 0)[:, None]] = 0
 
     def _draws(self, cut: Cut) -> list[pictures.Draw]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from streamdata.errors import DamageError
 from streamdata.loading.corpus import Corpus
@@ -29,7 +28,8 @@ class RaggedFeeder(Feeder):
         # The uncropped chunks set the width, as they do when items are collated.
         whole = Cut(self.catalog, cut.epoch, cut.chunks, max(cut.frames, int(cut.whole.max())))
         offsets, _ = source.padded(self._offsets(cut), int(whole.rows.max()) + 2)
-        starts, stops = (np.take_along_axis(offsets, whole.rows + n, axis=1) for n in (0, 1))
+        rows = whole.rows + np.arange(len(cut))[:, None] * offsets.shape[1]
+        starts, stops = offsets.take(rows), offsets.take(rows + 1)
         total = self.reader.extents[self.name].rows[cut.samples, None]
         if (wrong := ((starts < 0) | (stops < starts) | (stops > total)).any(axis=1)).any():
             sample_id = self.catalog.sample_id(cut.samples[wrong.argmax()])
@@ -42,20 +42,16 @@ class RaggedFeeder(Feeder):
 
         need = Need(self.name, cut.samples, starts[:, 0], stops[:, -1])
         flat, sizes = source.joined(need)
-        margin = np.zeros((width, *flat.shape[1:]), flat.dtype)
-        windows = sliding_window_view(np.concatenate([margin, flat, margin]), width, axis=0)
-        shift = (np.cumsum(sizes) - sizes - need.starts)[:, None]
-        firsts = stops + shift if self._lists.trailing else starts + shift + width
-        values = np.moveaxis(windows[firsts.clip(0, len(windows) - 1)], -1, 2)
-
-        # Each possible count's mask is a window on one step, from true to false or the reverse.
-        step = np.repeat([not self._lists.trailing, self._lists.trailing], width)
-        masks = sliding_window_view(step, width)[counts if self._lists.trailing else width - counts]
-        batch = out.empty(self.name, values.shape, self.dtype(flat.dtype))
-        if flat.dtype.kind == "f":  # A neighbour's NaN would survive a product.
-            batch[...] = values
-            batch[~masks] = 0
-        else:
-            values *= masks.reshape(*masks.shape, *[1] * (flat.ndim - 1))
-            batch[...] = values
+        shape = flat.shape[1:]
+        batch = out.empty(self.name, (*counts.shape, width, *shape), self.dtype(flat.dtype))
+        batch.fill(0)
+        # Each list moves as a whole, from its place in `flat` to its place in the batch.
+        origins = (starts + (sizes.cumsum() - sizes - need.starts)[:, None]).ravel()
+        lengths = counts.ravel()
+        places = np.arange(len(lengths)) * width + (width - lengths) * self._lists.trailing
+        before, steps = lengths.cumsum() - lengths, np.arange(lengths.sum())
+        if ((origins != before) & (lengths > 0)).any():
+            flat = flat.take((origins - before).repeat(lengths) + steps, axis=0, mode="clip")
+        moved = flat[: len(steps)].astype(batch.dtype)
+        batch.reshape(-1, *shape)[(places - before).repeat(lengths) + steps] = moved
         out[f"{self.name}_lengths"] = counts

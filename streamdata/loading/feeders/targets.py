@@ -35,8 +35,10 @@ class BinsFeeder(Feeder):
     def fill(self, cut: Cut, source: Source, out: Output) -> None:
         (need,), settings = self.needs(cut), self._settings
         labels, counts = source.joined(need)
-        active = np.append(labels != 0, False)  # The last stands for all that lies outside.
-        shift = (np.cumsum(counts) - counts - need.starts)[:, None]
+        active = np.concatenate(
+            [labels != 0, [False]]
+        )  # The last stands for all that lies outside.
+        shift = (counts.cumsum() - counts - need.starts)[:, None]
         shape = (len(cut), cut.frames, len(settings.history) + len(settings.future))
         batch = out.empty("targets", shape, self.dtype(np.float32))
         for fps in set(cut.fps.tolist()):
@@ -46,8 +48,9 @@ class BinsFeeder(Feeder):
             around = active.take(
                 np.where(inside, cut.stored(model) + shift, len(labels)), mode="clip"
             )
-            bins = targets.activity_bins(around, history + future) & cut.fed[:, :, None]
-            np.copyto(batch, bins, where=(cut.fps == fps)[:, None, None])
+            bins = targets.activity_bins(around, history + future) & cut.fed[:, None]
+            rows = slice(None) if self.config.fps else cut.fps == fps
+            batch[rows] = bins[rows].transpose(0, 2, 1)
 
 
 class FunctionFeeder(Feeder):

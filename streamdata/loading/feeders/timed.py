@@ -49,10 +49,10 @@ class TimedFeeder(Feeder):
         needs = self.guides(cut)
         starts, begins = np.zeros((2, len(cut)), np.int64)
         stops = self.reader.extents[self.name].rows[cut.samples]
-        if (parts := np.flatnonzero(cut.whole < cut.total)).size or cut.chunks["begin"].any():
+        if self.catalog.window is not None or self.config.positions:
             edges = np.stack([cut.start, cut.chunks["begin"], cut.chunks["end"]], axis=1)
             bounds, (clocks, masks) = _seconds(cut, edges), map(source.arrays, needs)
-            for at in np.union1d(parts, np.flatnonzero(cut.chunks["begin"])):
+            for at in np.flatnonzero(cut.chunks["end"] - cut.chunks["begin"] < cut.total):
                 found = timed.rows_before(timed.moments(clocks[at]), masks[at], bounds[at])
                 starts[at], begins[at], stops[at] = found
         clock, valid = (source.padded(Need(n.column, n.samples, starts, stops))[0] for n in needs)
@@ -72,15 +72,15 @@ class TimedFeeder(Feeder):
         computed = scored or self.name in self.config.pool
         dtype = self.dtype("float32" if computed else column.dtype)
         batch = out.empty(self.name, (*valid.shape, *column.shape), dtype)
-        with np.errstate(all="ignore"):  # Invalid rows may hold anything.
+        with np.errstate(all="ignore"):  # Invalid rows and padding may hold anything.
             for rows, row in zip(values, batch, strict=True):
-                if scored:
-                    np.subtract(rows, self._stats.mean[self.name], out=row[: len(rows)])
-                    row[: len(rows)] /= self._stats.scale[self.name]
-                else:
-                    row[: len(rows)] = rows
-        batch[~valid] = 0
-        out[f"{self.name}_valid"] = valid.copy()
+                row[: len(rows)] = rows
+            if scored and batch.size:
+                flat = batch.reshape(len(batch), -1)  # One long row is quicker than many short.
+                flat -= self._stats.mean[self.name][None].repeat(valid.shape[1], 0).ravel()
+                flat /= self._stats.scale[self.name][None].repeat(valid.shape[1], 0).ravel()
+        batch.reshape(-1, *column.shape)[(~valid).ravel().nonzero()[0]] = 0
+        out[f"{self.name}_valid"] = valid
 
     def write_clock(self, clock: np.ndarray, valid: np.ndarray, out: Output) -> None:
         with np.errstate(all="ignore"):

@@ -23,9 +23,9 @@ class ArrayFeeder(Feeder):
         field = self.catalog.schema[self.name]
         rows = field.shape[0] if isinstance(field, Array) else None
         padded, counts = source.padded(Need(self.name, cut.samples), rows)
-        out.copy_in(self.name, padded, self.dtype(padded.dtype))
+        out.adopt(self.name, padded, self.dtype(padded.dtype))
         if rows is None:
-            out[f"{self.name}_lengths"] = counts
+            out[f"{self.name}_lengths"] = np.array(counts)
 
 
 class EncodedFeeder(ArrayFeeder):

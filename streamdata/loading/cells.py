@@ -1,0 +1,42 @@
+"""A few cells of an index column, as Python values. Arrow's `take` costs more than the cells."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamdata.format import index
+
+
+class Cells:
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self._column = array = index.whole(column)
+        self._numbers: np.ndarray | None = None
+        self._text: tuple[memoryview, memoryview] | None = None
+        if array.null_count:
+            return
+        if pa.types.is_string(array.type):
+            _, ends, text = array.buffers()
+            self._text = memoryview(ends).cast("B").cast("i")[array.offset :], memoryview(text)
+        else:
+            self._numbers = array.to_numpy(zero_copy_only=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cells, (pa.chunked_array([self._column]),)
+
+    def values(self, samples: np.ndarray) -> list[Any]:
+        if self._numbers is not None:
+            return self._numbers[samples].tolist()
+        if self._text is not None:
+            ends, text = self._text
+            return [str(text[ends[at] : ends[at + 1]], "utf-8") for at in samples.tolist()]
+        if self._column.null_count == len(self._column):
+            return [None] * len(samples)
+        return self._column.take(samples).to_pylist()
+
+    def array_or_values(self, samples: np.ndarray) -> Any:
+        """Numbers become an array, unless the index has gaps in them: a key keeps one type."""
+        if self._numbers is None:
+            return self.values(samples)
+        numbers = self._numbers[samples]
+        return numbers.astype(np.float32) if numbers.dtype.kind == "f" else numbers
