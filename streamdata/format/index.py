@@ -141,6 +141,7 @@ class IndexFile:
         try:
             leaf = self.names.index(name)  # By position: a dot in a name would mean nesting.
             column = whole(self._file.reader.read_column(leaf))
+            pa.default_memory_pool().release_unused()  # its pieces
             column.validate(full=True)
         except _UNREADABLE as error:
             raise self.malformed(f"column {name!r} can't be decoded ({error})") from None

@@ -19,7 +19,7 @@ class Cluster:
         try:
             import ray
         except ImportError:
-            raise ConfigError("Ray is not installed. Run: pip install 'streamdata[ray]'") from None
+            raise ConfigError("Ray is not installed. Run: pip install ray") from None
         pickled = dumps(job, "`make`")
         self._ray, self._workers, self._connected = ray, workers, not ray.is_initialized()
         if self._connected:

@@ -148,6 +148,7 @@ def open(
     stored = read_index(store, described)
     table = index.checked(stored.table(), described.pack_schema, store.url)
     locations = native_locations(described, stored, table, chosen, store, external)
+    del stored
     pa.default_memory_pool().release_unused()
     return Pack(store, described.pack_schema, table, locations, chosen, described)
 
@@ -195,6 +196,7 @@ def read_index(store: Store, described: Manifest) -> index.IndexFile:
         raise DamageError(
             f"{store.path(file.name)} is missing. `streamdata verify --repair` rebuilds it."
         ) from None
+    store.forget(file)  # It is read once, and may be large.
     if checksums.digest(data) != file.digest:
         raise DamageError(
             f"{store.path(file.name)} does not match its digest. "

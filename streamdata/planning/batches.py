@@ -3,6 +3,8 @@
 import numpy as np
 
 from streamdata.planning import keys
+from streamdata.planning.catalog import Catalog
+from streamdata.planning.chunks import fed_lengths
 from streamdata.planning.config import Config
 
 # A batch is `size` chunks from `first` on, in the plan's order, brought to `length` frames.
@@ -19,17 +21,20 @@ _FINE = 8  # steps of noise in one frame
 
 
 def form(
-    lengths: np.ndarray, windows: np.ndarray, config: Config, budget: int | None, epoch: int
+    catalog: Catalog, chunks: np.ndarray, sample_windows: np.ndarray, epoch: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """An order of the chunks, and the batches cut from it, as they are to be served."""
-    count, fixed = len(lengths), config.batch_size or (None if budget else config.max_batch or 1)
+    config, budget = catalog.config, catalog.frame_budget
+    count, fixed = len(chunks), config.batch_size or (None if budget else config.max_batch or 1)
     bucket = config.bucket if config.bucket is not None else config.shuffle or not fixed
     order = np.arange(count, dtype=np.int32)
     if config.shuffle:
         order = keys.permutation(keys.root(config.seed, epoch, "chunks"), count)
-    if windows.any():
+    windows = np.zeros(count, np.int32)  # Its pages take no memory until they are written.
+    if sample_windows.any():
+        windows = sample_windows[chunks["sample"]]
         order = order[keys.stable_order(windows[order])]
-        windows = np.sort(windows)
+        windows.sort()
     if fixed:
         # Whole batches in each window, so only the last is short. What `drop_last` drops is
         # chosen here, before sorting, or it would always be the shortest chunks.
@@ -37,10 +42,11 @@ def form(
         windows = np.repeat(windows[::fixed], fixed)[: len(order)]
     if not len(order):
         return order, np.zeros(0, BATCH)
-    lengths = lengths[order]
+    lengths = fed_lengths(chunks, catalog.context)[order]
     if bucket:
         by_length = _by_length(lengths, windows, config, epoch)
         order, lengths = order[by_length], lengths[by_length]
+        del by_length
 
     if fixed or not budget:
         firsts = np.arange(0, len(order), fixed)
@@ -62,10 +68,10 @@ def form(
 def _by_length(lengths: np.ndarray, windows: np.ndarray, config: Config, epoch: int) -> np.ndarray:
     """Longest first within each window. Ties keep their order, which is shuffled already."""
     room = 2 * (int(lengths.max()) + 1) * _FINE
-    place = windows.astype(np.int64)
+    place = windows.astype(np.int32 if room * (int(windows[-1]) + 1) < 2**31 else np.int64)
     place *= room
     place += room * 3 // 4
-    place -= lengths * np.int64(_FINE)
+    place -= lengths * place.dtype.type(_FINE)
     order = keys.stable_order(place)
     if not config.shuffle:
         return order
@@ -78,8 +84,8 @@ def _by_length(lengths: np.ndarray, windows: np.ndarray, config: Config, epoch: 
     width = np.minimum(spread[loose], (2 + 0.05 * lengths[order[loose]]) * _FINE)
     del spread
     noise = keys.unit(keys.fold(keys.root(config.seed, epoch, "near-ties"), loose)) - 0.5
-    place[loose] += np.rint(noise * width).astype(np.int64)
-    return order[keys.stable_order(place)]
+    place[loose] += np.rint(noise * width).astype(place.dtype)
+    return order[np.argsort(place, kind="stable")]  # which is quick on what is nearly sorted
 
 
 def _cut_by_budget(

@@ -51,7 +51,10 @@ class Catalog:
                     f"fps is {fps}, but sample {self.sample_id(unclocked.argmax())!r} was packed "
                     "without a frame rate. Set fps to None."
                 )
-            frames = np.floor(frames / self.source_fps * fps + 1e-9)
+            frames /= self.source_fps  # In place, since there may be millions.
+            frames *= fps
+            frames += 1e-9
+            np.floor(frames, out=frames)
         if not self.framed.all():
             seconds = index.numbers(self.table["source_duration"])
             ticks = np.maximum(np.ceil(seconds * (fps or TICKS) - 1e-9), 1)
@@ -110,10 +113,6 @@ class Catalog:
         for column in self.schema.columns.values():
             widths[column.count] = widths.get(column.count, 0) + column.row_bytes
         return [(index.numbers(self.table[name]), width) for name, width in widths.items()]
-
-    @cached_property
-    def groups(self) -> np.ndarray:
-        return selection.codes(self.table["group"])[0]
 
     def donors(self) -> np.ndarray | None:
         """Which samples can lend their audio; None when no audio is augmented."""

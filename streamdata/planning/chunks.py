@@ -10,10 +10,12 @@ import numpy as np
 
 from streamdata.planning import keys, positions
 from streamdata.planning.catalog import Catalog
+from streamdata.planning.config import Config
 
 # `begin` and `end` bound the scored span, in model frames. `draw` tells apart the copies of a
 # sample that was drawn more than once. `donor` is the sample whose audio may be mixed in, or -1.
 CHUNK = np.dtype([(name, np.int32) for name in ("sample", "draw", "begin", "end", "donor")])
+_PIECE = 1 << 16
 
 
 def draw_keys(seed: int, epoch: int, samples: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -25,7 +27,8 @@ def chunk_keys(seed: int, epoch: int, chunks: np.ndarray) -> np.ndarray:
 
 
 def fed_lengths(chunks: np.ndarray, context: int) -> np.ndarray:
-    return chunks["end"] - np.maximum(chunks["begin"] - context, 0)
+    starts = chunks["begin"] - context
+    return np.subtract(chunks["end"], np.maximum(starts, 0, out=starts), out=starts)
 
 
 def payload(catalog: Catalog, chunks: np.ndarray) -> np.ndarray:
@@ -44,12 +47,26 @@ def cut(catalog: Catalog, epoch: int) -> np.ndarray:
         kept, chance = catalog.kept[samples], draw_keys(config.seed, epoch, samples, draws)
         span, frames = 1, kept + positions.picked(frames - kept, config.positions.rest, chance)
     counts = -(-frames // span)
-    chunks = np.zeros(counts.sum(dtype=np.int64), CHUNK)
-    for name, values in (("sample", samples), ("draw", draws), ("end", frames)):
-        chunks[name] = np.repeat(values, counts)
+    firsts = np.cumsum(np.add.reduceat(counts, np.arange(0, len(counts), _PIECE), dtype=np.int64))
+    chunks = np.zeros(firsts[-1], CHUNK)
     chunks["donor"] = -1
+    for number, piece in enumerate(np.split(chunks, firsts[:-1])):  # Pieces keep memory low.
+        at = slice(number * _PIECE, (number + 1) * _PIECE)
+        for name, values in (("sample", samples), ("draw", draws), ("end", frames)):
+            piece[name] = np.repeat(values[at], counts[at])
+        _divide(piece, frames[at], counts[at], span, config, epoch)
+    return chunks
 
-    # An inner boundary ends one chunk and begins the next, `later`.
+
+def _divide(
+    chunks: np.ndarray,
+    frames: np.ndarray,
+    counts: np.ndarray,
+    span: int,
+    config: Config,
+    epoch: int,
+) -> None:
+    """Set the inner boundaries. Each ends one chunk and begins the next, `later`."""
     long = np.flatnonzero(counts > 1)
     inner = counts[long] - 1
     number = keys.ranks_within(inner) + 1
@@ -59,7 +76,6 @@ def cut(catalog: Catalog, epoch: int) -> np.ndarray:
     if config.jitter and span > 1:
         for turn in (number % 2 == 1, number % 2 == 0):  # Neighbours hold still in turn.
             _jitter(chunks, later[turn], even[turn] // 4, span, config.seed, epoch)
-    return chunks
 
 
 def _draw(catalog: Catalog, epoch: int) -> tuple[np.ndarray, np.ndarray]:

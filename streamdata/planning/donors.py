@@ -1,62 +1,65 @@
 """Whose audio is mixed into each chunk: a sample of another group, from its window if possible."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamdata.planning import keys
+from streamdata.planning import keys, selection
 from streamdata.planning.chunks import chunk_keys
 
 _TRIES = 4
-_PIECE = 1 << 18
+_PIECE = 1 << 17
 
 
-def assign(
-    chunks: np.ndarray,
-    able: np.ndarray,
-    groups: np.ndarray,
-    windows: np.ndarray,
-    seed: int,
-    epoch: int,
-) -> None:
-    """Fill in `chunks["donor"]`. The other arrays have one value for each sample."""
-    pool = np.flatnonzero(able).astype(np.int32)
-    if not len(pool) or (groups == groups[0]).all():
-        return
-    pool = pool[keys.stable_order(windows[pool])]
-    edges = np.searchsorted(windows[pool], np.arange(windows.max() + 2))
-    for at in range(0, len(chunks), _PIECE):
-        _try_at_random(chunks[at : at + _PIECE], pool, edges, groups, windows, seed, epoch)
+class Donors:
+    """`able`, `groups` and `windows` have one value for each sample."""
 
-    # Chance fails only where one group fills most of a window, so few cases are left.
-    left = np.flatnonzero(chunks["donor"] < 0)
-    samples = chunks["sample"][left]
-    cases = windows[samples].astype(np.int64) << 32 | groups[samples]
-    order = np.argsort(cases, kind="stable")
-    for members in np.split(left[order], np.flatnonzero(np.diff(cases[order])) + 1):
-        if not len(members):
-            continue
-        sample = chunks["sample"][members[0]]
-        for candidates in (pool[edges[windows[sample]] : edges[windows[sample] + 1]], pool):
-            if len(others := candidates[groups[candidates] != groups[sample]]):
+    def __init__(self, able: np.ndarray, groups: pa.Array, windows: np.ndarray) -> None:
+        self._groups, self._windows = groups, windows
+        pool = np.flatnonzero(able).astype(np.int32)
+        self._pool = pool[keys.stable_order(windows[pool])] if windows.any() else pool
+        bounds = np.arange(windows.max() + 2, dtype=windows.dtype)
+        self._edges = np.searchsorted(windows[self._pool], bounds)
+
+    def assign(self, chunks: np.ndarray, seed: int, epoch: int) -> None:
+        """Fill in `chunks["donor"]`."""
+        if not len(self._pool) or pc.all(pc.equal(self._groups, self._groups[0])).as_py():
+            return
+        for at in range(0, len(chunks), _PIECE):
+            piece = chunks[at : at + _PIECE]
+            self._try_at_random(piece, chunk_keys(seed, epoch, piece))
+
+        # Chance fails only where one group fills most of a window, so few cases are left.
+        left = np.flatnonzero(chunks["donor"] < 0)
+        if not len(left):
+            return
+        samples = chunks["sample"][left]
+        groups = selection.codes(pa.chunked_array([self._groups.take(samples)]))[0]
+        cases = self._windows[samples].astype(np.int64) << 32 | groups
+        order = np.argsort(cases, kind="stable")
+        for members in np.split(left[order], np.flatnonzero(np.diff(cases[order])) + 1):
+            if len(others := self._others(int(chunks["sample"][members[0]]))):
                 chance = keys.fold(chunk_keys(seed, epoch, chunks.take(members)), _TRIES)
                 chunks["donor"][members] = others[keys.below(chance, len(others))]
-                break
 
+    def _try_at_random(self, chunks: np.ndarray, chance: np.ndarray) -> None:
+        left = np.arange(len(chunks))
+        for attempt in range(_TRIES):
+            samples = chunks["sample"][left]
+            first = self._edges[self._windows[samples]]
+            count = self._edges[self._windows[samples] + 1] - first
+            places = first + keys.below(keys.fold(chance[left], attempt), count)
+            donors = self._pool.take(places, mode="clip")
+            fits = (count > 0) & self._differ(donors, self._groups.take(samples))
+            chunks["donor"][left[fits]] = donors[fits]
+            left = left[~fits]
 
-def _try_at_random(
-    chunks: np.ndarray,
-    pool: np.ndarray,
-    edges: np.ndarray,
-    groups: np.ndarray,
-    windows: np.ndarray,
-    seed: int,
-    epoch: int,
-) -> None:
-    chance, left = chunk_keys(seed, epoch, chunks), np.arange(len(chunks))
-    for attempt in range(_TRIES):
-        samples = chunks["sample"][left]
-        first = edges[windows[samples]]
-        count = edges[windows[samples] + 1] - first
-        donors = pool.take(first + keys.below(keys.fold(chance[left], attempt), count), mode="clip")
-        fits = (count > 0) & (groups[donors] != groups[samples])
-        chunks["donor"][left[fits]] = donors[fits]
-        left = left[~fits]
+    def _others(self, sample: int) -> np.ndarray:
+        window, group = self._windows[sample], self._groups[sample]
+        near = self._pool[self._edges[window] : self._edges[window + 1]]
+        near = near[self._differ(near, group)]
+        return near if len(near) else self._pool[self._differ(self._pool, group)]
+
+    def _differ(self, samples: np.ndarray, groups: pa.Array | pa.Scalar) -> np.ndarray:
+        """By name: numbering millions of groups would take more memory than the whole plan."""
+        return pc.not_equal(self._groups.take(samples), groups).to_numpy(zero_copy_only=False)

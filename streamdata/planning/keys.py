@@ -20,7 +20,7 @@ def fold(keys: Any, values: Any) -> np.ndarray:
     """New keys, from keys and whole numbers; one step of SplitMix64."""
     mixed = np.atleast_1d(values).astype(np.uint64)
     mixed *= _GOLDEN
-    mixed = mixed + keys
+    mixed = np.add(mixed, keys, out=mixed if np.ndim(keys) == 0 else None)
     flat = mixed.reshape(-1)
     for at in range(0, flat.size, _PIECE):  # Pieces stay in the CPU's cache.
         piece = flat[at : at + _PIECE]
@@ -56,9 +56,13 @@ def stable_order(values: np.ndarray) -> np.ndarray:
     bits = len(values).bit_length()
     if not len(values) or int(values.max()).bit_length() + bits > 64:
         return np.argsort(values, kind="stable")
-    packed = values.astype(np.uint64)
+    return _sorted_places(values.astype(np.uint64))
+
+
+def _sorted_places(packed: np.ndarray) -> np.ndarray:
+    bits = len(packed).bit_length()
     packed <<= np.uint64(bits)
-    packed |= np.arange(len(values), dtype=np.uint32)
+    packed |= np.arange(len(packed), dtype=np.uint32)
     packed.sort()
     packed &= np.uint64((1 << bits) - 1)
     return packed.astype(np.int32)
@@ -67,7 +71,7 @@ def stable_order(values: np.ndarray) -> np.ndarray:
 def permutation(key: np.uint64, count: int) -> np.ndarray:
     keys = fold(key, np.arange(count, dtype=np.uint32))
     keys >>= np.uint64(count.bit_length())
-    return stable_order(keys)
+    return _sorted_places(keys)
 
 
 def ranks_within(counts: np.ndarray) -> np.ndarray:

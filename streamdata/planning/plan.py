@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdata.format import index
 from streamdata.planning import batches as batching
 from streamdata.planning import chunks as chunking
-from streamdata.planning import donors, keys
+from streamdata.planning import keys
 from streamdata.planning.catalog import Catalog
+from streamdata.planning.donors import Donors
 from streamdata.planning.ranks import Dealer, Leg, with_more
 from streamdata.planning.windows import Windows
+
+_PIECE = 1 << 13
 
 
 class Schedule(NamedTuple):
@@ -23,13 +27,18 @@ class Schedule(NamedTuple):
 
     def take(self, places: np.ndarray) -> "Schedule":
         """A compact copy with these batches alone."""
-        batches = self.batches[places]
-        return _compact(batches, self.chunks.take(members(batches)))
+        return _compact(self.batches[places], self.chunks)
 
 
-def _compact(batches: np.ndarray, chunks: np.ndarray) -> Schedule:
-    batches["first"] = np.cumsum(batches["size"]) - batches["size"]
-    return Schedule(batches, chunks)
+def _compact(batches: np.ndarray, chunks: np.ndarray, order: np.ndarray | None = None) -> Schedule:
+    firsts = batches["size"].cumsum(dtype=np.int64) - batches["size"]
+    taken = np.empty(batches["size"].sum(), chunks.dtype)
+    for at in range(0, len(batches), _PIECE):  # In pieces, so that the places take little memory.
+        places = members(batches[at : at + _PIECE])
+        places = places if order is None else order[places]
+        chunks.take(places, out=taken[firsts[at] :][: len(places)], mode="clip")
+    batches["first"] = firsts
+    return Schedule(batches, taken)
 
 
 def members(batches: np.ndarray) -> np.ndarray:
@@ -73,9 +82,10 @@ class Planner:
         catalog, config = self.catalog, self.catalog.config
         chunks, windows = chunking.cut(catalog, epoch), self.windows.of_samples(epoch)
         if (able := catalog.donors()) is not None:
-            donors.assign(chunks, able, catalog.groups, windows, config.seed, epoch)
-        lengths, windows = chunking.fed_lengths(chunks, catalog.context), windows[chunks["sample"]]
-        return Plan(chunks, *batching.form(lengths, windows, config, catalog.frame_budget, epoch))
+            Donors(able, index.whole(catalog.table["group"]), windows).assign(
+                chunks, config.seed, epoch
+            )
+        return Plan(chunks, *batching.form(catalog, chunks, windows, epoch))
 
     def share(self, plan: Plan, rank: int, ranks: int, legs: Sequence[Leg] = ()) -> np.ndarray:
         """One rank's batches, of those that remain after `legs`."""
@@ -84,8 +94,7 @@ class Planner:
 
     def schedule(self, epoch: int, rank: int, ranks: int, legs: Sequence[Leg] = ()) -> Schedule:
         plan = self.plan(epoch)
-        batches = self.share(plan, rank, ranks, legs)
-        return _compact(batches, plan.chunks.take(plan.order[members(batches)]))
+        return _compact(self.share(plan, rank, ranks, legs), plan.chunks, plan.order)
 
     def summary(self, epoch: int, ranks: int) -> dict[str, int]:
         """What an epoch serves on all ranks together, and what it leaves out, in model frames."""

@@ -122,6 +122,10 @@ class Store:
             self._counts.value["cache_bytes"] += stop - start
         return mapped.bytes[start:stop]
 
+    def forget(self, file: File) -> None:
+        """Lets the file's map go once its views have died."""
+        self._maps.drop(file)
+
     def will_need(self, file: File, start: int, stop: int) -> None:
         """Starts the kernel reading these bytes, if they are on local disk."""
         if mapped := self._on_disk(file, start, stop):

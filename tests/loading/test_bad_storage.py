@@ -20,7 +20,7 @@ from tests.loading.packs import (
 from tools.services.minio import BUCKET, Minio
 from tools.services.proxy import FAULTS, Proxy
 
-READ_FAULTS = [fault for fault in FAULTS if fault not in ("upload", "lost_reply", "ignore_range")]
+READ_FAULTS = [fault for fault in FAULTS if fault not in ("upload", "lost_reply")]
 
 
 def test_an_epoch_outlives_every_fault_and_a_restart(tmp_path, faces):

@@ -62,6 +62,15 @@ def test_a_column_of_weights_sets_the_odds(faces):
     assert all(abs(counts[n] - 30 * n) < 4 * (30 * n) ** 0.5 for n in range(1, 24))
 
 
+@pytest.mark.parametrize(("weight", "message"), [(-1.0, "zero or more"), (None, "lacks")])
+def test_a_bad_weight_names_its_sample(tmp_path, weight, message):
+    with sd.Writer(tmp_path, {"labels": sd.Frames("uint8")}) as writer:
+        writer.add("good", {"labels": [1]}, meta={"weight": 1.0})
+        writer.add("bad", {"labels": [1]}, meta={"weight": weight})
+    with pytest.raises(sd.StreamDataError, match=f"'bad'.*{message}"):
+        drawn(tmp_path, weights="weight")
+
+
 def test_pack_weights_are_shares_whatever_the_sizes(tmp_path, faces):
     other = write_faces(
         tmp_path, [t | {"sample_id": f"b{n}"} for n, t in enumerate(face_tracks(4))]

@@ -63,6 +63,23 @@ def test_set_epoch_reaches_running_workers_after_the_parent_has_read(
         assert digests(loader) == of_epoch(faces, epoch)
 
 
+def where_the_index_lies(_):
+    catalog = torch.utils.data.get_worker_info().dataset._pipeline.catalog
+    ids = catalog.table["sample_id"].chunk(0).buffers()[2].address
+    return [
+        region.path
+        for region in psutil.Process().memory_maps(grouped=False)
+        for address in (catalog.frames.ctypes.data, ids)
+        if address in range(*(int(end, 16) for end in region.addr.split("-")))
+    ]
+
+
+def test_spawned_workers_map_the_index_and_do_not_copy_it(faces):
+    options = {"num_workers": 1, "multiprocessing_context": "spawn", "batch_size": None}
+    loader = DataLoader(sd.Stream(faces, small()), collate_fn=where_the_index_lies, **options)
+    assert [path.split()[0] for path in next(iter(loader))] == ["/memfd:streamdata"] * 2
+
+
 def test_one_sample_serves_two_ranks_of_four_workers(tmp_path):
     write_faces(tmp_path, face_tracks(1))
     config = small(window=None)

@@ -90,5 +90,5 @@ def test_jobs_on_ray_give_the_same_bytes_though_a_worker_is_killed(cluster, tmp_
 
 def test_without_ray_the_message_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(sd.StreamDataError, match=r"streamdata\[ray\]"):
+    with pytest.raises(sd.StreamDataError, match="pip install ray"):
         sd.build([0], sample, SCHEMA, tmp_path, ray="127.0.0.1:1")
