@@ -10,7 +10,7 @@ FULL_SCALE = 32768
 
 
 def is_count(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and 0 < value < 2**31
+    return isinstance(value, int | np.integer) and value is not True and 0 < int(value) < 2**31
 
 
 def are_offsets(offsets: np.ndarray, total: int) -> bool:

@@ -41,8 +41,8 @@ class EpochSetter(NamedTuple):
         self.setter(epoch)
         if self.length() != before:
             warnings.warn(
-                f"Epoch {epoch} has {self.length()} steps, not {before}. Lightning keeps the first "
-                "length, so it would skip steps or validation. Set steady_steps=True in the config.",
+                f"Epoch {epoch} has {self.length()} steps, not {before}. Lightning keeps the "
+                "first length, so it would skip steps or validation. Set steady_steps=True.",
                 stacklevel=2,
             )
 

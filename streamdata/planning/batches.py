@@ -68,7 +68,9 @@ def form(
 def _by_length(lengths: np.ndarray, windows: np.ndarray, config: Config, epoch: int) -> np.ndarray:
     """Longest first within each window. Ties keep their order, which is shuffled already."""
     room = 2 * (int(lengths.max()) + 1) * _FINE
-    place = windows.astype(np.int32 if room * (int(windows[-1]) + 1) < 2**31 else np.int64)
+    place: np.ndarray = windows.astype(
+        np.int32 if room * (int(windows[-1]) + 1) < 2**31 else np.int64
+    )
     place *= room
     place += room * 3 // 4
     place -= lengths * place.dtype.type(_FINE)

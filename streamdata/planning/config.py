@@ -15,6 +15,7 @@ from streamdata.errors import ConfigError
 from streamdata.format.text import parse_size
 from streamdata.planning.config_files import read_config
 from streamdata.planning.stages import (
+    AnyCase,
     Augment,
     Count,
     Lists,
@@ -42,7 +43,7 @@ def _span(value: Any) -> int | str:
 def _dtype(value: Any) -> str:
     name = str(value).removeprefix("torch.") if str(value).startswith("torch.") else value
     try:
-        if (dtype := np.dtype(name)).kind in "biuf":
+        if (dtype := np.dtype(name.lower() if isinstance(name, str) else name)).kind in "biuf":
             return dtype.name
     except (TypeError, ValueError, SyntaxError):
         pass
@@ -73,7 +74,7 @@ def _weights(value: Any) -> str | tuple[float, ...]:
 
 
 def _shuffle_window(value: Any) -> int | str:
-    return value if value == "auto" else parse_size(value, "it")
+    return "auto" if str(value).strip().lower() == "auto" else parse_size(value, "it")
 
 
 def _columns(value: Any) -> Any:
@@ -111,7 +112,7 @@ class Config(Section):
     fields: Names | None = None
     exclude: Names = ()
     sample_rate: dict[str, Count] = {}
-    normalize: dict[str, Literal["loudness", "zscore"]] = {}
+    normalize: dict[str, Annotated[Literal["loudness", "zscore"], AnyCase]] = {}
     stats: Any = None
     targets: Targets | None = None
     augment: dict[str, Augment] = {}
@@ -127,7 +128,7 @@ class Config(Section):
     min_batch: Count = 1
     max_batch: Count | None = None
     bucket: bool | None = None
-    collate: Literal["crop", "pad"] = "pad"
+    collate: Annotated[Literal["crop", "pad"], AnyCase] = "pad"
     drop_last: bool = False
     steady_steps: bool = False
     # Order
@@ -136,7 +137,7 @@ class Config(Section):
     seed: int = 0
     # Integrity
     verify: bool = False
-    on_damage: Literal["raise", "mask"] = "raise"
+    on_damage: Annotated[Literal["raise", "mask"], AnyCase] = "raise"
 
     def __init__(self, /, **keys: Any) -> None:
         try:
@@ -186,7 +187,7 @@ class Config(Section):
         """A copy with other values.
 
         A key replaces its whole section; a dotted one, as in `**{"augment.faces": None}`, only
-        that part. New `fields` drop the stages of the fields that they leave out.
+        that part. `dtypes` adds to those there are. New `fields` drop the others' stages.
         """
         return type(self)(**_overridden(_plain(self), overrides))
 
@@ -216,6 +217,8 @@ def _overridden(keys: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
     if overrides.get("frame_budget") is not None:
         keys.pop("batch_size", None)
     for path, value in overrides.items():
+        if path == "dtypes" and isinstance(value, dict) and isinstance(keys.get(path), dict):
+            value = keys[path] | value  # Asking for float faces should not turn labels to uint8.
         *parents, last = path.split(".")
         section = keys
         for parent in parents:

@@ -44,6 +44,14 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def _in_lower_case(value: Any) -> Any:
+    """Keys as typed, made plain. Those under `columns` and `aliases` are the user's own names."""
+    if not isinstance(value, dict):
+        return value
+    pairs = [(str(key).strip().lower(), item) for key, item in value.items()]
+    return _unique([(k, v if k in ("columns", "aliases") else _in_lower_case(v)) for k, v in pairs])
+
+
 def presets() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
 
@@ -66,10 +74,11 @@ def read_document(url: str | os.PathLike[str]) -> dict[str, Any]:
             document = tomllib.loads(text)
         else:  # Editors and web pages bring tabs and no-break spaces, which YAML forbids.
             document = yaml.load(text.expandtabs(4).replace("\xa0", " "), _StrictLoader)
+        document = _in_lower_case(document)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise ConfigError(f"{path} can't be read: {cause}") from None
-    if not isinstance(document, dict) or not all(isinstance(key, str) for key in document):
+    if not isinstance(document, dict):
         raise ConfigError(f"{path} must hold keys with values, such as 'window: 250'.")
     return document
 

@@ -11,6 +11,7 @@ from streamdata.errors import suggest
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
+AnyCase = pydantic.BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 Effect = Literal["none", "mirror", "crop", "rotate"]
 
 
@@ -43,7 +44,7 @@ class Augment(Section):
     audio_snr_db: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] = (-5.0, 5.0)
     substitute_audio_prob: Share = 0.0
     silences: tuple[str, ...] = ("labels",)
-    effects: Annotated[tuple[Effect, ...], Field(min_length=1)] = (
+    effects: Annotated[tuple[Annotated[Effect, AnyCase], ...], Field(min_length=1)] = (
         "none",
         "mirror",
         "crop",
@@ -59,7 +60,7 @@ PICTURE_KEYS = frozenset({"effects", "crop_scale", "rotate_degrees"})
 class Split(Section):
     """One side of a split that keeps each group whole."""
 
-    side: Literal["train", "val"]
+    side: Annotated[Literal["train", "val"], AnyCase]
     fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
     by: str = "group"
     seed: int = 0

@@ -10,7 +10,6 @@ import lightning
 import pytest
 import torch
 
-import streamdata as sd
 from tests.loading.packs import digest, digests, every_frame, small, through
 from tools.services.minio import free_port
 

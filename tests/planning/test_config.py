@@ -34,7 +34,8 @@ def test_overrides_replace_a_section_or_with_dots_a_part():
     assert (config.augment["audio"].audio_mix_prob, config.targets) == (1, None)
     assert list(config.replace(**{"augment.audio": None}).augment) == ["faces"]
     assert sd.Config.load("meld_eval", frame_budget="60s").batch_size is None
-    assert sd.Config(dtypes={"faces": torch.float32}).dtypes == {"faces": "float32"}
+    floats = sd.Config.load("asd_train", dtypes={"faces": torch.float32})
+    assert floats.dtypes == {"faces": "float32", "labels": "float32"}
 
 
 def test_new_fields_drop_the_stages_of_the_others():
@@ -74,6 +75,7 @@ def test_an_unknown_preset_suggests_the_nearest():
         ("c.yaml", YAML.encode("utf-8-sig")),
         ("c.yaml", YAML.replace("\n", "\r\n").encode("utf-16")),
         ("c.yml", YAML.encode("cp1252")),
+        ("c.yaml", YAML.upper().encode()),
         ("c.yaml", YAML.replace("  ", "\t").replace(": 100", ":\xa0'100'  ").encode()),
         ("c.JSON", json.dumps(WANTED.model_dump(exclude_unset=True), indent="\t").encode()),
         ("c.toml", b'window = 100\r\nfps = 12.5\r\n[normalize]\r\naudio = "loudness"'),

@@ -21,6 +21,8 @@ class FramesFeeder(Feeder):
         super().__init__(name, corpus)
         self._column, self._stats = self.reader.columns[name], stats
         self._augment = self.config.augment.get(name)
+        if self._augment:
+            import cv2  # noqa: F401  Once here, rather than in each forked worker.
 
     def needs(self, cut: Cut) -> Iterable[Need]:
         return [Need(self.name, cut.samples, *cut.span)]
