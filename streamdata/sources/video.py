@@ -34,7 +34,10 @@ class Video:
     def __init__(self, path: str, name: str) -> None:
         decoders = ffmpeg.decoders()
         try:
-            self._decoder = decoders.VideoDecoder(path, dimension_order="NHWC")
+            # On more threads, FFmpeg patches damaged frames differently from run to run.
+            self._decoder = decoders.VideoDecoder(
+                path, dimension_order="NHWC", num_ffmpeg_threads=1
+            )
         except (RuntimeError, ValueError) as error:
             raise ffmpeg.undecodable(name, "video", error) from None
         self._path, self._name = path, name

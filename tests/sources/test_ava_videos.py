@@ -202,6 +202,21 @@ def test_each_bad_video_is_named_with_its_reason(root, clip, tmp_path):
         assert name in line and reason in line
 
 
+def test_damage_that_the_decoder_hides_packs_the_same_whatever_the_workers(root, tmp_path):
+    inputs = "-f", "lavfi", "-i", "testsrc2=size=320x240", "-f", "lavfi", "-i", "anullsrc"
+    ffmpeg(*inputs, "-t", 2, "-c:v", "libx264", "-threads", 1, "-bf", 0, video(root, "v.mp4"))
+    annotate(root, {"v:1": np.arange(50) / 25}, box=[0, 0, 1, 1])
+    clean = packed("ava", root, tmp_path / "clean")
+    data = bytearray(video(root, "v.mp4").read_bytes())
+    for at in range(len(data) // 3, len(data) // 2, len(data) // 20):
+        data[at : at + 8] = b"\xff" * 8
+    video(root, "v.mp4").write_bytes(data)
+    alone = packed("ava", root, tmp_path / "alone", "--workers=1")
+    assert not np.array_equal(alone[0]["faces"], clean[0]["faces"])
+    assert_same(alone, packed("ava", root, tmp_path / "shared", "--workers=2"))
+    assert_same(alone, packed("ava", root, tmp_path / "again", "--workers=1"))
+
+
 def test_boxes_in_pixels_are_refused(root, tmp_path):
     annotate(root, {"v:1": [0]}, box=[10, 10, 40, 40])
     assert "row 2: the box is not in 0..1" in refusal("ava", root, tmp_path / "pack")
