@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from streamdata.errors import ConfigError, SampleError
-from streamdata.sources.places import Place, suffix
+from streamdata.sources.places import Place
 
 MAX_IMAGE_BYTES = 64 << 20
 _BATCH, _MAX_THREADS = 12, 8
@@ -108,7 +108,7 @@ def numbered_images(folder: Place) -> tuple[list[str], np.ndarray]:
     """The images in a folder, in order of the number that ends each name, and those numbers."""
     found = []
     for name in folder.names():
-        if suffix(name) in _IMAGE_SUFFIXES:
+        if name.lower().endswith(_IMAGE_SUFFIXES):
             if (number := _NUMBER.search(name)) is None:
                 raise SampleError(
                     f"{folder / name} has no number in its name. Rename or remove it."
