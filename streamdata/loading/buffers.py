@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 SMALL_BYTES = 128 << 10  # The allocator recycles these by itself.
-_KEPT = 32
+_KEPT = 64
 
 
 def capacity_for(size: int) -> int:
@@ -54,5 +54,8 @@ class Buffers:
             memory = free.pop(min(fitting, key=lambda at: len(free[at])))
         else:
             memory = np.empty(capacity_for(size), np.uint8)
+            outgrown = [at for at, other in enumerate(free) if size / 4 <= len(other) < size]
+            if outgrown:  # The new one can do its work, so the pool need not grow.
+                del free[outgrown[0]]
         self._free.extend(reversed(free))
         return lend(memory, size, lambda: self._free.append(memory))

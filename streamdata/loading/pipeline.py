@@ -51,8 +51,9 @@ class Pipeline:
 
     def stretch(self, downloads: Downloads, epoch: int, schedule: Schedule) -> Stretch:
         """Start fetching what a compact schedule needs."""
-        needless = not (self.remote_stores or downloads.disk_is_busy())
-        return Stretch(downloads, Wanted.none() if needless else self.wanted(epoch, schedule))
+        busy = downloads.disk_is_busy()
+        wanted = self.wanted(epoch, schedule) if busy or self.remote_stores else Wanted.none()
+        return Stretch(downloads, wanted, announce=busy)
 
     def wanted(self, epoch: int, schedule: Schedule) -> Wanted:
         chunks, sizes = schedule.chunks, schedule.batches["size"]

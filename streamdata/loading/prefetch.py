@@ -130,8 +130,8 @@ class Stretch:
     when it is asked for.
     """
 
-    def __init__(self, downloads: Downloads, wanted: Wanted) -> None:
-        self._reader = downloads.reader
+    def __init__(self, downloads: Downloads, wanted: Wanted, *, announce: bool = True) -> None:
+        self._reader, self._announce = downloads.reader, announce
         self._requests: list[Future[None]] = []
         self._first_uses = np.zeros(0, np.int64)
         lows, highs = wanted.spans()
@@ -163,7 +163,8 @@ class Stretch:
         number, start = divmod(low, 1 << _FILE_SHIFT)
         store, file = self._reader.files[number][:2]
         try:
-            store.will_need(file, start, start + high - low)
+            if self._announce:
+                store.will_need(file, start, start + high - low)
             if not store.is_local:
                 view = store.peek(file, start, start + high - low)
                 return None if view is None else view.data

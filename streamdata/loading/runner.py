@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ Batch = dict[str, Any]
 
 class Resources(NamedTuple):
     threads: int
+    burst: int  # batches that a thread makes at a time
     read_ahead: int
     allocate: Allocate  # for batches
     buffers: Buffers  # for fetched bytes
@@ -64,21 +66,22 @@ def run(
 ) -> Iterator[tuple[Batch, Report]]:
     """Each batch, with what it cost."""
     parts = stretches(pipeline.planner, schedule, resources.read_ahead)
-    waiting: deque[tuple[Schedule, int, Stretch]] = deque()
-    running: deque[tuple[Future[tuple[Batch, Report]], bool]] = deque()
+    waiting: deque[tuple[Schedule, range, Stretch]] = deque()
+    running: deque[tuple[Future[deque[tuple[Batch, Report]]], bool]] = deque()
     counted = _counters(pipeline.remote_stores)
     threads = ThreadPoolExecutor(resources.threads, "streamdata-assemble")
 
     def assemble_ahead() -> None:
         while waiting and len(running) <= resources.threads:
-            part, use, stretch = waiting.popleft()
-            task = threads.submit(_build, pipeline, epoch, part, use, stretch, resources)
-            running.append((task, use == len(part.batches) - 1))
+            part, uses, stretch = waiting.popleft()
+            built = map(partial(_build, pipeline, epoch, part, stretch, resources), uses)
+            running.append((threads.submit(deque, built), uses.stop == len(part.batches)))
 
     def fetch_ahead(count: int) -> None:
         for part in itertools.islice(parts, count):
             stretch = pipeline.stretch(downloads, epoch, part)
-            waiting.extend((part, use, stretch) for use in range(len(part.batches)))
+            uses, burst = range(len(part.batches)), resources.burst
+            waiting.extend((part, uses[at : at + burst], stretch) for at in uses[::burst])
             assemble_ahead()
 
     downloads = Downloads(pipeline.reader, resources.buffers)
@@ -87,14 +90,15 @@ def run(
         while running:
             task, ends_stretch = running.popleft()
             assemble_ahead()
-            finished = [task.result()]
+            finished = task.result()
             del task
             if ends_stretch:
                 fetch_ahead(1)
             now = _counters(pipeline.remote_stores)
             finished[0][1].update(now - counted)
             counted = now
-            yield finished.pop()  # We keep no reference, so its memory is free once the user's is.
+            while finished:  # We keep no reference, so its memory is free once the user's is.
+                yield finished.popleft()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         downloads.close()
@@ -106,7 +110,7 @@ def _counters(stores: list[Store]) -> Counter[str]:
 
 
 def _build(
-    pipeline: Pipeline, epoch: int, part: Schedule, use: int, stretch: Stretch, resources: Resources
+    pipeline: Pipeline, epoch: int, part: Schedule, stretch: Stretch, resources: Resources, use: int
 ) -> tuple[Batch, Report]:
     first, size, length, _, filler = part.batches[use].tolist()
     cut = Cut(pipeline.catalog, epoch, part.chunks[first : first + size], length)

@@ -73,8 +73,8 @@ class Source:
         counts = np.fromiter(map(len, views), np.int64, len(views)) // column.row_bytes
         return column.array(b"".join(views)), counts
 
-    def padded(self, need: Need, rows: int | None = None) -> tuple[np.ndarray, list[int]]:
-        """`[B, rows, ...]`, padded with zeros, and how many rows each chunk has."""
+    def padded(self, need: Need, rows: int | None = None) -> np.ndarray:
+        """`[B, rows, ...]`, padded with zeros; by default, to the most that a chunk has."""
         views, column = self.views(need), self._reader.columns[need.column]
         sizes, width = list(map(len, views)), column.row_bytes
         room = max(sizes) if rows is None else rows * width
@@ -82,4 +82,4 @@ class Source:
             zeros = memoryview(bytes(room))
             views = [part for view in views for part in (view, zeros[len(view) :])]
         array = np.frombuffer(bytearray().join(views), column.dtype)
-        return array.reshape(len(sizes), room // width, *column.shape), [n // width for n in sizes]
+        return array.reshape(len(sizes), room // width, *column.shape)

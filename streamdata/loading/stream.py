@@ -24,6 +24,8 @@ from streamdata.planning.plan import Schedule
 from streamdata.planning.ranks import Leg
 from streamdata.planning.stretches import READ_AHEAD
 
+_BURST = 8  # Waking a thread costs as much as a tenth of a small batch.
+
 
 class Stream(Front, IterableDataset[Batch]):
     """This rank's batches of one or more packs, as dicts of tensors.
@@ -89,10 +91,15 @@ class Stream(Front, IterableDataset[Batch]):
         with self._schedule(epoch, legs) as schedule:
             by_step = self._pipeline.planner.dealer.by_step(len(schedule.batches), workers)
             schedule = schedule.take(by_step[skip + worker :: workers])
-        threads = self._threads or (
-            1 if self._pipeline.is_light(schedule) else default_threads(workers)
-        )
+        light = self._pipeline.is_light(schedule)
+        threads = self._threads or (1 if light else default_threads(workers))
+        burst = _BURST if light else 1
         resources = runner.Resources(
-            threads, self._read_ahead, self._allocator(), self._fetch_buffers, self._for_sending
+            threads,
+            burst,
+            self._read_ahead,
+            self._allocator(),
+            self._fetch_buffers,
+            self._for_sending,
         )
         yield from runner.run(self._pipeline, epoch, schedule, resources)

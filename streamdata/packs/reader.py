@@ -1,6 +1,7 @@
 """The one read path: rows of a column, for some samples, as bytes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,15 +65,19 @@ class Reader:
 
     def fetch(self, ranges: Ranges) -> list[memoryview]:
         """Views of local files, or else one request for each range."""
-        views = self._views
-        return [
-            views[file][start:stop] if file in views else self._fetch_one(file, start, stop)
-            for file, start, stop in zip(*(part.tolist() for part in ranges), strict=True)
-        ]
+        files, starts, stops = ranges.file.tolist(), ranges.start.tolist(), ranges.stop.tolist()
+        try:  # With many small rows, this line is most of a batch's time.
+            return list(
+                map(getitem, map(self._views.__getitem__, files), map(slice, starts, stops))
+            )
+        except KeyError:
+            return list(map(self._fetch_one, files, starts, stops))
 
     def _fetch_one(self, number: int, start: int, stop: int) -> memoryview:
         if start == stop:
             return memoryview(b"")
+        if view := self._views.get(number):
+            return view[start:stop]
         data = self.files[number]
         if not data.store.is_local:
             return data.store.read(data.file, start, stop).data

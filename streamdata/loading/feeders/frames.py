@@ -47,7 +47,7 @@ class FramesFeeder(Feeder):
 
     def _fill_small(self, cut: Cut, source: Source, need: Need, batch: np.ndarray) -> None:
         if not self.config.fps:
-            batch[...] = source.padded(need, cut.frames)[0]
+            batch[...] = source.padded(need, cut.frames)
             return
         flat, counts = source.joined(need)
         if len(flat):

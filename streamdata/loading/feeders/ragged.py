@@ -27,7 +27,7 @@ class RaggedFeeder(Feeder):
     def fill(self, cut: Cut, source: Source, out: Output) -> None:
         # The uncropped chunks set the width, as they do when items are collated.
         whole = Cut(self.catalog, cut.epoch, cut.chunks, max(cut.frames, int(cut.whole.max())))
-        offsets, _ = source.padded(self._offsets(cut), int(whole.rows.max()) + 2)
+        offsets = source.padded(self._offsets(cut), int(whole.rows.max()) + 2)
         rows = whole.rows + np.arange(len(cut))[:, None] * offsets.shape[1]
         starts, stops = offsets.take(rows), offsets.take(rows + 1)
         total = self.reader.extents[self.name].rows[cut.samples, None]

@@ -55,7 +55,7 @@ class TimedFeeder(Feeder):
             for at in np.flatnonzero(cut.chunks["end"] - cut.chunks["begin"] < cut.total):
                 found = timed.rows_before(timed.moments(clocks[at]), masks[at], bounds[at])
                 starts[at], begins[at], stops[at] = found
-        clock, valid = (source.padded(Need(n.column, n.samples, starts, stops))[0] for n in needs)
+        clock, valid = (source.padded(Need(n.column, n.samples, starts, stops)) for n in needs)
         scored = valid & (np.arange(valid.shape[1]) >= (begins - starts)[:, None])
         return _Picked(starts, stops, clock, valid, scored)
 

@@ -22,10 +22,10 @@ class ArrayFeeder(Feeder):
     def fill(self, cut: Cut, source: Source, out: Output) -> None:
         field = self.catalog.schema[self.name]
         rows = field.shape[0] if isinstance(field, Array) else None
-        padded, counts = source.padded(Need(self.name, cut.samples), rows)
+        padded = source.padded(Need(self.name, cut.samples), rows)
         out.adopt(self.name, padded, self.dtype(padded.dtype))
         if rows is None:
-            out[f"{self.name}_lengths"] = np.array(counts)
+            out[f"{self.name}_lengths"] = self.reader.extents[self.name].rows[cut.samples]
 
 
 class EncodedFeeder(ArrayFeeder):
