@@ -1,7 +1,7 @@
 """The one read path: rows of a column, for some samples, as bytes."""
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,9 +67,8 @@ class Reader:
         """Views of local files, or else one request for each range."""
         files, starts, stops = ranges.file.tolist(), ranges.start.tolist(), ranges.stop.tolist()
         try:  # With many small rows, this line is most of a batch's time.
-            return list(
-                map(getitem, map(self._views.__getitem__, files), map(slice, starts, stops))
-            )
+            views: Any = map(self._views.__getitem__, files)
+            return list(map(operator.getitem, views, map(slice, starts, stops)))
         except KeyError:
             return list(map(self._fetch_one, files, starts, stops))
 
