@@ -70,7 +70,7 @@ def test_compressed_audio_is_bounded_and_is_never_a_playlist(monkeypatch):
     ("data", "extension", "value"),
     [
         (b"\xef\xbb\xbfs\xc3\xbc\xc3\x9f\n", "txt", "süß\n"),
-        (gzip.compress(b"hello"), "txt.gz", "hello"),
+        (gzip.compress(b"hello", mtime=0), "txt.gz", "hello"),
         (b" 12\r\n", "cls", 12),
         (b"dog\n", "cls", "dog"),
         (b'\xef\xbb\xbf{"a": [1, null]}', "json", {"a": [1, None]}),
