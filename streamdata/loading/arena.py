@@ -7,10 +7,8 @@ A slot's state says whether the parent may still be looking at it:
 """
 
 import contextlib
-import ctypes
 import fcntl
 import math
-import mmap
 import multiprocessing
 import os
 import threading
@@ -24,7 +22,7 @@ import torch
 
 from streamdata.loading.buffers import SMALL_BYTES, capacity_for, lend
 from streamdata.loading.shared import SharedFile, spawning
-from streamdata.storage import map_descriptor
+from streamdata.storage.maps import give_up_pages, map_descriptor
 
 FREE, SENT, HELD = range(3)
 _SLOTS = 2048
@@ -127,7 +125,7 @@ class Arena:
         def returned() -> None:
             if os.getpid() == pid:  # A forked worker drops its copies of the parent's batches.
                 if np.count_nonzero(states == HELD) > _HOARD:
-                    _give_up_pages(memory)
+                    give_up_pages(memory)
                 states[slot] = FREE
 
         states[slot] = HELD
@@ -140,12 +138,6 @@ def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-def _give_up_pages(memory: np.ndarray) -> None:
-    if hasattr(mmap, "MADV_REMOVE"):
-        address, size = ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(len(memory))
-        ctypes.CDLL(None).madvise(address, size, mmap.MADV_REMOVE)
 
 
 def _receive(token: str, slot: int, shape: tuple[int, ...], dtype: str) -> torch.Tensor:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch.distributed
 
 from streamdata.errors import ConfigError
+from streamdata.storage.process import allowed_cores
 
 _MOST_THREADS = 8  # Memory bandwidth and the GIL leave nothing to gain beyond this.
 
@@ -41,9 +42,7 @@ def find_seat(rank: int | None, world_size: int | None) -> Seat:
 
 def usable_cores() -> int:
     """By this process's affinity and its container's quota."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = allowed_cores()
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):  # no such cgroup, or no limit
             text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)

@@ -20,6 +20,7 @@ from streamdata.errors import ConfigError, StreamDataError
 from streamdata.packs.series import Flusher
 from streamdata.packs.units import Job, Progress, Unit, run_unit
 from streamdata.storage.files import redact
+from streamdata.storage.process import allowed_cores
 
 UNPICKLING = ContextVar("unpickling", default=False)  # True while a worker imports user code.
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
@@ -136,9 +137,8 @@ def serve(channel: int, lifeline: int) -> None:
 
 def _environment(workers: int) -> dict[str, str]:
     """Shares the cores among the workers' libraries, unless the user has set their limits."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     names = [*(f"{library}_NUM_THREADS" for library in _THREAD_LIMITS), "OPENCV_FOR_THREADS_NUM"]
-    return dict.fromkeys(names, str(max(1, cores // workers))) | os.environ
+    return dict.fromkeys(names, str(max(1, allowed_cores() // workers))) | os.environ
 
 
 class Processes:

@@ -58,6 +58,12 @@ def map_descriptor(fd: int, size: int, *, offset: int = 0, writable: bool = Fals
     return np.asarray(_Mapping(address, skip + size, skip, writable))
 
 
+def give_up_pages(memory: np.ndarray) -> None:
+    """Frees what lies behind a writable shared map, which then reads as zeros. Linux only."""
+    if hasattr(mmap, "MADV_REMOVE"):
+        _libc.madvise(memory.ctypes.data, len(memory), mmap.MADV_REMOVE)
+
+
 class MappedFile:
     """The first `size` bytes of an open file, as the read-only array `bytes`."""
 
