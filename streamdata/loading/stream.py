@@ -253,7 +253,8 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
     def _assign(self, place: Place, workers: int, *, guess: bool = False) -> Assignment:
         """What this rank has left to serve after `place`."""
         rank_info = self._rank_info(guess=guess)
-        workers = max(workers, 1) if self._pipeline.planner.sharder.in_runs else 1
+        sharder = self._pipeline.planner.of_version(place.plan_version).sharder
+        workers = max(workers, 1) if sharder.in_runs else 1
         start = place.opened(rank_info.world_size, workers)
         key = _schedule_key(start, rank_info)
         if key not in self._lengths:
@@ -284,7 +285,8 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         with shared.locked():
             if shared.read()[0] != wanted:
                 epoch, segments, _, version = start
-                planned = self._pipeline.planner.schedule(epoch, *rank_info, segments, version)
+                planner = self._pipeline.planner.of_version(version)
+                planned = planner.schedule(epoch, *rank_info, segments)
                 if not (len(planned.batches) or segments):
                     warnings.warn(
                         f"Epoch {epoch} has no steps: drop_last leaves fewer full batches than "
@@ -306,9 +308,10 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         """This worker's turns in an assignment, after the first `turns_taken` of them."""
         info, start = get_worker_info(), assignment.start
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        sharder = self._pipeline.planner.of_version(start.plan_version).sharder
         for first in itertools.count(turns_taken, _STEPS_HELD):
             with self._schedule(start, assignment.rank_info) as schedule:
-                by_step = self._pipeline.planner.sharder.by_step(len(schedule.batches), workers)
+                by_step = sharder.by_step(len(schedule.batches), workers)
                 turns = by_step[start.step + worker :: workers][first:]
                 schedule = schedule.take(turns[:_STEPS_HELD])
             resources = self._resources(schedule, workers, wrapped, for_device)

@@ -64,14 +64,20 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, version: int = PLAN_VERSION) -> None:
         self.catalog, self.shuffle_buffers = catalog, ShuffleBuffers(catalog)
+        self._versions, self._version = {version: self}, version
         config = catalog.config
         self.sharder = Sharder(config.shuffle and self.shuffle_buffers.count > 1, config.drop_last)
 
-    def plan(self, epoch: int, version: int = PLAN_VERSION) -> Plan:
-        """An epoch's plan. An older `version` is for finishing the epoch of a saved state."""
-        plan, config = self._natural_plan(epoch), self.catalog.config
+    def of_version(self, version: int) -> "Planner":
+        """The planner that a saved state's epoch began with, and so must end with."""
+        if version not in self._versions:
+            self._versions[version] = Planner(self.catalog, version)
+        return self._versions[version]
+
+    def plan(self, epoch: int) -> Plan:
+        plan, config, version = self._natural_plan(epoch), self.catalog.config, self._version
         if not config.steady_steps:
             return plan
         count = self._steady_counts[version]
@@ -143,14 +149,9 @@ class Planner:
         return batches[self.sharder.of_rank(len(batches), rank, ranks)]
 
     def schedule(
-        self,
-        epoch: int,
-        rank: int,
-        ranks: int,
-        segments: Sequence[EpochSegment] = (),
-        version: int = PLAN_VERSION,
+        self, epoch: int, rank: int, ranks: int, segments: Sequence[EpochSegment] = ()
     ) -> Schedule:
-        plan = self.plan(epoch, version)
+        plan = self.plan(epoch)
         plan = plan._replace(batches=self.share(plan, rank, ranks, segments))  # Frees the others.
         return _compact(plan.batches, plan.chunks, plan.order)
 

@@ -69,8 +69,7 @@ class SavedState(pydantic.BaseModel):
     @property
     def place(self) -> Place:
         segments = tuple(EpochSegment(*segment) for segment in self.legs)
-        version = self.plan if "steady_steps" in self.config else PLAN_VERSION
-        return Place(self.epoch, segments, self.step, version)
+        return Place(self.epoch, segments, self.step, self.plan)
 
 
 def _describe(value: Any) -> Any:
@@ -112,9 +111,7 @@ def _is_default(key: str, value: Any) -> bool:
 
 def save(place: Place, valid_for: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     """`place` as plain JSON. `more` are further keys of `SavedState`."""
-    optional = {"step": place.step, **more}
-    if "steady_steps" in valid_for["config"]:
-        optional["plan"] = place.plan_version
+    optional = {"step": place.step, "plan": place.plan_version, **more}
     state = {"version": VERSION, "epoch": place.epoch, "legs": place.segments, **valid_for}
     return json.loads(json.dumps(state | {key: item for key, item in optional.items() if item}))
 

@@ -25,7 +25,7 @@ def test_every_epoch_has_one_length_and_keeps_all_its_draws(keys):
 @pytest.mark.parametrize("window", [None, "30MB"])
 def test_with_drop_last_a_short_epoch_draws_more_full_batches(window):
     steady = planner(LENGTHS, **KEYS, shuffle_window=window, drop_last=True, steady_steps=True)
-    released = [len(steady.plan(epoch, version=1).batches) for epoch in range(30)]
+    released = [len(steady.of_version(1).plan(epoch).batches) for epoch in range(30)]
     assert min(released) < max(released)
     for epoch in range(30):
         plan = steady.plan(epoch)
