@@ -13,11 +13,15 @@ from matplotlib.figure import Figure
 
 from benchmarks.bench import CORES
 from benchmarks.results import Row, findings, table
-from benchmarks.suites.recipes import HEADLINE, OURS, PLACES
+from benchmarks.suites.recipes import HEADLINE, OURS, PLACES, RECODED
 
 Results = Mapping[str, Mapping[str, Any]]  # each suite's JSON
 BEGIN, END = "<!-- headline -->", "<!-- /headline -->"
-_ABOUT = "`tools/bench` writes this page. [Performance](performance.md#method) has the method."
+_ABOUT = (
+    "`tools/bench` writes this page. [Performance](performance.md#method) has the method. "
+    "Where a pack is `h264` or raw and the other loader reads MP4 files, the encodings differ, "
+    "and much of the gain comes from that."
+)
 _VERSIONS = ("torch", "numpy", "av", "torchcodec", "webdataset", "lhotse")
 _OUR_COLOUR, _PEER_COLOUR = "#1f6fb2", "#d9822b"
 
@@ -64,9 +68,10 @@ def headline(results: Results) -> str:
     for task, entries in _by_task(results).items():
         for entry in entries:
             row = {"task": task if entry is entries[0] else "", "loader": entry["loader"]}
+            compared = entry is not entries[-1] and entry["task"] not in RECODED
             for place in PLACES:
                 row[place] = _rounded(entry[place]) if place in entry else ""
-                if entry is not entries[-1] and place in entry and place in entries[-1]:
+                if compared and place in entry and place in entries[-1]:
                     row[place] += f" (**{entry[place] / entries[-1][place]:.1f} x**)"
             rows.append(row | {"stored, MB": _rounded(entry["stored, MB"])})
     return table(rows)
@@ -79,8 +84,11 @@ def insert_headline(results: Results, document: Path) -> None:
 
 
 def draw(results: Results, path: Path) -> None:
-    """The headline, if it was measured."""
-    if not (tasks := _by_task(results)):
+    """The headline's tasks in which both loaders read the same encoding, if any was measured."""
+    tasks = {
+        name: rows for name, rows in _by_task(results).items() if rows[0]["task"] not in RECODED
+    }
+    if not tasks:
         return
     heights = [len(entries) for entries in tasks.values()]
     figure = Figure((10, 0.3 * sum(heights) + 0.55 * len(tasks)), layout="constrained")

@@ -176,6 +176,13 @@ def test_publishing_replaces_only_the_headline(tmp_path, name):
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_headline_gives_no_ratio_between_different_encodings():
+    task = {"task": "Random video clips", "unit": "frames/s", "stored, MB": 5}
+    rows = [task | {"loader": "streamdata", "disk": 400}, task | {"loader": "a", "disk": 100}]
+    text = report.headline({"recipes": {"tables": {HEADLINE: rows}}})
+    assert "400" in text and "4.0 x" not in text
+
+
 def test_the_peers_lip_reading_recipe_serves_what_ours_does(tmp_path):
     rng = np.random.default_rng(0)
     video, sound = np.full((30, 96, 96), 200, np.uint8), rng.normal(0, 0.1, 30 * 640).astype("f4")

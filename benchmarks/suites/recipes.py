@@ -18,6 +18,8 @@ from benchmarks.suites import episodes, remote
 
 HEADLINE, OURS, PLACES = "Whole recipes", "streamdata", ("disk", "S3")
 _FACES_SHARE = 0.25
+# Their packs are encoded otherwise than the other loader's files, so a ratio would flatter us.
+RECODED = ("Lip reading", "Random video clips")
 
 
 class _Entry(NamedTuple):
