@@ -1,9 +1,10 @@
 """Array operations that NumPy lacks, or does slowly."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+
+from streamdata.threads import in_parallel
 
 _PIECE = 1 << 17
 _THREADS = 4
@@ -19,8 +20,7 @@ def in_pieces(work: Callable[[slice], object], count: int, size: int | None = No
     if len(pieces) < 2 * _THREADS:
         list(map(work, pieces))
         return
-    with ThreadPoolExecutor(_THREADS, "streamdata-arrays") as pool:
-        list(pool.map(work, pieces))
+    list(in_parallel(work, pieces, threads=_THREADS))
 
 
 def computed(values_at: Callable[[slice], np.ndarray], count: int, dtype: type) -> np.ndarray:

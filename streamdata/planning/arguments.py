@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from streamdata.closures import bound_values
 from streamdata.config.sections import Section
 from streamdata.format.checksums import digest
 from streamdata.stages import Stage, Tokenize
@@ -56,15 +57,7 @@ def _arguments(function: Any) -> dict[str, Any]:
     if inspect.ismethod(function):
         return _arguments(function.__func__) | _attributes(function.__self__)
     if inspect.isfunction(function):
-        code = function.__code__
-        last_names = reversed(code.co_varnames[: code.co_argcount])
-        found = dict(zip(last_names, reversed(function.__defaults__ or ()), strict=False))
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                found[name] = cell.cell_contents
-            except ValueError:  # The variable has no value yet.
-                continue
-        return found | (function.__kwdefaults__ or {})
+        return bound_values(function)
     return {} if inspect.isclass(function) else _attributes(function)
 
 

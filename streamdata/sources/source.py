@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +12,7 @@ from streamdata.format import Field, Schema
 from streamdata.packs import Summary, build
 from streamdata.packs.jobs.building import Made as Made
 from streamdata.sources.estimates import bytes_a_second
+from streamdata.threads import in_parallel
 
 # Units are large enough to make good shards, yet a modest corpus has enough to share out.
 _UNIT_BYTES = (8 << 20, 512 << 20)
@@ -77,8 +77,7 @@ class Source:
         """Check every path and estimate the size, without decoding."""
         own = Schema(self.schema)
         shrinkage = bytes_a_second(own.with_codecs(codec or {})) / bytes_a_second(own)
-        with ThreadPoolExecutor(8) as pool:
-            found = [result for results in pool.map(self._check, self.items) for result in results]
+        found = [result for results in in_parallel(self._check, self.items) for result in results]
         sizes = [result for result in found if not isinstance(result, SampleError)]
         problems = [str(result) for result in found if isinstance(result, SampleError)]
         return Survey(len(sizes), round(sum(sizes) * shrinkage), problems)

@@ -25,11 +25,12 @@ from typing import BinaryIO
 import numpy as np
 
 from streamdata.errors import ConfigError
+from streamdata.lru import Lru
 from streamdata.storage.claims import Claims
 from streamdata.storage.disk import flocked
 from streamdata.storage.files import Version
 from streamdata.storage.maps import KeptMaps, MappedFile
-from streamdata.storage.process import ProcessCache
+from streamdata.storage.process import PerProcess
 from streamdata.storage.replies import Reply
 
 BLOCK = 2 << 20
@@ -76,7 +77,7 @@ class Entry:
         return [block for block in blocks if not self._filled[block]]
 
 
-_claims: ProcessCache[str, Claims] = ProcessCache(16)  # by folder, for all of its packs
+_claims = PerProcess(lambda: Lru[str, Claims](16))  # by folder, for all of its packs
 
 
 class Cache:
@@ -121,7 +122,7 @@ class Cache:
             reply = fetch(0, 0)
             entry = entry if reply and self._confirm(entry, reply.version) else None
         entry = entry or self._admit(name, size)
-        claims = _claims.get(self.folder, Claims)
+        claims = _claims.value.get(self.folder, Claims)
         if entry is None or not self._join(claims):
             return None
         base = int(name.split("-")[1][:15], 16)
@@ -272,7 +273,7 @@ class Cache:
         # The note is a modification time, since that needs no space on the disk.
         note = int(self._born * 1e6) * 1000
         with contextlib.suppress(OSError), flocked(self.folder):
-            fd = _claims.get(self.folder, Claims).open(self._path(_CLAIMS))
+            fd = _claims.value.get(self.folder, Claims).open(self._path(_CLAIMS))
             if os.fstat(fd).st_mtime_ns == note:
                 return
             os.utime(fd, ns=(note, note))

@@ -13,8 +13,9 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from streamdata.lru import Lru
 from streamdata.storage.attempts import TICK
-from streamdata.storage.process import PerProcess, ProcessCache
+from streamdata.storage.process import PerProcess
 
 _POOL_SIZE = 8
 _WRAPPING_OPTIONS = {"fo", "fs", "target_protocol"}
@@ -57,7 +58,7 @@ class _Objects:
             yield self.sharing is not Sharing.IN_TURN
 
 
-_objects: ProcessCache[str, _Objects] = ProcessCache(32)
+_objects = PerProcess(lambda: Lru[str, _Objects](32))
 # Objects that wrap the same file take the same lock, since they may share its position.
 _wrapper_locks = PerProcess(lambda: [threading.RLock() for _ in range(64)])
 
@@ -123,7 +124,7 @@ class Client:
             return fs
 
     def _find(self) -> _Objects:
-        if found := _objects.find(self._key):
+        if found := _objects.value.find(self._key):
             return found
         from fsspec.utils import tokenize
 
@@ -141,13 +142,13 @@ class Client:
         if sharing is Sharing.IN_TURN:
             # An archive is listed only once, so another store's object may show an older one.
             key, locks = self._private_key, _wrapper_locks.value
-            weakref.finalize(self, _objects.drop, key)
+            weakref.finalize(self, _objects.value.drop, key)
             wrapped = repr(self._options.get("fo", self._url.rpartition("::")[2]))
             lock = locks[hash(wrapped) % len(locks)]
         else:
             key, lock = tokenize(settings), threading.RLock()
         self._key = key
-        return _objects.get(key, lambda: _Objects(sharing, lock))
+        return _objects.value.get(key, lambda: _Objects(sharing, lock))
 
     def _settings(self) -> tuple[Any, dict[str, Any]]:
         import fsspec

@@ -4,10 +4,11 @@ import ctypes
 import mmap
 import os
 import weakref
-from collections import OrderedDict
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+
+from streamdata.lru import Lru
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -104,15 +105,22 @@ class MappedFile:
         _libc.madvise(self._address + first, stop - first, mmap.MADV_DONTNEED)
 
 
-# Every kept map of this process, by its keeper and key, the least recently used first.
-_by_use: "OrderedDict[tuple[weakref.ref[KeptMaps[Any, Any]], Any], None]" = OrderedDict()
+_Use = tuple["weakref.ref[KeptMaps[Any, Any]]", Any]  # a map's keeper, and its key there
+
+
+def _let_go(use: _Use) -> None:
+    keeper, key = use
+    if kept := keeper():
+        kept.maps.pop(key, None)
+
+
+_uses = Lru[_Use, bool](_KEPT_MAPS, evicted=_let_go)
 
 
 class KeptMaps(Generic[K, V]):
     """Maps that stay while they are among the most recently used of the whole process.
 
-    A fork shares them, and a pickle leaves them behind. There is no lock for a fork to strand: a
-    race between threads costs at most a second mapping.
+    They die with their keeper. A fork shares them, and a pickle leaves them behind.
     """
 
     def __init__(self) -> None:
@@ -123,24 +131,16 @@ class KeptMaps(Generic[K, V]):
         return KeptMaps, ()
 
     def get(self, key: K) -> V | None:
-        try:
-            _by_use.move_to_end((self._keeper, key))
-            return self.maps[key]
-        except KeyError:
-            return None
+        return self.maps.get(key) if _uses.find((self._keeper, key)) else None
 
     def keep(self, key: K, value: V) -> V:
         self.maps[key] = value
-        _by_use[self._keeper, key] = None
-        while len(_by_use) > _KEPT_MAPS:
-            (keeper, oldest), _ = _by_use.popitem(last=False)
-            if kept := keeper():
-                kept.maps.pop(oldest, None)
+        _uses.keep((self._keeper, key), True)
         return value
 
     def drop(self, key: K) -> None:
         self.maps.pop(key, None)
-        _by_use.pop((self._keeper, key), None)
+        _uses.drop((self._keeper, key))
 
     def items(self) -> list[tuple[K, V]]:
         return list(self.maps.copy().items())

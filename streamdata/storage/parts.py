@@ -3,13 +3,16 @@
 import base64
 import hashlib
 import io
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from streamdata.storage.process import PerProcess
+from streamdata.storage.range_stream import RangeStream
 from streamdata.storage.remote import ReadPiece
+from streamdata.threads import in_parallel
 
 T = TypeVar("T")
 
@@ -30,7 +33,10 @@ class Part(NamedTuple):
         return cls(lambda start, count: data[start : start + count], 0, len(data))
 
     def open(self) -> io.RawIOBase:
-        return _PartStream(self)
+        def fill(start: int, out: np.ndarray) -> None:
+            out.data[:] = self.piece(self.start + start, len(out))
+
+        return RangeStream(self.size, fill)
 
     def md5(self) -> str:
         """For `Content-MD5`, the one checksum that every S3 server takes."""
@@ -40,63 +46,23 @@ class Part(NamedTuple):
         return base64.b64encode(digest.digest()).decode()
 
 
-class _PartStream(io.RawIOBase):
-    def __init__(self, part: Part) -> None:
-        self._part, self._position = part, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = offset + (0, self._position, self._part.size)[whence]
-        return self._position
-
-    def read(self, size: int | None = -1, /) -> Any:
-        left = max(self._part.size - self._position, 0)
-        count = left if size is None or size < 0 else min(size, left)
-        data = self._part.piece(self._part.start + self._position, count)
-        self._position += len(data)
-        return data
-
-
 def side_by_side(send: Callable[[int, Part, threading.Event], T], parts: Sequence[Part]) -> list[T]:
     """The results of `send(number, part, cancel)`, numbered from 1. An error cancels the rest."""
-    results: dict[int, T] = {}
     errors: list[Exception] = []
-    cancel, slots = threading.Event(), _slots.value
+    cancel = threading.Event()
 
-    def run(number: int, part: Part) -> None:
-        try:
-            results[number] = send(number, part, cancel)
-        except Exception as error:
-            errors.append(error)
-            cancel.set()
-        finally:
-            slots.release()
+    def run(at: int) -> Any:
+        with _slots.value:
+            try:
+                return None if cancel.is_set() else send(at + 1, parts[at], cancel)
+            except Exception as error:  # It is raised once no part is on its way.
+                errors.append(error)
+                cancel.set()
 
-    threads = []
     try:
-        for number, part in enumerate(parts, 1):
-            slots.acquire()
-            if errors:
-                slots.release()
-                break
-            # A daemon, so that a store that is down doesn't hold up the program's exit.
-            thread = threading.Thread(
-                target=run, args=(number, part), name="streamdata-upload", daemon=True
-            )
-            thread.start()
-            threads.append(thread)
-        for thread in threads:
-            thread.join()
-    except BaseException:  # Ctrl-C
-        cancel.set()
-        for thread in threads:
-            thread.join()
-        raise
+        results = list(in_parallel(run, range(len(parts)), threads=_SIDE_BY_SIDE))
+    finally:
+        cancel.set()  # for Ctrl-C
     if errors:
         raise errors[0]
-    return [results[number] for number in sorted(results)]
+    return results

@@ -4,12 +4,10 @@ import contextlib
 import math
 import os
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-K = TypeVar("K")
 T = TypeVar("T")
 
 _holders: "weakref.WeakSet[PerProcess[Any]]" = weakref.WeakSet()
@@ -26,34 +24,6 @@ class PerProcess(Generic[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PerProcess, (self._make,)
-
-
-class ProcessCache(Generic[K, T]):
-    """The `size` most recently used values of this process. A fork starts with none."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._values: PerProcess[OrderedDict[K, T]] = PerProcess(OrderedDict)
-
-    def find(self, key: K) -> T | None:
-        try:
-            self._values.value.move_to_end(key)
-            return self._values.value[key]
-        except KeyError:
-            return None
-
-    def get(self, key: K, make: Callable[[], T]) -> T:
-        """Threads that race may each call `make`, but all get the same value."""
-        value = self.find(key)
-        if value is None:
-            values = self._values.value
-            value = values.setdefault(key, make())
-            if len(values) > self._size:
-                values.popitem(last=False)
-        return value
-
-    def drop(self, key: K) -> None:
-        self._values.value.pop(key, None)
 
 
 def _start_afresh() -> None:

@@ -1,4 +1,4 @@
-"""A remote file as a seekable stream."""
+"""Bytes that are read by range, as a seekable stream."""
 
 import errno
 import io
@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.errors import DamageError
-from streamdata.storage.replies import RangeRequest, Reply
-
 _FIRST_READ, _LARGEST_READ = 64 << 10, 8 << 20
 
 
 class RangeStream(io.RawIOBase):
-    """Reads by ranges, which grow while reading is in order and start small after a seek."""
+    """A file of `size` bytes. `fill(start, out)` puts those from `start` on into a uint8 array.
 
-    def __init__(self, fetch: Callable[..., Reply], name: str, path: str) -> None:
-        self._fetch, self._name, self._path = fetch, name, path
-        self._version = fetch(RangeRequest(name)).version
-        self._size = self._version.size or 0
+    The ranges grow while reading is in order, and start small after a seek.
+    """
+
+    def __init__(self, size: int, fill: Callable[[int, np.ndarray], object]) -> None:
+        self._size, self._fill = size, fill
         self._position = 0
         self._step = _FIRST_READ
 
@@ -47,9 +45,7 @@ class RangeStream(io.RawIOBase):
             : max(0, min(self._step, self._size - self._position))
         ]
         if len(out):
-            want = RangeRequest(self._name, self._position, self._position + len(out))
-            if self._fetch(want, out).version.content != self._version.content:
-                raise DamageError(f"{self._path} was replaced while it was being read. Run again.")
+            self._fill(self._position, out)
             self._position += len(out)
             self._step = min(4 * self._step, _LARGEST_READ)
         return len(out)

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from streamdata.errors import MissingFileError, StreamDataError
+from streamdata.errors import DamageError, MissingFileError, StreamDataError
 from streamdata.storage.attempts import Attempt, Refused, Transient
 from streamdata.storage.files import Version, disk_errors, is_hidden, redact, too_large
 from streamdata.storage.lease import LEASE, Lease
@@ -92,7 +92,16 @@ class Remote(abc.ABC):
         return data.tobytes(), version
 
     def open(self, name: str) -> BinaryIO:
-        return io.BufferedReader(RangeStream(self.fetch, name, self.path(name)), PIECE_BYTES)
+        version = self.version(name)
+
+        def fill(start: int, out: np.ndarray) -> None:
+            reply = self.fetch(RangeRequest(name, start, start + len(out)), out)
+            if reply.version.content != version.content:
+                raise DamageError(
+                    f"{self.path(name)} was replaced while it was being read. Run again."
+                )
+
+        return io.BufferedReader(RangeStream(version.size or 0, fill), PIECE_BYTES)
 
     # Writing
 

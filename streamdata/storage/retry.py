@@ -8,9 +8,10 @@ from time import monotonic, sleep
 from typing import Generic, NamedTuple, TypeVar
 
 from streamdata.errors import StorageError
+from streamdata.lru import Lru
 from streamdata.storage.attempts import TICK, Attempt, Refused, Suspect, Transient, Unreachable
 from streamdata.storage.files import missing, redact
-from streamdata.storage.process import PerProcess, ProcessCache
+from streamdata.storage.process import PerProcess
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class _Pace:
         return self._seconds[(size >> 16).bit_length() // 2]  # Sizes within a factor of four.
 
 
-_paces: ProcessCache[str, _Pace] = ProcessCache(256)
+_paces = PerProcess(lambda: Lru[str, _Pace](256))
 
 
 class _Racer(NamedTuple, Generic[T]):
@@ -144,7 +145,7 @@ class Retrier:
         cancel: threading.Event | None,
     ) -> T:
         """Steps an attempt, and its hedges, in turn until one returns or all have failed."""
-        counts, pace = self.counts.value, _paces.get(self._server, _Pace)
+        counts, pace = self.counts.value, _paces.value.get(self._server, _Pace)
         counts["requests"] += 1
         first = _Racer(begin(False), monotonic())
         racers, hedges, heard = deque([first]), 0, first.started

@@ -15,7 +15,8 @@ import weakref
 from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
-from streamdata.storage.process import PerProcess, ProcessCache
+from streamdata.lru import Lru
+from streamdata.storage.process import PerProcess
 
 _RECORD_BYTES = 16 << 10
 _READ_AHEAD_BYTES = 256 << 10  # Without it, each record takes two system calls.
@@ -35,7 +36,7 @@ _FUNCTIONS: dict[str, list[Any]] = {  # the result, then the arguments
     "SSL_up_ref": [c_int, c_void_p],
 }
 
-_contexts: ProcessCache[object, ssl.SSLContext] = ProcessCache(8)
+_contexts = PerProcess(lambda: Lru[object, ssl.SSLContext](8))
 _loading = PerProcess(threading.Lock)
 
 
@@ -52,7 +53,7 @@ def context(verify: bool | str) -> ssl.SSLContext:
         return made
 
     with _loading.value:  # Parsing a bundle is slow, and all threads want it at the same moment.
-        return _contexts.get((verify, ssl.get_default_verify_paths()), load)
+        return _contexts.value.get((verify, ssl.get_default_verify_paths()), load)
 
 
 @functools.cache

@@ -68,7 +68,7 @@ def test_cached_packs_hold_no_descriptor_each(s3_url, tmp_path):
 
 @pytest.mark.slow
 def test_packs_share_one_allowance_of_maps(tmp_path, monkeypatch):
-    monkeypatch.setattr(maps, "_KEPT_MAPS", 10)
+    monkeypatch.setattr(maps._uses, "limit", 10)
     with sd.Writer(tmp_path, {"x": sd.Frames("uint8")}, shard_size=1) as writer:
         for number in range(5):
             writer.add(str(number), {"x": np.full(9, number, "uint8")})

@@ -107,7 +107,7 @@ def test_a_pipe_is_refused_rather_than_waited_for(tmp_path):
 
 @pytest.mark.slow
 def test_views_hold_no_descriptor_and_outlive_their_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(maps, "_KEPT_MAPS", 50)
+    monkeypatch.setattr(maps._uses, "limit", 50)
     for number in range(500):
         (tmp_path / str(number)).write_bytes(b"%03d" % number)
     store = Store(tmp_path)

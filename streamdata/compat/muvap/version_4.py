@@ -1,7 +1,6 @@
 """Packs in the `muvap-asd-mmap` format, version 4, read where they lie."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from streamdata.format.npy import MAX_HEADER_BYTES
 from streamdata.layouts import npy_column
 from streamdata.layouts.locations import DataFile, Extents, Locations, check_extents
 from streamdata.storage import File, Store
+from streamdata.threads import in_parallel
 
 FORMAT, VERSION = "muvap-asd-mmap", 4
 SAMPLE_RATE = 16_000
@@ -54,11 +54,7 @@ def read(store: Store, document: Mapping[str, Any]) -> Contents:
     schema, count = _schema(document, store.url), document.get("shards")
     if not (type(count) is int and 0 <= count <= MAX_SHARDS):
         raise PackError(f"{store.url} has {count!r} for its number of shards.")
-    shards: list[_MuvapShard] = []
-    with ThreadPoolExecutor(16) as pool:
-        for first in range(0, count, 256):  # In steps, so that a false count fails early.
-            numbers = range(first, min(first + 256, count))
-            shards += pool.map(lambda number: _read_shard(store, number, schema), numbers)
+    shards = list(in_parallel(lambda n: _read_shard(store, n, schema), range(count), threads=16))
     table = index.checked(index.concatenate([s.table for s in shards], schema), schema, store.url)
     if len(table) != document.get("samples", len(table)):
         raise PackError(

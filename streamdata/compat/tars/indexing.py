@@ -17,11 +17,11 @@ from streamdata.format.manifest import FileEntry, Manifest, Shard
 from streamdata.layouts import tar
 from streamdata.layouts.shards import MAX_SAMPLES, shard_table, write_file
 from streamdata.packs.reading.pack import Url
-from streamdata.packs.threads import in_parallel
 from streamdata.packs.writing.file_names import shard_name
 from streamdata.packs.writing.index_assembly import assemble_index
 from streamdata.packs.writing.transaction import Transaction, mode_of, removable_with
 from streamdata.storage import Store
+from streamdata.threads import in_parallel
 
 _WRITTEN_HERE = re.compile(r"shard-[-\d]+\.index\.json|index-\d{5}\.parquet")
 
@@ -54,7 +54,9 @@ def index_tars(
 
     mode = mode_of(overwrite=overwrite, append=False)
     with Transaction(store, mode, resumable=False, shared=shared) as transaction:
-        scans = in_parallel(lambda name: list_tar(source, name), names, "tar", progress=progress)
+        scans = in_parallel(
+            lambda name: list_tar(source, name), names, bar="tar" if progress else ""
+        )
         listings = list(scans)
         if not any(len(listing.keys) for listing in listings):
             raise PackError("These tars hold no samples. Members are named like 0001.jpg.")

@@ -20,10 +20,10 @@ from streamdata.errors import DamageError, MissingFileError, PackError
 from streamdata.layouts.tar_scan import compression_of
 from streamdata.packs.jobs.fingerprint import fingerprint
 from streamdata.packs.reading.pack import Pack, Url, open
-from streamdata.packs.threads import in_parallel
 from streamdata.storage import Store
 from streamdata.storage.files import disk_errors
 from streamdata.storage.spot_checks import spot_digest
+from streamdata.threads import in_parallel
 
 FREE_BYTES, MAX_EXPANSION = 256 << 20, 200
 
@@ -73,7 +73,7 @@ def plain_tars(
         yield source, names
         return
     with _work_folder(Store(out, storage_options).url) as work:
-        list(in_parallel(partial(_unzip_once, source, work), names, "tar", progress=progress))
+        list(in_parallel(partial(_unzip_once, source, work), names, bar="tar" if progress else ""))
         yield Store(work.path("tars")), names
 
 

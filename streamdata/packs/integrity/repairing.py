@@ -24,9 +24,9 @@ from streamdata.layouts.blueprint import (
 )
 from streamdata.packs.integrity.verifying import Findings, Inspection, verify
 from streamdata.packs.reading.pack import Url
-from streamdata.packs.threads import in_parallel
 from streamdata.packs.writing.transaction import Transaction
 from streamdata.storage import Store
+from streamdata.threads import in_parallel
 
 
 def repair(url: Url, **options: Any) -> Findings:
@@ -43,7 +43,9 @@ def repair(url: Url, **options: Any) -> Findings:
         shards = [s for s in described.shards if damaged.intersection(before.files_of(s))]
         rebuilt: dict[str, FileEntry] = {}
         for files in in_parallel(
-            lambda shard: _repair_shard(before, shard, damaged), shards, "shard", progress=progress
+            lambda shard: _repair_shard(before, shard, damaged),
+            shards,
+            bar="shard" if progress else "",
         ):
             rebuilt |= files
         repaired, after = list(rebuilt), described

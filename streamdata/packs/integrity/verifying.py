@@ -22,9 +22,9 @@ from streamdata.layouts.shards import LAYOUTS, read_shard_index
 from streamdata.layouts.tar_digest import TarDigest
 from streamdata.packs import other_formats
 from streamdata.packs.reading.pack import Url, external_store, read_index, read_manifest
-from streamdata.packs.threads import in_parallel
 from streamdata.packs.writing.index_assembly import assemble_index
 from streamdata.storage import File, Store
+from streamdata.threads import in_parallel
 
 _MISSING, _WRONG_DIGEST = "is missing", "does not match its digest"
 _CHANGED = "has changed since it was indexed"
@@ -89,7 +89,7 @@ class Inspection:
         found = self.findings.damage
 
         self.tables: dict[str, pa.Table] = {}  # of the shards whose rows are known, by name
-        checks = in_parallel(self._check_shard, described.shards, "shard", progress=progress)
+        checks = in_parallel(self._check_shard, described.shards, bar="shard" if progress else "")
         for shard, (table, damage) in zip(described.shards, checks, strict=True):
             found += damage
             self.tables |= {} if table is None else {shard.name: table}
@@ -148,7 +148,7 @@ class Inspection:
             return list(_check_foreign(self.external, file, tables[name], self._schema))
 
         names = list(self.manifest.external_files)
-        for damage in in_parallel(check, names, "tar", progress=self.progress):
+        for damage in in_parallel(check, names, bar="tar" if self.progress else ""):
             self.findings.damage += damage
 
     def _check_index(self) -> Iterator[Damage]:

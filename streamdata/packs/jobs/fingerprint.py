@@ -7,6 +7,7 @@ import uuid
 from pathlib import PurePath
 from typing import Any
 
+from streamdata.closures import bound_values
 from streamdata.storage import Store
 
 _CONSTANTS = (int, float, str, bytes, tuple, frozenset, PurePath, type(None))
@@ -59,8 +60,7 @@ def _content(value: type | types.FunctionType) -> list[Any]:
         if isinstance(found := value.__globals__.get(name), _CONSTANTS)
         or (isinstance(found, types.FunctionType) and found.__globals__ is value.__globals__)
     }
-    cells = [cell.cell_contents for cell in value.__closure__ or ()]
-    return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+    return [value.__code__, bound_values(value), used]
 
 
 def _names(code: types.CodeType) -> list[str]:

@@ -23,9 +23,9 @@ from streamdata.packs.jobs.cluster import Cluster
 from streamdata.packs.jobs.fingerprint import fingerprint
 from streamdata.packs.jobs.pools import UNPICKLING, InProcess, Processes, UnitPool, WorkerDied
 from streamdata.packs.jobs.units import Job, Unit, recover
-from streamdata.packs.threads import in_parallel
 from streamdata.packs.writing.transaction import Transaction
 from streamdata.storage import Store
+from streamdata.threads import in_parallel
 
 TRIES = 3  # for a unit whose worker dies
 
@@ -137,7 +137,7 @@ def _resumed(
         units.append(Unit(number, first, items, fingerprint([common, first, items])))
         first += len(items)
     sizes = transaction.store.list()
-    units = list(in_parallel(lambda unit: recover(job, unit, sizes), units, "", progress=False))
+    units = list(in_parallel(lambda unit: recover(job, unit, sizes), units))
     transaction.clear(kept={name for unit in units for name in unit.files(target)})
     return units
 

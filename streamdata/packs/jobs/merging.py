@@ -17,10 +17,10 @@ from streamdata.packs.jobs.job_runner import Summary, progress_bar
 from streamdata.packs.jobs.kept_shards import KeptShards
 from streamdata.packs.reading.pack import Pack, Url
 from streamdata.packs.reading.scanning import read_once
-from streamdata.packs.threads import in_parallel
 from streamdata.packs.writing.file_names import shard_name
 from streamdata.packs.writing.transaction import Transaction, mode_of, require_schema
 from streamdata.storage import File, Store
+from streamdata.threads import in_parallel
 
 _PIECE_BYTES = 8 << 20
 
@@ -82,7 +82,7 @@ def merge(
 
         written = []
         with progress_bar("Merging", len(shards), progress) as bar:
-            for shard in in_parallel(copy, shards, "shard", progress=False):
+            for shard in in_parallel(copy, shards):
                 written.append(shard)
                 bar.update()
         for pack in sources:

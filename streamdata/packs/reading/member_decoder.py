@@ -1,7 +1,6 @@
 """torchcodec's decoders on the files that a pack stores."""
 
 import io
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 
 from streamdata.errors import ConfigError, SampleError, suggest
 from streamdata.format import Encoded, Schema, torchcodec_loader
-from streamdata.layouts.locations import DataFile
 from streamdata.packs.reading.row_reader import RowReader
+from streamdata.storage.range_stream import RangeStream
 
 _VIDEO = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "ts", "flv", "ogv", "wmv")
 _SOUND = ("flac", "wav", "mp3", "ogg", "opus", "m4a", "aac")
@@ -34,7 +33,11 @@ def open_decoder(
     if number < 0:
         raise SampleError(f"Sample {sample_id!r} has no {name!r}.")
     data = reader.files[number]
-    file = io.BufferedReader(_FileRange(data, start, stop), _REQUEST_BYTES)
+
+    def fill(at: int, out: np.ndarray) -> None:
+        data.store.read(data.file, start + at, start + at + len(out), out)
+
+    file = io.BufferedReader(RangeStream(stop - start, fill), _REQUEST_BYTES)
 
     decoders = torchcodec_loader.decoders()
     try:
@@ -54,28 +57,3 @@ def open_decoder(
         raise SampleError(
             f"torchcodec can't open {name!r} of sample {sample_id!r} in {data.path}: {cause}."
         ) from None
-
-
-class _FileRange(io.RawIOBase):
-    """Bytes `start..stop` of a pack's file, as a file of their own."""
-
-    def __init__(self, data: DataFile, start: int, stop: int) -> None:
-        self._data, self._start, self._size, self._position = data, start, stop - start, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
-        return self._position
-
-    def readinto(self, buffer: Any, /) -> int:
-        out = np.frombuffer(buffer, np.uint8)[: max(self._size - self._position, 0)]
-        if len(out):
-            first = self._start + self._position
-            self._data.store.read(self._data.file, first, first + len(out), out)
-            self._position += len(out)
-        return len(out)

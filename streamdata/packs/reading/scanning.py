@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,8 @@ from streamdata.layouts.locations import DataFile
 from streamdata.layouts.shards import read_shard_index
 from streamdata.packs.reading import range_merging
 from streamdata.packs.reading.pack import Pack
-from streamdata.packs.threads import in_parallel
 from streamdata.storage import File, Store, map_descriptor
+from streamdata.threads import in_parallel
 
 _READ_BYTES = 8 << 20  # Neighbouring ranges are read together, about this much at a time.
 _KEPT_INDEXES = 16
@@ -56,15 +55,14 @@ class Scanner:
         def read(run: Sequence[_Range]) -> dict[tuple[int, str], _Piece]:
             return _read(files[run[0].file], run)
 
-        with ThreadPoolExecutor(1) as ahead:  # For a disk, more threads would only get in the way.
-            local = all(files[run[0].file].store.is_local for run in runs)
-            coming = ahead.map(read, runs) if local else in_parallel(read, runs, "", progress=False)
-            for at, row in enumerate(self._table.take(samples).to_pylist()):
-                names = [name for name in self._schema.columns if (at, name) in wanted]
-                while not all((at, name) in pieces for name in names):
-                    pieces |= next(coming)
-                row |= self._coded_cells(int(samples[at]), names)
-                yield self._record(row, {name: pieces.pop((at, name)) for name in names})
+        local = all(files[run[0].file].store.is_local for run in runs)
+        coming = iter(in_parallel(read, runs, threads=1 if local else 8))  # One is best for a disk.
+        for at, row in enumerate(self._table.take(samples).to_pylist()):
+            names = [name for name in self._schema.columns if (at, name) in wanted]
+            while not all((at, name) in pieces for name in names):
+                pieces |= next(coming)
+            row |= self._coded_cells(int(samples[at]), names)
+            yield self._record(row, {name: pieces.pop((at, name)) for name in names})
 
     def _coded_cells(self, sample: int, names: Sequence[str]) -> Row:
         cells: Row = {}

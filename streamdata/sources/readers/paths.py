@@ -8,7 +8,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO
 
@@ -17,6 +16,7 @@ import fsspec
 from streamdata.errors import MissingFileError, PackError, SampleError, StorageError
 from streamdata.storage import Store
 from streamdata.storage.files import redact
+from streamdata.threads import in_parallel
 
 _CONCURRENT_READS = 16
 
@@ -140,8 +140,9 @@ class SourcePath:
             with self._required():
                 yield from (_read_local(f"{self.url}/{name}", limit) for name in names)
         else:
-            with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
-                yield from pool.map(lambda name: (self / name).read(limit=limit), names)
+            yield from in_parallel(
+                lambda name: (self / name).read(limit=limit), names, threads=_CONCURRENT_READS
+            )
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[str]:

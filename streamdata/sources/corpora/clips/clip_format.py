@@ -10,13 +10,13 @@ from streamdata.codecs.video.copying import COPIED_CODECS
 from streamdata.errors import ConfigError, SampleError
 from streamdata.format import Audio, Field, Frames, Schema
 from streamdata.media.files import Header
-from streamdata.packs.threads import in_parallel
 from streamdata.sources.corpora.clips.clip import Recording
 from streamdata.sources.readers.media_files import SOUND_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.picture_size import PictureSize
 from streamdata.sources.readers.sound_files import check_rate
 from streamdata.sources.source import Codecs
+from streamdata.threads import in_parallel
 
 _PROBED_FILES = 64
 _USUAL_SECONDS, _USUAL_RATE = 5.0, 16_000  # for estimates, where a header is silent
@@ -69,7 +69,7 @@ def probe_some(recordings: Sequence[Recording], root: SourcePath) -> list[Probe]
     by_kind = {(one.media.suffix, one.sound is None): one for one in recordings}
     spread = recordings[:: math.ceil(len(recordings) / _PROBED_FILES) or 1]
     chosen = list(dict.fromkeys([*spread, *list(by_kind.values())[:_PROBED_FILES]]))
-    probes = in_parallel(partial(_probe, root), chosen, "file", progress=False)
+    probes = in_parallel(partial(_probe, root), chosen)
     return [probe for probe in probes if probe]
 
 

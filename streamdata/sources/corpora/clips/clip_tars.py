@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import partial
 
 from streamdata.layouts import tar_scan
-from streamdata.packs.threads import in_parallel
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipList, ClipRow
 from streamdata.sources.corpora.clips.pairing import NamedFiles
 from streamdata.sources.readers.paths import SourcePath, is_litter
+from streamdata.threads import in_parallel
 
 
 def tar_clips(root: SourcePath, tars: list[str], *, with_sound: bool) -> ClipList:
     """An id is the member's key. Where tars share a key, the tar's name goes before it."""
-    by_tar = list(in_parallel(partial(_rows, root, with_sound), tars, "tar", progress=True))
+    by_tar = list(in_parallel(partial(_rows, root, with_sound), tars, bar="tar"))
     counts = Counter(key for rows in by_tar for key, _, _ in rows)
     found: list[ClipRow] = []
     for tar, rows in zip(tars, by_tar, strict=True):

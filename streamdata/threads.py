@@ -1,0 +1,59 @@
+"""Mapping a function over items, in threads."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+from threading import Thread
+from typing import TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], *, threads: int = 8, bar: str = ""
+) -> Iterable[Result]:
+    """`work(item)` for each item, in order. `bar` is the unit of a progress bar, if one is wanted.
+
+    Unlike an executor's `map`, this works only a few items ahead of the caller, and its threads
+    are daemons, so Ctrl-C does not wait for a large file.
+    """
+    results = _results(work, items, min(threads, len(items)))
+    return tqdm(results, total=len(items), unit=bar, leave=False, disable=None) if bar else results
+
+
+def _results(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Iterator[Result]:
+    tasks: SimpleQueue[tuple[Item, Future[Result]] | None] = SimpleQueue()
+
+    def serve() -> None:
+        for item, future in iter(tasks.get, None):
+            try:
+                if future.set_running_or_notify_cancel():
+                    future.set_result(work(item))
+            except BaseException as error:
+                future.set_exception(error)
+
+    def submit(item: Item) -> Future[Result]:
+        future: Future[Result] = Future()
+        tasks.put((item, future))
+        return future
+
+    waiting = map(submit, items)
+    submitted = deque(itertools.islice(waiting, 2 * threads))
+    try:
+        for _ in range(threads):
+            Thread(target=serve, name="streamdata-map", daemon=True).start()
+        while submitted:
+            yield submitted.popleft().result()
+            submitted.extend(itertools.islice(waiting, 1))
+    finally:
+        for future in submitted:
+            future.cancel()
+        for _ in range(threads):
+            tasks.put(None)
