@@ -38,7 +38,6 @@ _COUNTS = (
     "bytes_fetched",
     "cache_bytes",
 )
-_VARY_BY_EPOCH = ("shuffle", "jitter", "augment", "balance", "weights", "epoch_size")
 
 
 class _NoLengthError(ConfigError, TypeError):
@@ -179,13 +178,11 @@ class Loader(webdataset.WebLoader):
         Args:
             f: A function from an iterator of batches to an iterator of results.
         """
-        if isinstance(f, CACHES):
-            for key in _VARY_BY_EPOCH:
-                if getattr(self._stream.config, key):
-                    raise ConfigError(
-                        f"A cache would serve the first epoch for ever, but the config has {key}. "
-                        "Turn that off, or keep the bytes at hand with the stream's cache=folder."
-                    )
+        if isinstance(f, CACHES) and self._stream._pipeline.varies_by_epoch:
+            raise ConfigError(
+                "A cache would serve the first epoch for ever, but this config's epochs can "
+                "differ. Leave it out, and keep the bytes at hand with the stream's cache=folder."
+            )
         super().append(f)
 
     @property

@@ -27,6 +27,7 @@ from streamdata.storage.process import PerProcess
 
 _LIGHT_BYTES = 4 << 20
 _LIGHT_STAGES = (Bins, ClassIds, Standardize, SwapChannels, Tokenize)
+_RANDOM = ("shuffle", "jitter", "augment", "balance", "weights", "epoch_size", "positions")
 
 
 class Pipeline:
@@ -57,6 +58,11 @@ class Pipeline:
         self.joiner = Joiner(corpus)
         self.direct = DirectReads(corpus.reader)
         self._disk = PerProcess(DiskWatch)
+
+    @property
+    def varies_by_epoch(self) -> bool:
+        """Can the batches of one epoch differ from those of another?"""
+        return any(getattr(self.config, key) for key in (*_RANDOM, "stages", "transforms"))
 
     def is_light(self, schedule: Schedule) -> bool:
         """Are the batches so small that a thread would cost more than it hides?
