@@ -1,48 +1,26 @@
 """The map-style dataset."""
 
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch.utils.data
 
 from streamdata.config import Config
 from streamdata.errors import ConfigError, UnknownSampleError
+from streamdata.loading.batch_sampler import BatchSampler, Ticket, TicketIndex
 from streamdata.loading.batching.batch_chunks import BatchChunks
 from streamdata.loading.corpus import Sources
 from streamdata.loading.dataset_base import DatasetBase
 from streamdata.loading.fetching.downloads import Downloads
-from streamdata.loading.frameworks import accelerate
-from streamdata.loading.frameworks.samplers import FirstLength
-from streamdata.loading.ranks import RankInfo
 from streamdata.loading.runner import Tensors, as_tensors, naming_samples
 from streamdata.planning.batches import BATCH
 from streamdata.planning.chunks import CHUNK
 from streamdata.planning.plan import Plan, Schedule
-from streamdata.stages.items import Item, Layouts
+from streamdata.stages.items import Item
 
 _TICKET = "_ticket"
-
-
-class _Ticket(NamedTuple):
-    epoch: int
-    chunk: tuple[int, ...]
-    frames: int = 0  # of its planned batch, if it has one
-    filler: int = 0
-    layouts: Layouts = {}  # of the item's arrays, once it has been made
-
-
-class _Index(int):
-    """A chunk's number that also describes the chunk, so that workers need no plan."""
-
-    ticket: _Ticket
-
-    @classmethod
-    def of(cls, number: int, ticket: _Ticket) -> Self:
-        index = cls(number)
-        index.ticket = ticket
-        return index
 
 
 class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
@@ -110,17 +88,17 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
             for item, ticket, layout in zip(items, tickets, layouts, strict=True)
         ]
 
-    def _ticket(self, index: int) -> _Ticket:
-        if isinstance(index, _Index):
+    def _ticket(self, index: int) -> Ticket:
+        if isinstance(index, TicketIndex):
             return index.ticket
         epoch, plan = self._plan()
         if not -len(plan.chunks) <= operator.index(index) < len(plan.chunks):
             raise UnknownSampleError(
                 f"The dataset has {len(plan.chunks)} chunks, so none at {index}."
             )
-        return _Ticket(epoch, plan.chunks[operator.index(index)].tolist())
+        return Ticket(epoch, plan.chunks[operator.index(index)].tolist())
 
-    def _chunks(self, tickets: Sequence[_Ticket], frames: int | None = None) -> BatchChunks:
+    def _chunks(self, tickets: Sequence[Ticket], frames: int | None = None) -> BatchChunks:
         records = np.array([ticket.chunk for ticket in tickets], CHUNK)
         fillers = np.array([ticket.filler for ticket in tickets], bool)
         return BatchChunks(self._pipeline.catalog, tickets[0].epoch, records, frames, fillers)
@@ -149,7 +127,7 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
 
     def batch_sampler(
         self, *, rank: int | None = None, world_size: int | None = None
-    ) -> "BatchSampler":
+    ) -> BatchSampler:
         """This rank's batches of the plan. It follows the dataset's epoch, and can set it.
 
         Args:
@@ -157,41 +135,3 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
             world_size: The number of processes, if not the dataset's.
         """
         return BatchSampler(self, rank, world_size)
-
-
-class BatchSampler(torch.utils.data.Sampler[list[int]]):
-    """One rank's batches of a Dataset's epoch, as lists of indices. It shards them itself."""
-
-    def __init__(self, dataset: Dataset, rank: int | None, world_size: int | None) -> None:
-        self._dataset, self._given_rank = dataset, (rank, world_size)
-        self._first_length = FirstLength()
-
-    @property
-    def sampler(self) -> Self:
-        """Where Lightning and Accelerate look for `set_epoch`."""
-        return self
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the dataset's epoch, a whole number from 0."""
-        with self._first_length.watching(self, epoch):
-            self._dataset.set_epoch(epoch)
-
-    def _rank_info(self, guess: bool) -> RankInfo:
-        if self._given_rank == (None, None):
-            return self._dataset._rank_info(guess=guess)
-        return self._dataset._worker_state.launch().with_arguments(*self._given_rank, guess)
-
-    def __len__(self) -> int:
-        """The steps of the current epoch, which are the same on every rank."""
-        rank_info = self._rank_info(guess=True)
-        batches = self._dataset._pipeline.planner.share(self._dataset._plan()[1], *rank_info)
-        return len(batches) * accelerate.copies_needed(rank_info.world_size)
-
-    def __iter__(self) -> Iterator[list[int]]:
-        rank_info, (epoch, plan) = self._rank_info(guess=False), self._dataset._plan()
-        copies = accelerate.copies_needed(rank_info.world_size)
-        for batch in self._dataset._pipeline.planner.share(plan, *rank_info).repeat(copies):
-            first, size, frames, _, filler = batch.tolist()
-            numbers = plan.order[first : first + size]
-            described = zip(numbers.tolist(), plan.chunks[numbers].tolist(), strict=True)
-            yield [_Index.of(n, _Ticket(epoch, chunk, frames, filler)) for n, chunk in described]
