@@ -86,7 +86,7 @@ def _flac_file(sound: np.ndarray, rate: int) -> tuple[bytes, list[int]]:
     options = {"fflags": "+bitexact", "metadata_header_padding": "0"}
     with av.open(file, "w", format="flac", container_options=options) as container:
         stream: Any = container.add_stream("flac", rate, {"frame_size": str(_BLOCK)})
-        stream.format, stream.layout = "s16", layout
+        stream.codec_context.format, stream.codec_context.layout = "s16", layout
         container.start_encoding()
 
         def write(frame: av.AudioFrame | None) -> None:

@@ -1,6 +1,7 @@
 """A media file, opened by its content alone, and the packets of its streams."""
 
 import contextlib
+import functools
 import io
 import os
 import threading
@@ -10,9 +11,10 @@ from typing import Any, BinaryIO, Literal, NamedTuple, Self, cast
 
 import av
 from av.container import Flags, InputContainer
-from av.stream import Discard, Disposition
+from av.stream import Disposition
 
 from streamdata.errors import SampleError
+from streamdata.media import mp4_boxes, pyav
 
 StreamKind = Literal["video", "audio"]
 
@@ -111,6 +113,7 @@ class Demuxer:
     """One pass over the packets of a stream. `container` and `stream` are PyAV's."""
 
     def __init__(self, file: MediaFile, kind: StreamKind) -> None:
+        self._read = file.read
         self.container = _open(file, kind)
         best = _best_streams(self.container)
         self.kinds = set(best)
@@ -131,8 +134,8 @@ class Demuxer:
         # Both kinds must see the same jumps, so that they stay in step.
         self._watched = list(best.values()) if self._may_restart else [self.stream]
         for stream in self.container.streams:
-            if stream not in self._watched:
-                stream.discard = Discard.all
+            if stream not in self._watched and pyav.RELEASE >= 17:
+                stream.discard = av.stream.Discard.all  # Its packets are then not even read.
 
     def close(self) -> None:
         self.container.close()
@@ -151,6 +154,18 @@ class Demuxer:
             return self.stream.codec_context.decode(packet)
         except av.FFmpegError:
             return None
+
+    def may_bring_settings(self, packet: av.Packet) -> bool:
+        """Whether the container may hand the decoder new settings along with this packet."""
+        if pyav.RELEASE >= 16:
+            return packet.has_sidedata("new_extradata")
+        return packet.is_keyframe and self._settings_may_change
+
+    @functools.cached_property
+    def _settings_may_change(self) -> bool:
+        if self.format == "mov":
+            return mp4_boxes.has_several_descriptions(self._read)
+        return self.format in ("flv", "nut")
 
     def _readable_packets(self) -> Iterator[av.Packet]:
         position = -1
@@ -196,9 +211,7 @@ def _open(file: MediaFile, kind: str) -> InputContainer:
     if file.read(8, 4) == b"WAVE":
         options |= _WAV_OPTIONS
     try:
-        container = av.open(
-            _Cursor(file), "r", container_options=options, metadata_errors="replace"
-        )
+        container = av.open(_Cursor(file), "r", container_options=options, **pyav.ANY_TAGS)
     except av.FFmpegError as error:
         raise file.damaged(kind, error.strerror or "FFmpeg can't open it") from None
     container.flags &= ~_GUESS_TIMESTAMPS  # PyAV's guesses put reordered frames at wrong times.

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import Interpolation, VideoReformatter
 
 from streamdata.errors import SampleError
+from streamdata.media import pyav
 
 # Matrices, by their number in H.273, that FFmpeg's scaler refuses, and the nearest that it takes.
-_STAND_INS = dict.fromkeys((3, 8, 11, 12, 13, 14, 15, 16, 17), Colorspace.ITU601)
-_STAND_INS[10] = Colorspace.BT2020
+_BT601, _BT2020 = 5, 9
+_STAND_INS = dict.fromkeys((3, 8, 11, 12, 13, 14, 15, 16, 17), _BT601) | {10: _BT2020}
 # FFmpeg converts each 2 x 2 block of these by itself, so a part has the pixels of the whole.
 _BLOCKWISE = ("yuv420p", "yuvj420p")
 _WINDOW_STEP = 16  # Parts are widened to multiples of this, so that few scalers serve them all.
@@ -81,18 +82,17 @@ class PictureConverter:
     def _pixels(
         self, scaler: VideoReformatter, frame: av.VideoFrame, size: tuple[int, int], form: str
     ) -> np.ndarray:
+        # FFmpeg's grey is the luma of BT.601. Called that, any luma stays as it is stored.
+        matrix = _BT601 if form == "gray" else _STAND_INS.get(frame.colorspace)
         try:
             converted = scaler.reformat(
                 frame,
-                *size,
-                form,
-                # FFmpeg's grey is the luma of BT.601. Called that, any luma stays as it is stored.
-                src_colorspace=Colorspace.ITU601
-                if form == "gray"
-                else _STAND_INS.get(frame.colorspace),
-                dst_color_range=ColorRange.JPEG,
+                width=size[0],
+                height=size[1],
+                format=form,
                 interpolation=Interpolation.BICUBIC,
-                threads=1,
+                **pyav.to_full_range(frame, matrix),
+                **pyav.ONE_THREAD,
             )
         except av.FFmpegError as error:
             raise SampleError(

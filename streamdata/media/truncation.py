@@ -5,6 +5,7 @@ import math
 import av
 
 from streamdata.errors import SampleError
+from streamdata.media import mp4_boxes
 from streamdata.media.files import Demuxer, MediaFile
 
 _PIPED_WAV_SIZE = 0x7FFF0000  # A WAV that was written to a pipe declares about 2 or 4 GiB.
@@ -40,8 +41,7 @@ def breaks_off(file: MediaFile, demuxer: Demuxer, end: float) -> bool:
 
 def _lacks_bytes(file: MediaFile, demuxer: Demuxer) -> bool:
     if demuxer.format == "mov":
-        entries = demuxer.stream.index_entries
-        return len(entries) > 0 and entries[-1].pos + entries[-1].size > file.size
+        return mp4_boxes.media_end(file.read) > file.size and _lacks_packets(file, demuxer)
     if demuxer.format == "matroska":
         return _matroska_size(file) > file.size
     if demuxer.format == "wav":
@@ -52,6 +52,14 @@ def _lacks_bytes(file: MediaFile, demuxer: Demuxer) -> bool:
     if demuxer.format == "aiff":
         return int.from_bytes(file.read(4, 4), "big") > file.size
     return False
+
+
+def _lacks_packets(file: MediaFile, demuxer: Demuxer) -> bool:
+    """What a file has lost may all be of another stream. A fragmented one declares no count."""
+    again = file.demuxer(demuxer.stream.type)
+    declared, whole = again.stream.frames, sum(not one.is_corrupt for one in again.packets())
+    again.close()
+    return whole != declared
 
 
 def _wav_data_size(file: MediaFile) -> int:

@@ -23,6 +23,27 @@ class _Decoded(NamedTuple):
     duration: float
     frame: av.VideoFrame
     follows_damage: bool
+    is_stamped: bool  # Otherwise `time` follows on from the frame before.
+
+
+class _Clock:
+    """Stamps frames as FFmpeg does: by `pts`, unless that runs backwards more often than `dts`."""
+
+    def __init__(self) -> None:
+        self._pts = self._dts = -math.inf
+        self._doubt = 0
+
+    def stamp(self, frame: av.VideoFrame) -> int | None:
+        pts, dts = frame.pts, frame.dts
+        self._doubt += pts is not None and pts <= self._pts
+        self._doubt -= dts is not None and dts <= self._dts
+        if pts is None or dts is None:
+            stamp = dts if pts is None else pts
+            if stamp is not None:
+                self._pts = self._dts = stamp
+            return stamp
+        self._pts, self._dts = pts, dts
+        return dts if self._doubt > 0 else pts
 
 
 class _FalseKeyFrameError(Exception):
@@ -175,7 +196,7 @@ class VideoReader:
             if is_early and packet.is_keyframe and len(held) >= _WORTH_SKIPPING:
                 held, skipped = [], True
             held.append(packet)
-            if not is_early or packet.has_sidedata("new_extradata"):
+            if not is_early or demuxer.may_bring_settings(packet):
                 for needed in held:
                     yield needed, skipped
                     skipped = False
@@ -188,29 +209,31 @@ class VideoReader:
         self, demuxer: Demuxer, packets: Iterator[tuple[av.Packet, bool]]
     ) -> Iterator[_Decoded]:
         decoder = demuxer.stream.codec_context
+        clock, expected, damaged = _Clock(), 0.0, False
         # AVI stamps a frame with the time when it is decoded, and others are decoded before it.
-        delay = decoder.reorder_depth / self.fps if demuxer.format == "avi" else 0.0
-        expected, damaged = 0.0, False
+        # PyAV tells how many since release 17. Before that, the wait for the first frame shows it.
+        depth = getattr(decoder, "reorder_depth", None) if demuxer.format == "avi" else 0
         key = None  # After a skip, the timestamp of the frame that must come next.
-        for packet, skipped in itertools.chain(packets, [(None, False)]):
+        for number, (packet, skipped) in enumerate(itertools.chain(packets, [(None, False)])):
             if packet is not None and skipped:
                 decoder.flush_buffers()
-                key = packet.pts
+                clock, key = _Clock(), packet.pts
             frames = demuxer.decode(packet)
             damaged |= frames is None
             for frame in frames or []:
+                depth = number if depth is None else depth
+                stamp = clock.stamp(frame)
                 if key is not None:
                     if frame.pts is not None and frame.pts < key:
                         continue  # It is shown before the key frame, and needs what was skipped.
                     if frame.pts != key or frame.pict_type != av.video.frame.PictureType.I:
                         raise _FalseKeyFrameError
                     key = None
-                stamp = frame.best_effort_timestamp
-                time = expected if stamp is None else stamp * demuxer.tick - delay
+                time = expected if stamp is None else stamp * demuxer.tick - depth / self.fps
                 duration = frame.duration * demuxer.tick
                 if stamp is None or duration <= 0:
                     duration = 1 / self.fps
-                yield _Decoded(time, duration, frame, damaged)
+                yield _Decoded(time, duration, frame, damaged, stamp is not None)
                 expected, damaged = time + duration, False
         if key is not None:
             raise _FalseKeyFrameError
@@ -220,7 +243,7 @@ def _counted_back(frames: Iterator[_Decoded]) -> Iterator[_Decoded]:
     """Put frames that come before the first timestamp just before it. Matroska has none below 0."""
     leading: list[_Decoded] = []
     for frame in itertools.islice(frames, _MOST_UNSTAMPED):
-        if frame.frame.best_effort_timestamp is not None:
+        if frame.is_stamped:
             shift = frame.time - sum(early.duration for early in leading)
             leading = [*(early._replace(time=early.time + shift) for early in leading), frame]
             break

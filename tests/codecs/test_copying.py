@@ -12,6 +12,7 @@ import streamdata as sd
 from streamdata.errors import SampleError
 from streamdata.format.video_values import why_not_copy
 from tests.codecs.footage import moving, psnr, stored_file, write_one
+from tests.media.clips import output, turn
 from tests.packs import writing
 
 COPIED = sd.Frames("uint8", (None, None, 3), codec="copy")
@@ -40,13 +41,9 @@ def write_video(path, codec="h264", *, frames=40, shape=(64, 80, 3), rate=25, ti
     return path
 
 
-def decoded(path, form="rgb24"):
+def decoded(path):
     with av.open(str(path)) as container:
-        frames = container.decode(video=0)
-        options = {"format": form, "dst_color_range": "JPEG"}
-        if form == "gray":  # The luma as it is stored, whatever the matrix.
-            options["src_colorspace"] = "ITU601"
-        return np.stack([frame.to_ndarray(**options) for frame in frames])
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
 
 
 def ffmpeg(*arguments):
@@ -102,7 +99,12 @@ def test_a_copy_has_the_colours_of_the_decoded_file(tmp_path, codec, settings, s
     copy = write_one(tmp_path / "copy", sd.Frames("uint8", shape, codec="copy"), path.read_bytes())
     raw = write_one(tmp_path / "raw", sd.Frames("uint8", shape), str(path))
     writing.assert_same_samples(copy, raw)
-    assert psnr(copy[0]["x"], decoded(path, "rgb24" if shape[2:] else "gray")) > 45
+    # Grey is the luma as it is stored, whatever the matrix.
+    form = (
+        ["-pix_fmt", "rgb24"] if shape[2:] else ["-vf", "scale=in_color_matrix=bt601,format=gray"]
+    )
+    shown = np.frombuffer(output("-i", path, *form, "-f", "rawvideo"), np.uint8)
+    assert psnr(copy[0]["x"], shown.reshape(copy[0]["x"].shape)) > 45
 
 
 def test_frames_that_an_edit_list_hides_stay_hidden(tmp_path):
@@ -114,13 +116,7 @@ def test_frames_that_an_edit_list_hides_stay_hidden(tmp_path):
 
 
 def turned(path):
-    plain = write_video(path.with_name("plain.mp4"))
-    with av.open(str(plain)) as source, av.open(str(path), "w") as out:
-        stream = out.add_stream_from_template(source.streams[0])
-        stream.set_display_rotation(90)
-        for packet in filter(lambda packet: packet.size, source.demux()):
-            packet.stream = stream
-            out.mux(packet)
+    turn(write_video(path), 90)
 
 
 def two_sizes(path):

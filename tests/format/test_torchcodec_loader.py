@@ -1,24 +1,34 @@
-import builtins
+import sys
 
 import pytest
 
 from streamdata.errors import ConfigError
 from streamdata.format import torchcodec_loader
 
+MISSING = "cannot open shared object file: No such file or directory"
+NO_FFMPEG = f"Could not load libtorchcodec. Is FFmpeg installed? libavutil.so.60: {MISSING} "
+
 
 @pytest.mark.parametrize(
-    ("failure", "advice"),
+    ("code", "advice"),
     [
-        (RuntimeError("libavutil.so.57: cannot open shared object file"), "apt install ffmpeg"),
-        (OSError("libnvrtc.so.13: cannot open shared object file"), "torchcodec==0.13.0"),
+        (f"raise RuntimeError({NO_FFMPEG!r})", "apt install ffmpeg"),
+        (f"raise OSError('libnvrtc.so.13: {MISSING}')", "CUDA.*libnvrtc.so.13.*CPU build"),
+        (f"raise OSError('No library') from OSError('libcudart.so.13: {MISSING}')", "CUDA"),
+        (f"raise RuntimeError('{NO_FFMPEG} libnppicc.so.12: {MISSING}')", "CUDA"),
+        (f"raise RuntimeError('{NO_FFMPEG} undefined symbol: torch_x')", "not match.*torch_x"),
+        (f"raise RuntimeError('{NO_FFMPEG} libpython3.12.so.1.0: {MISSING}')", "libpython3.12"),
+        (f'''raise OSError("{NO_FFMPEG} version `CXXABI_1.3.15' not found")''', "CXXABI_1.3.15"),
+        ("import a_package_that_it_needs", "No module named 'a_package_that_it_needs'"),
+        ("raise AttributeError('torch has no such thing')", "torch has no such thing"),
+        ("raise ModuleNotFoundError(name='torchcodec')", "pip install torchcodec`"),
     ],
 )
-def test_a_decoder_that_does_not_load_says_what_to_install(monkeypatch, failure, advice):
-    def load(name, *arguments, real=builtins.__import__, **options):
-        if name.startswith("torchcodec"):
-            raise failure
-        return real(name, *arguments, **options)
-
-    monkeypatch.setattr(builtins, "__import__", load)
-    with pytest.raises(ConfigError, match=advice):
+def test_a_torchcodec_that_does_not_load_is_explained(tmp_path, monkeypatch, code, advice):
+    (tmp_path / "torchcodec.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("torchcodec", "torchcodec.decoders"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    with pytest.raises(ConfigError, match=advice) as refusal:
         torchcodec_loader.decoders()
+    assert ("install ffmpeg" in str(refusal.value)) == ("ffmpeg" in advice)

@@ -49,6 +49,18 @@ def spoil_packet(path, stream, number, *, keep=0):
     path.write_bytes(data)
 
 
+def turn(path, degrees, hflip=False):
+    """Write an MP4's display matrix, which neither an old `ffmpeg` nor an old PyAV can set."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    sign = -1 if hflip else 1
+    matrix = np.array([sign * cos, -sin, 0, sign * sin, cos, 0, 0, 0, 1 << 14]) * (1 << 16)
+    data = bytearray(path.read_bytes())
+    at = data.index(b"tkhd") + 44
+    data[at : at + 36] = matrix.round().astype(">i4").tobytes()
+    path.write_bytes(data)
+    return path
+
+
 def flash_frame(frames):
     return int(frames[:, frames.shape[1] // 2 :].mean(axis=(1, 2)).argmax())
 

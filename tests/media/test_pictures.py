@@ -1,12 +1,11 @@
 """Pixels are right for every range, depth and matrix, upright, and under their own labels."""
 
-import av
 import numpy as np
 import pytest
 
 from streamdata.errors import SampleError
 from streamdata.media import MediaFile, VideoReader
-from tests.media.clips import output
+from tests.media.clips import output, turn
 from tests.sources.commands import packed, refusal
 from tests.sources.corpora import ffmpeg, write_csv
 
@@ -39,6 +38,8 @@ FORMS = {
     "709_10bit_full.mkv": yuv("yuv420p10le", "bt709", "pc"),
     "2020_hdr.mp4": yuv("yuv420p10le", "bt2020", "tv")
     + " -color_trc smpte2084 -color_primaries bt2020",
+    "2020_constant.mkv": yuv("yuv420p", "bt2020", "tv").replace("bt2020nc", "bt2020c"),
+    "ycgco_tag.mkv": "-pix_fmt yuv420p -colorspace ycgco -qp 1",
     "12bit_444.mkv": yuv("yuv444p12le", "bt709", "tv", "ffv1"),
     "jpeg.avi": "-c:v mjpeg -q:v 1",
     "rgb.mp4": "-c:v libx264rgb -qp 0",
@@ -76,12 +77,9 @@ def test_grey_video_keeps_its_levels(tmp_path, pixels):
         np.testing.assert_allclose(image.astype(int), ramp, atol=1)
 
 
-def turned(path, degrees, **flips):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", 25, width=96, height=64, options={"qp": "1"})
-        stream.set_display_rotation(degrees, **flips)
-        container.mux([*stream.encode(av.VideoFrame.from_ndarray(PICTURE)), *stream.encode()])
-    return path
+def turned(path, degrees, hflip=False):
+    ffmpeg(*RAW_RGB, *FORMS["untagged.mp4"].split(), path, stdin=PICTURE.tobytes())
+    return turn(path, degrees, hflip)
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])

@@ -119,7 +119,7 @@ class CopyableVideo:
                 own = [] if codec in ("h264", "hevc") else facts.settings
                 known_settings = b"".join([self._stream.config, *own])
             if not all(setting.rstrip(b"\0") in known_settings for setting in facts.settings) or (
-                packets and packet.has_sidedata("new_extradata")
+                packets and demuxer.may_bring_settings(packet)
             ):
                 raise self._refusal("its size or its encoder's settings change midway")
             self._spool.write(data)
@@ -131,10 +131,10 @@ class CopyableVideo:
         return packets
 
     def _describe(self, demuxer: Demuxer, key_frame: bytes) -> None:
-        describer = mp4.Describer()
         try:
-            describer.container.add_stream_from_template(demuxer.stream, opaque=True)
-            self._description, config = describer.describe(self._stream.codec, key_frame)
+            with mp4.Describer() as describer:
+                describer.container.add_stream_from_template(demuxer.stream, opaque=True)
+                self._description, config = describer.describe(self._stream.codec, key_frame)
         except (av.FFmpegError, ValueError) as error:
             raise self._refusal(f"it does not fit an MP4 file ({error})") from None
         self._stream = self._stream._replace(config=config)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from streamdata.codecs.video import mp4
 from streamdata.codecs.video.group_header import BT601, StreamFormat
+from streamdata.media import pyav
 
 _X264_SETTINGS = (
     # What is slow to decode stays off, as CABAC and deblocking do by the tuning.
@@ -23,7 +24,7 @@ _X264_SETTINGS = (
     "subme=5:rc-lookahead=25:psy=0:aq-mode=0:scenecut=0"
 )
 _SLICES = (1, 5)  # the kinds of NAL unit that hold a picture
-_SAME_EVERYWHERE = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
+_SAME_EVERYWHERE = Interpolation.AREA | pyav.ACCURATE_ROUNDING | pyav.BIT_EXACT
 
 
 def h264_track(
@@ -31,7 +32,6 @@ def h264_track(
 ) -> mp4.Track:
     height, width = shape[:2]
     is_grey = len(shape) == 2
-    describer = mp4.Describer()
     options = {
         "crf": str(crf),
         "preset": "veryfast",
@@ -40,20 +40,23 @@ def h264_track(
     }
     # Where frames are reordered, FFmpeg 5 takes their duration from this, and not from the MP4.
     rate = Fraction(min(max(fps, 0.001), 20_000)).limit_denominator(1001)
-    encoder: Any = describer.container.add_stream("libx264", rate, options).codec_context
-    encoder.width, encoder.height = width, height
-    encoder.thread_count = 1  # x264's bytes depend on its threads.
-    encoder.colorspace = BT601
-    if is_grey:  # At full range, the luma plane is the picture itself.
-        encoder.pix_fmt, encoder.color_range = "gray", ColorRange.JPEG
-    else:  # Halved chroma needs even sizes.
-        encoder.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
-        encoder.color_range = ColorRange.MPEG
-    describer.container.start_encoding()
+    with mp4.Describer() as describer:
+        encoder: Any = describer.container.add_stream("libx264", rate, options).codec_context
+        encoder.width, encoder.height = width, height
+        encoder.thread_count = 1  # x264's bytes depend on its threads.
+        encoder.colorspace = BT601
+        if is_grey:  # At full range, the luma plane is the picture itself.
+            encoder.pix_fmt, encoder.color_range = "gray", ColorRange.JPEG
+        else:  # Halved chroma needs even sizes.
+            encoder.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+            encoder.color_range = ColorRange.MPEG
+        describer.container.start_encoding()
 
-    frames = itertools.chain(_frames(pictures, encoder.pix_fmt), [None])
-    packets = [mp4.Packet(bytes(one), one.pts) for frame in frames for one in encoder.encode(frame)]
-    description, config = describer.describe("h264", packets[0].data)
+        frames = itertools.chain(_frames(pictures, encoder.pix_fmt), [None])
+        packets = [
+            mp4.Packet(bytes(one), one.pts) for frame in frames for one in encoder.encode(frame)
+        ]
+        description, config = describer.describe("h264", packets[0].data)
     stream = StreamFormat("h264", width, height, BT601, is_grey, config)
     return _track(stream, description, list(map(_only_slices, packets)), group)
 
@@ -70,7 +73,7 @@ def _frames(pictures: Iterator[np.ndarray], pixel_format: str) -> Iterator[av.Vi
                 dst_colorspace=Colorspace.ITU601,
                 dst_color_range=ColorRange.MPEG,
                 interpolation=_SAME_EVERYWHERE,
-                threads=1,
+                **pyav.ONE_THREAD,
             )
         frame.pts = number
         yield frame
@@ -94,9 +97,9 @@ def jpeg_track(
         file = io.BytesIO()
         Image.fromarray(picture).save(file, "JPEG", quality=quality, subsampling=chroma)
         packets.append(mp4.Packet(file.getvalue(), number))
-    describer = mp4.Describer()
-    describer.container.add_mux_stream("mjpeg", width=width, height=height)
-    description, config = describer.describe("mjpeg", packets[0].data)
+    with mp4.Describer() as describer:
+        describer.container.add_stream("mjpeg", width=width, height=height, pix_fmt="yuvj420p")
+        description, config = describer.describe("mjpeg", packets[0].data)
     stream = StreamFormat("mjpeg", width, height, BT601, True, config)
     return _track(stream, description, packets, group)
 

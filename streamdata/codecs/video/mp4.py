@@ -10,7 +10,7 @@ import re
 import struct
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import av
 import numpy as np
@@ -41,6 +41,12 @@ class Describer:
         self._file = io.BytesIO()
         options = {"fflags": "+bitexact", "write_btrt": "0"}
         self.container = av.open(self._file, "w", format="mp4", container_options=options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.container.close()  # PyAV 15 crashes if the garbage collector finds it open.
 
     def describe(self, codec: str, key_frame: bytes) -> tuple[bytes, bytes]:
         """The stream's stsd box, and the decoder's config in it."""
