@@ -62,7 +62,7 @@ def batch_size(length: int) -> int:
 
 def chunk(track: Track, begin: int, end: int) -> Item:
     start = end - fed(begin, end)
-    rows = ((np.arange(track.frames) + 0.5) / FPS * track.row["source_fps"]).astype(np.int64)
+    rows = ((np.arange(track.frames) + 0.5) * track.row["source_fps"] / FPS).astype(np.int64)
     rows = np.minimum(rows, len(track.labels) - 1)
     labels = track.labels[rows]
     padded = np.zeros(len(labels) + _BIN_EDGES[-1], np.int32)

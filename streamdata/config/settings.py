@@ -169,11 +169,7 @@ class Config(Section):
     def _consistent(self) -> Self:
         if self.batch_size is None and self.min_batch > (self.max_batch or self.min_batch):
             raise ValueError(f"min_batch {self.min_batch} is above max_batch {self.max_batch}")
-        if self.positions and (self.fps or self.window):
-            raise ValueError("positions picks single stored frames, so set fps and window to None")
         check_ways_to_cut(self)
-        if isinstance(self.window, int) and isinstance(self.context, int):
-            check_window(self.window, self.context)
         if self.frame_budget == 0:
             raise ValueError("frame_budget must be positive")
         return self
@@ -195,14 +191,6 @@ class Config(Section):
         `stages.<name>.<argument>` changes one stage, and `stages.<name>=None` removes it.
         """
         return type(self)(**_overridden(_plain(self), overrides))
-
-
-def check_window(window: int, context: int) -> None:
-    if window <= context:
-        raise ConfigError(
-            f"window {window} leaves nothing to score after context {context}. The window "
-            "includes the context, so raise it or lower context."
-        )
 
 
 def _plain(value: Any) -> Any:

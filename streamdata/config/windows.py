@@ -3,63 +3,109 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from streamdata.config.sections import Section
 from streamdata.errors import ConfigError
 
-if TYPE_CHECKING:
-    from streamdata.config.settings import Config
+_Config = TypeVar("_Config", bound=Section)
 
-# For each way to cut: what it does, and the keys that can't go with it.
-_WAYS = {
-    "offsets": (
+
+class Way(NamedTuple):
+    """A way to cut, which setting its `key` chooses."""
+
+    key: str
+    cut: str  # its module and class in `planning.cuts`
+    clashes: str = ""  # the keys that it can't go with
+    effect: str = ""  # why not
+    needs_window: bool = False
+
+
+# The first whose key is set makes the cut. With none, samples are served whole.
+WAYS = (
+    Way(
+        "positions",
+        "positions:PositionCut",
+        "fps window stride clips spans pad_to length_by",
+        "makes single stored frames items",
+    ),
+    Way(
+        "offsets",
+        "frames:FrameCut",
+        "window stride clips spans pad_to length_by",
         "makes each frame an item",
-        ("window", "stride", "clips", "spans", "pad_to", "length_by"),
     ),
-    "positions": ("makes single frames items", ("stride", "clips", "spans", "pad_to", "length_by")),
-    "spans": (
+    Way(
+        "spans",
+        "spans:SpanCut",
+        "window stride clips jitter length_by",
         "makes each row of its table one chunk",
-        ("window", "stride", "clips", "jitter", "length_by"),
     ),
-    "clips": ("places whole windows, which are all scored", ("stride", "context", "jitter")),
-    "stride": ("fixes where windows start and how far they overlap", ("context", "jitter")),
-}
+    Way(
+        "clips",
+        "clips:ClipCut",
+        "stride context jitter",
+        "places whole windows, which are all scored",
+        needs_window=True,
+    ),
+    Way(
+        "stride",
+        "stride:StrideCut",
+        "context jitter",
+        "fixes where windows start and how far they overlap",
+        needs_window=True,
+    ),
+    Way("window", "window:WindowCut"),
+)
 _OFF = {"context": "0", "jitter": "false"}
 
 
-def check_ways_to_cut(config: "Config") -> None:
+def way_to_cut(config: Section) -> Way | None:
+    return next((way for way in WAYS if _is_set(config, way.key)), None)
+
+
+def check_ways_to_cut(config: Section) -> None:
     """Raise ValueError for keys that contradict each other."""
-    for key in ("stride", "pad_to"):
-        if getattr(config, key) == 0:
+    keys = dict(config)
+    if isinstance(keys["window"], int) and isinstance(keys["context"], int):
+        check_window(keys["window"], keys["context"])
+    for key in ("window", "stride", "pad_to"):
+        if keys[key] == 0:
             raise ValueError(f"{key} must be positive")
-    for key, (effect, others) in _WAYS.items():
-        clashes = [other for other in others if _is_set(config, other)]
-        if _is_set(config, key) and clashes:
+    if way := way_to_cut(config):
+        if clashes := [other for other in way.clashes.split() if _is_set(config, other)]:
             fixes = " and ".join(f"{other} to {_OFF.get(other, 'None')}" for other in clashes)
             raise ValueError(
-                f"{key} {effect}, so it can't go with {' or '.join(clashes)}. Set {fixes}, or "
-                f"{key} to None"
+                f"{way.key} {way.effect}, so it can't go with {' or '.join(clashes)}. Set {fixes}, "
+                f"or {way.key} to None"
             )
-    for key in ("stride", "clips"):
-        if _is_set(config, key) and config.window is None:
-            raise ValueError(f"{key} needs window, which says how long each chunk is")
-    if isinstance(config.stride, int) and isinstance(config.window, int):
-        check_stride(config.stride, config.window)
-    if config.pad_to and config.collate == "crop":
+        if way.needs_window and keys["window"] is None:
+            raise ValueError(f"{way.key} needs window, which says how long each chunk is")
+    if isinstance(keys["stride"], int) and isinstance(keys["window"], int):
+        check_stride(keys["stride"], keys["window"])
+    if keys["pad_to"] and keys["collate"] == "crop":
         raise ValueError(
             "pad_to lengthens a batch, and collate 'crop' shortens it. Set collate to 'pad', or "
             "pad_to to None"
         )
-    if config.pad_values.get("scored"):
+    if keys["pad_values"].get("scored"):
         raise ValueError("pad_values would make padding count as scored. Remove 'scored' from it")
 
 
-def _is_set(config: "Config", key: str) -> bool:
+def _is_set(config: Section, key: str) -> bool:
     value = getattr(config, key)
     return value is not None if key == "spans" else bool(value)  # An empty table is false.
+
+
+def check_window(window: int, context: int) -> None:
+    if window <= context:
+        raise ConfigError(
+            f"window {window} leaves nothing to score after context {context}. The window "
+            "includes the context, so raise it or lower context."
+        )
 
 
 def check_stride(stride: int, window: int) -> None:
@@ -79,13 +125,14 @@ def parse_offsets(value: Any) -> tuple[int | str, ...]:
     return offsets
 
 
-def with_offsets_by_name(config: "Config", fields: Sequence[str]) -> "Config":
+def with_offsets_by_name(config: _Config, fields: Sequence[str]) -> _Config:
     """The config with each pattern in `offsets` replaced by those of `fields` that it matches."""
-    patterns = [key for key in config.offsets if any(fnmatchcase(n, key) for n in fields)]
+    offsets = dict(config)["offsets"]
+    patterns = [key for key in offsets if any(fnmatchcase(n, key) for n in fields)]
     if not any("*" in key for key in patterns):
         return config
-    matched = {n: config.offsets[key] for key in patterns for n in fields if fnmatchcase(n, key)}
-    named = {key: v for key, v in config.offsets.items() if key in fields or key not in patterns}
+    matched = {n: offsets[key] for key in patterns for n in fields if fnmatchcase(n, key)}
+    named = {key: v for key, v in offsets.items() if key in fields or key not in patterns}
     return config.model_copy(update={"offsets": matched | named})
 
 

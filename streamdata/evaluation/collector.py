@@ -85,8 +85,7 @@ class Collector:
         seen = np.zeros(len(outputs), bool)
         for places, values in kept:
             outputs[places], seen[places] = values, True
-        config = self._source.config
-        if config.score == "all" or config.clips or config.spans is not None:
+        if self._source._pipeline.catalog.cut.overlaps:
             _average_repeats(kept, outputs)
         return Predictions(self._source._pipeline, self._numbers, self._edges, outputs, seen)
 

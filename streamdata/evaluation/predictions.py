@@ -150,14 +150,12 @@ class Predictions(Mapping[str, np.ndarray]):
         return scores
 
     def _incomplete(self, lost: Mapping[str, np.ndarray]) -> ConfigError:
-        config = self._catalog.config
+        config, cut = self._catalog.config, self._catalog.cut
         causes = {
             "collate='crop' cuts the ends of chunks, so use 'pad'": config.collate == "crop",
             "drop_last leaves batches out, so turn it off": config.drop_last,
             "weighted sampling passes samples over, so turn it off": self._catalog.weighted_sampler,
-            "positions picks only some frames, so turn it off": config.positions,
-            "clips picks only some windows, so use stride": config.clips,
-            "spans picks only some frames, so turn it off": config.spans is not None,
+            cut.leaves_out: cut.leaves_out,
             "on_damage='mask' skips damaged chunks, so verify the pack": config.on_damage == "mask",
         }
         why = "; ".join(cause for cause, applies in causes.items() if applies)

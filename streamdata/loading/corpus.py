@@ -17,11 +17,11 @@ from streamdata.format import Field, Frames, Schema
 from streamdata.format.columns import sizes_text
 from streamdata.layouts.group_table import GroupTable
 from streamdata.layouts.locations import DataFile, Extents, Locations
-from streamdata.loading.span_table import read_spans
+from streamdata.loading.span_table import select_rows
 from streamdata.packs import Pack, Url
 from streamdata.packs.reading.row_reader import RowReader
-from streamdata.planning import selection
 from streamdata.planning.catalog import Catalog, StoredSizes
+from streamdata.planning.cuts import field_to_read
 from streamdata.storage.shared_copies import shared_array, shared_table
 
 Sources = Url | Pack | Sequence[Url | Pack]
@@ -51,7 +51,7 @@ def open_corpus(
     config = with_offsets_by_name(config, [n for n, f in known.items() if isinstance(f, Frames)])
     served = config.fields or [name for name in known if name not in config.exclude]
     read = [*served, config.targets.source] if config.targets else list(served)
-    read += [config.positions.keep] if config.positions else []
+    read += [name] if (name := field_to_read(config)) else []
     for name in read:
         if name not in known:
             raise ConfigError(
@@ -61,12 +61,8 @@ def open_corpus(
     schema = Schema({name: _common_field(name, opened) for name in read})
 
     table = _joined_index(opened, schema)
-    spans, sizes = None, np.array([len(pack) for pack in opened])
-    if config.spans is None:
-        rows = selection.select(table, config)
-    else:
-        spans = read_spans(config.spans, table["sample_id"], options.get("storage_options"))
-        spans, rows = spans.select(table, config)
+    sizes = np.array([len(pack) for pack in opened])
+    spans, rows = select_rows(table, config, options.get("storage_options"))
     if rows is not None:
         table = shared_table(table.column_names, (column.take(rows) for column in table.columns))
         sizes = np.diff(np.searchsorted(rows, np.cumsum(sizes)), prepend=0)

@@ -79,7 +79,7 @@ class Pipeline:
         if not all(isinstance(codec, Zstd) for codec in codecs):
             return False
         chunks = schedule.chunks[: batches["size"].sum()]
-        shares = fed_lengths(catalog, chunks) / catalog.frames[chunks["sample"]]
+        shares = fed_lengths(chunks) / catalog.frames[chunks["sample"]]
         return (catalog.payload(chunks["sample"]) * shares).sum() < _LIGHT_BYTES * len(batches)
 
     def prefetch(self, downloads: Downloads, epoch: int, schedule: Schedule) -> PrefetchBuffer:

@@ -1,4 +1,4 @@
-"""Reading the table that `spans` names."""
+"""Reading the table that `spans` names, whose rows are then selected in place of samples."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamdata.config import Config
 from streamdata.errors import ConfigError, SampleError
+from streamdata.planning import selection
 from streamdata.planning.spans import Spans
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.tables import Columns, read_table
@@ -14,7 +16,16 @@ from streamdata.sources.readers.tables import Columns, read_table
 _REQUIRED = ("sample_id", "start", "end")
 
 
-def read_spans(
+def select_rows(
+    table: pa.Table, config: Config, storage_options: Mapping[str, Any] | None
+) -> tuple[Spans | None, np.ndarray | None]:
+    """The spans that the config selects, if any; and the rows of the index in use, unless all."""
+    if config.spans is None:
+        return None, selection.select(table, config)
+    return _read_spans(config.spans, table["sample_id"], storage_options).select(table, config)
+
+
+def _read_spans(
     given: str | pa.Table, ids: pa.ChunkedArray, storage_options: Mapping[str, Any] | None
 ) -> Spans:
     """The spans in a file or an Arrow table, each matched with its sample among `ids`."""

@@ -28,7 +28,7 @@ def form(
     config, budget = catalog.config, catalog.frame_budget
     count, fixed = len(chunks), config.batch_size or (None if budget else config.max_batch or 1)
     bucket = config.bucket if config.bucket is not None else config.shuffle or not fixed
-    bucket = bucket and not config.offsets  # Their chunks are all one frame long.
+    bucket = bucket and catalog.cut.buckets
     if config.shuffle:
         order = rng.permutation(rng.root(config.seed, epoch, "chunks"), count)
     else:
@@ -40,7 +40,7 @@ def form(
         shuffle_buffers.sort()
     class_firsts = np.zeros(1, np.int64)  # where the chunks of each value of `batch_by` begin
     if catalog.batch_classes is not None:
-        classes = catalog.batch_classes[catalog.row_of(chunks)[order]]
+        classes = catalog.batch_classes[catalog.cut.row_of(chunks)[order]]
         by_class = stable_order(classes)
         order, shuffle_buffers = order[by_class], shuffle_buffers[by_class]
         class_firsts = np.flatnonzero(np.diff(classes[by_class], prepend=-1))
@@ -59,7 +59,7 @@ def form(
         return order, np.zeros(0, BATCH)
     # The chunks of one pool may share a batch.
     pools = shuffle_buffers if len(class_firsts) == 1 else _pools(shuffle_buffers, class_firsts)
-    lengths = computed(lambda at: catalog.padded(fed_lengths(catalog, chunks[at])), count, np.int32)
+    lengths = computed(lambda at: catalog.padded(fed_lengths(chunks[at])), count, np.int32)
     lengths = gathered(lengths, order)
     if bucket:
         by_length = _by_length(lengths, pools, config, epoch)

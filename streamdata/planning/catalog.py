@@ -1,4 +1,4 @@
-"""What planning knows of each sample: its length on the model's timeline, and its size."""
+"""What planning knows of each sample: its length and size, and how it is cut and drawn."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 import xxhash
 
 from streamdata.array_tools import computed
-from streamdata.config.settings import Config, check_window
-from streamdata.config.windows import check_stride
+from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
 from streamdata.format import Audio, Frames, Schema, index
-from streamdata.planning import lengths, selection
+from streamdata.planning import selection
+from streamdata.planning.chunks import fed_lengths
+from streamdata.planning.cuts import cut_for
+from streamdata.planning.lengths import Lengths
 from streamdata.planning.spans import Spans
 from streamdata.storage.shared_copies import shared_array
-
-TICKS = 100.0  # Samples without frames are measured in hundredths of a second, unless fps is set.
 
 
 class StoredSizes(NamedTuple):
@@ -28,7 +28,7 @@ class StoredSizes(NamedTuple):
     group: np.ndarray  # about those of one group of each, which a chunk fetches beyond its share
 
 
-class Catalog:
+class Catalog(Lengths):
     """The selected samples, as columns. `schema` holds the fields that will be read."""
 
     def __init__(
@@ -40,128 +40,29 @@ class Catalog:
         stored: StoredSizes | None = None,
         spans: Spans | None = None,
     ) -> None:
+        super().__init__(table, schema, config, spans)
         self.stored = stored  # if any field has a codec. It must never steer the plan.
-        self.table, self.schema, self.config, self.spans = table, schema, config, spans
-        self._clocks = clocks = lengths.clocks(table, schema, config)
-        self.framed = shared_array(clocks["source_frames"].is_valid().to_numpy())
-        self.any_framed, self.all_framed = bool(self.framed.any()), bool(self.framed.all())
-        self.source_frames = shared_array(index.numbers(clocks["source_frames"]))
-        self.source_fps = shared_array(index.numbers(clocks["source_fps"], np.nan))
-        self.frames = shared_array(self._model_frames())
-        untimed = clocks["source_duration"].is_null().to_numpy()
-        self.unmeasured = int(np.count_nonzero(untimed & ~self.framed))  # Each counts as a frame.
-        self.single_frames = bool(config.positions or config.offsets)
-
-        # These are all in model frames.
-        can_cut = not config.length_by or lengths.length_arrays(schema, config)
-        self.window = self._in_frames("window") if can_cut else None
-        self.stride = self._in_frames("stride") if can_cut else None
-        has_context = self.window is not None or spans is not None
-        self.context = (self._in_frames("context") or 0) if has_context else 0
-        self.frame_budget = self._in_frames("frame_budget")
-        self.pad_to = self._in_frames("pad_to")
-        self._check_sizes()
-        self.span_frames = None if spans is None else self._span_frames(spans)
-
-        rows = self.rows_to_draw(config.balance, config.weights)
-        samples = slice(None) if spans is None else spans.samples
+        self.cut = cut = cut_for(self)
+        self.frame_budget, self.pad_to = self.in_frames("frame_budget"), self.in_frames("pad_to")
+        if not config.batch_size and 0 < self.frame_budget < self.pad_to:
+            raise ConfigError(
+                f"pad_to {self.pad_to} is above frame_budget {self.frame_budget}, so no batch "
+                "would fit. Lower pad_to, or raise the budget."
+            )
+        rows = cut.rows([config.balance, config.weights])
         self.weighted_sampler = selection.weighted_sampler(
-            rows, config, pack_sizes, self.frames[samples] > 0, samples
+            rows, config, pack_sizes, cut.frames > 0, cut.samples
         )
-        self.draw_from = len(rows)
-        self.kept = self._kept_positions()
         self.batch_classes = self._batch_classes()
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def sample_id(self, sample: Any) -> str:
-        return self.table["sample_id"][int(sample)].as_py()
-
-    def rows_to_draw(self, *columns: object) -> pa.Table:
-        """The samples; or else the spans, with these columns of their samples."""
-        return self.table if self.spans is None else self.spans.joined(self.table, columns)
-
-    def row_of(self, chunks: np.ndarray) -> np.ndarray:
-        """Each chunk's row in `rows_to_draw`."""
-        return chunks["sample" if self.spans is None else "excerpt"]
-
-    @property
-    def longest_chunk(self) -> int:
-        """No chunk has more frames."""
-        if self.span_frames is not None:
-            return int(np.diff(self.span_frames, axis=0).max()) + self.context
-        return 1 if self.single_frames else self.window or int(self.frames.max())
 
     def padded(self, frames: Any) -> Any:
         """Lengths, rounded up as `pad_to` says."""
         return frames + -frames % self.pad_to if self.pad_to else frames
 
-    def _model_frames(self) -> np.ndarray:
-        fps = self.config.fps
-        if fps and (unclocked := self.framed & np.isnan(self.source_fps)).any():
-            raise ConfigError(
-                f"fps is {fps}, but sample {self.sample_id(unclocked.argmax())!r} was packed "
-                "without a frame rate. Set fps to None."
-            )
-        frames = computed(self._model_frames_at, len(self), np.int32)
-        if not frames.any():
-            raise ConfigError(f"Every sample is shorter than one frame at fps {fps}. Raise fps.")
-        return frames
-
-    def _model_frames_at(self, at: slice) -> np.ndarray:
-        fps, frames = self.config.fps, self.source_frames[at]
-        if fps:
-            frames = np.floor(frames / self.source_fps[at] * fps + 1e-9)
-        if not self.all_framed:
-            seconds = index.numbers(self._clocks["source_duration"][at])
-            ticks = np.maximum(np.ceil(seconds * (fps or TICKS) - 1e-9), 1)
-            frames = np.where(self.framed[at], frames, ticks)
-        if (endless := ~(frames < 2**31)).any():
-            raise ConfigError(
-                f"Sample {self.sample_id(at.start + endless.argmax())!r} has more than 2**31 model "
-                "frames. Check that its times are in seconds, or lower fps."
-            )
-        return frames
-
-    def _in_frames(self, key: str) -> int | None:
-        value, fps = getattr(self.config, key), self.config.fps
-        if isinstance(value, str):
-            if fps is None and self.any_framed:
-                raise ConfigError(f"{key} is {value!r}, so it needs fps. Set fps, or give frames.")
-            return round(float(value[:-1]) * (fps or TICKS))
-        if value and fps is None and not self.any_framed and self.unmeasured < len(self):
-            raise ConfigError(
-                f"{key} is {value} frames, but these samples have none. Set fps, or give seconds "
-                "such as '10s'."
-            )
-        return value
-
-    def _check_sizes(self) -> None:
-        for key in ("stride", "pad_to"):
-            if getattr(self, key) == 0:
-                raise ConfigError(f"{key} is shorter than one frame. Raise it, or raise fps.")
-        if self.window is not None:
-            check_window(self.window, self.context)
-            check_stride(self.stride or 1, self.window)
-        budget = None if self.config.batch_size else self.frame_budget
-        if self.pad_to and budget and self.pad_to > budget:
-            raise ConfigError(
-                f"pad_to {self.pad_to} is above frame_budget {budget}, so no batch would fit. "
-                "Lower pad_to, or raise the budget."
-            )
-
-    def _span_frames(self, spans: Spans) -> np.ndarray:
-        samples = spans.samples
-        by_frames = self.source_frames[samples] / self.source_fps[samples]
-        by_others = index.numbers(self.table["source_duration"], np.nan)[samples]
-        seconds = np.where(self.framed[samples], by_frames, by_others)
-        return spans.in_frames(self.fps(samples), self.frames[samples], seconds)
-
     def _batch_classes(self) -> np.ndarray | None:
         if not (names := self.config.batch_by):
             return None
-        rows = self.rows_to_draw(*names, *(f"{name}_sizes" for name in names))
+        rows = self.cut.rows([*names, *(f"{name}_sizes" for name in names)])
         return selection.batch_classes(rows, names)
 
     @cached_property
@@ -173,25 +74,6 @@ class Catalog:
             total += (len(set(self.config.offsets[name])) - 1) * int(frame_bytes)
         return total
 
-    def _kept_positions(self) -> np.ndarray | None:
-        if self.config.positions is None:
-            return None
-        name = self.config.positions.count
-        counts = selection.column(self.table, name, "positions.count")
-        kept = index.numbers(counts, -1) if pa.types.is_integer(counts.type) else -self.frames
-        if (wrong := (kept < 0) | (kept > self.frames)).any():
-            raise ConfigError(
-                f"positions.count needs a count of frames in {name!r}, but sample "
-                f"{self.sample_id(wrong.argmax())!r} has {counts[wrong.argmax()].as_py()!r}."
-            )
-        return kept
-
-    def fps(self, samples: np.ndarray) -> np.ndarray:
-        """The model's rate for these samples; NaN for frames without a clock."""
-        if self.config.fps:
-            return np.full(len(samples), self.config.fps)
-        return np.where(self.framed[samples], self.source_fps[samples], TICKS)
-
     def payload(self, samples: np.ndarray | slice | None = None) -> np.ndarray:
         """Decoded bytes of the fields that are read, whatever the layout and codecs."""
         if samples is None:
@@ -200,6 +82,18 @@ class Catalog:
         for counts, width in self._widths:
             total += counts[samples] * width
         return total
+
+    def chunk_bytes(self, chunks: np.ndarray) -> np.ndarray:
+        """About how many stored bytes each chunk reads."""
+        samples, part = chunks["sample"], np.ones(len(chunks))
+        decoded = self.payload(samples)
+        if not self.cut.reads:
+            part = fed_lengths(chunks) / self.frames[samples]
+            part += self.offset_bytes / np.maximum(decoded, 1)
+        if self.stored is None:
+            return decoded * part
+        total = self.stored.total[samples]
+        return np.minimum(total * part + self.stored.group[samples], total)
 
     @cached_property
     def _widths(self) -> list[tuple[np.ndarray, int]]:
@@ -232,8 +126,8 @@ class Catalog:
             first = int(index.text_offsets(text)[0])
             state.update(sizes.data)
             state.update(memoryview(text.buffers()[2])[first : first + int(sizes.sum())])
-        spans = () if self.spans is None else (self.spans.samples, self.span_frames)
-        drawing = *(self.weighted_sampler or ()), *spans, self.batch_classes
-        for numbers in (self.frames, self.payload(), self.kept, *drawing):
+        cut, drawn = self.cut.inputs, self.weighted_sampler or ()
+        both = (*cut, *drawn) if self.cut.reads else (*drawn, *cut)  # as released states have them
+        for numbers in (self.frames, self.payload(), *both, self.batch_classes):
             state.update(b"" if numbers is None else np.ascontiguousarray(numbers).data)
         return state.hexdigest()

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from streamdata.format import Array
 from streamdata.planning.catalog import Catalog
-from streamdata.planning.lengths import length_arrays
 
 
 def idle_keys(catalog: Catalog) -> Iterator[str]:
@@ -24,14 +23,14 @@ def idle_keys(catalog: Catalog) -> Iterator[str]:
             f"{' and '.join(keys)} can't take effect on {catalog.unmeasured:,} of the "
             f"{len(catalog):,} samples, which have no known length and count as one frame. {fix}"
         )
-    elif config.length_by and not length_arrays(catalog.schema, config):
+    elif config.length_by and not catalog.can_cut:
         for key in (key for key in keys if key != "frame_budget"):
             yield (
                 f"{key} has no effect, since length_by {config.length_by[0]!r} only measures "
                 f"samples. Name an Array field that is served, or set {key} to None."
             )
     if budget and config.batch_size:
-        most = config.batch_size * min(int(catalog.frames.max()), catalog.longest_chunk)
+        most = config.batch_size * min(int(catalog.frames.max()), catalog.cut.longest)
         if most > budget:
             yield (
                 f"frame_budget has no effect beside batch_size, so a batch may have {most:,} "

@@ -1,27 +1,109 @@
-"""Each sample's length, by its own clock or by `length_by`."""
+"""Each sample's length on the model's timeline, by its own clock or by `length_by`."""
+
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streamdata.array_tools import computed
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed, index
 from streamdata.planning import selection
+from streamdata.planning.spans import Spans
+from streamdata.storage.shared_copies import shared_array
+
+TICKS = 100.0  # Samples without frames are measured in hundredths of a second, unless fps is set.
 
 
-def length_arrays(schema: Schema, config: Config) -> list[str]:
+class Lengths:
+    """The selected samples and spans, measured. `schema` holds the fields that will be read."""
+
+    def __init__(
+        self, table: pa.Table, schema: Schema, config: Config, spans: Spans | None
+    ) -> None:
+        self.table, self.schema, self.config, self.spans = table, schema, config, spans
+        self._clocks = clocks = _clocks(table, schema, config)
+        self.framed = shared_array(clocks["source_frames"].is_valid().to_numpy())
+        self.any_framed, self.all_framed = bool(self.framed.any()), bool(self.framed.all())
+        self.source_frames = shared_array(index.numbers(clocks["source_frames"]))
+        self.source_fps = shared_array(index.numbers(clocks["source_fps"], np.nan))
+        self.frames = shared_array(self._model_frames())
+        untimed = clocks["source_duration"].is_null().to_numpy()
+        self.unmeasured = int(np.count_nonzero(untimed & ~self.framed))  # Each counts as a frame.
+        # Otherwise `length_by` only measures the samples.
+        self.can_cut = not config.length_by or bool(_length_arrays(schema, config))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def sample_id(self, sample: Any) -> str:
+        return self.table["sample_id"][int(sample)].as_py()
+
+    def fps(self, samples: np.ndarray) -> np.ndarray:
+        """The model's rate for these samples; NaN for frames without a clock."""
+        if self.config.fps:
+            return np.full(len(samples), self.config.fps)
+        return np.where(self.framed[samples], self.source_fps[samples], TICKS)
+
+    def in_frames(self, key: str) -> int:
+        """A length in the config, in model frames; 0 if it is not set."""
+        value, fps = getattr(self.config, key), self.config.fps
+        if isinstance(value, str):
+            if fps is None and self.any_framed:
+                raise ConfigError(f"{key} is {value!r}, so it needs fps. Set fps, or give frames.")
+            frames = round(float(value[:-1]) * (fps or TICKS))
+            if not frames and key != "context":
+                raise ConfigError(f"{key} is shorter than one frame. Raise it, or raise fps.")
+            return frames
+        if value and fps is None and not self.any_framed and self.unmeasured < len(self):
+            raise ConfigError(
+                f"{key} is {value} frames, but these samples have none. Set fps, or give seconds "
+                "such as '10s'."
+            )
+        return value or 0
+
+    def _model_frames(self) -> np.ndarray:
+        fps = self.config.fps
+        if fps and (unclocked := self.framed & np.isnan(self.source_fps)).any():
+            raise ConfigError(
+                f"fps is {fps}, but sample {self.sample_id(unclocked.argmax())!r} was packed "
+                "without a frame rate. Set fps to None."
+            )
+        frames = computed(self._model_frames_at, len(self), np.int32)
+        if not frames.any():
+            raise ConfigError(f"Every sample is shorter than one frame at fps {fps}. Raise fps.")
+        return frames
+
+    def _model_frames_at(self, at: slice) -> np.ndarray:
+        fps, frames = self.config.fps, self.source_frames[at]
+        if fps:
+            frames = np.floor(frames / self.source_fps[at] * fps + 1e-9)
+        if not self.all_framed:
+            seconds = index.numbers(self._clocks["source_duration"][at])
+            ticks = np.maximum(np.ceil(seconds * (fps or TICKS) - 1e-9), 1)
+            frames = np.where(self.framed[at], frames, ticks)
+        if (endless := ~(frames < 2**31)).any():
+            raise ConfigError(
+                f"Sample {self.sample_id(at.start + endless.argmax())!r} has more than 2**31 model "
+                "frames. Check that its times are in seconds, or lower fps."
+            )
+        return frames
+
+
+def _length_arrays(schema: Schema, config: Config) -> list[str]:
     """The `Array` fields that `length_by` names. Their rows are the sample's frames."""
     return [name for name in config.length_by or () if isinstance(schema.get(name), Array)]
 
 
-def clocks(table: pa.Table, schema: Schema, config: Config) -> pa.Table:
+def _clocks(table: pa.Table, schema: Schema, config: Config) -> pa.Table:
     """`source_frames`, `source_fps` and `source_duration` as the plan is to see them."""
     if not config.length_by:
         return table
     _refuse_clocked_fields(table, schema)
     name, sizes = config.length_by[0], _sizes(table, config.length_by)
     frames, fps, seconds = (pa.nulls(len(table), kind) for kind in ("int64", "float64", "float64"))
-    is_array = bool(length_arrays(schema, config))
+    is_array = bool(_length_arrays(schema, config))
     if config.collate == "crop" and not is_array:
         raise ConfigError(
             f"length_by {name!r} is no Array field that is served, so collate 'crop' has nothing "

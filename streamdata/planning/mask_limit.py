@@ -7,7 +7,8 @@ its duration. So a hundred `Timed` rows over a month would get a mask of 259 mil
 import numpy as np
 
 from streamdata.errors import ConfigError
-from streamdata.planning.catalog import TICKS, Catalog
+from streamdata.planning.catalog import Catalog
+from streamdata.planning.lengths import TICKS
 
 MAX_MASK_VALUES = 1 << 26
 

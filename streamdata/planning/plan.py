@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdata import rng
 from streamdata.array_tools import in_pieces, ranks_within
 from streamdata.format import index
 from streamdata.planning import batches as batching
@@ -130,7 +131,7 @@ class Planner:
     def _natural_plan(self, epoch: int, first_draw: int = 0) -> Plan:
         catalog, config = self.catalog, self.catalog.config
         chunks, shuffle_buffers = (
-            chunking.cut(catalog, epoch, first_draw),
+            catalog.cut.all_chunks(*self._draw(epoch, first_draw), epoch),
             self.shuffle_buffers.of_samples(epoch),
         )
         if (able := catalog.donors()) is not None:
@@ -140,6 +141,20 @@ class Planner:
         plan = Plan(chunks, *batching.form(catalog, chunks, shuffle_buffers, epoch))
         check_masks(catalog, *plan)
         return plan
+
+    def _draw(self, epoch: int, first_draw: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of this epoch, and which copy each is.
+
+        With `first_draw`, weighted sampling draws another set, and numbers its copies from there.
+        """
+        catalog, config = self.catalog, self.catalog.config
+        rows = len(catalog.cut.frames)
+        if catalog.weighted_sampler is None:
+            return np.arange(rows, dtype=np.int32), np.zeros(rows, np.int32)
+        key = rng.root(config.seed, epoch, f"draws from {first_draw}" if first_draw else "draws")
+        counts = catalog.weighted_sampler.counts(key, config.epoch_size or rows, rows)
+        drawn = np.repeat(np.arange(rows, dtype=np.int32), counts)
+        return drawn, (ranks_within(counts) + first_draw).astype(np.int32)
 
     def share(
         self, plan: Plan, rank: int, ranks: int, segments: Sequence[EpochSegment] = ()
@@ -162,12 +177,12 @@ class Planner:
         real = batches[batches["filler"] == 0]
         served = plan.chunks.take(plan.order[members(real)])
         lengths = np.repeat(real["length"], real["size"]).astype(np.int64)
-        whole = chunking.fed_lengths(catalog, served)
-        spans = served["end"] - chunking.first_scored(catalog, served)
+        whole = chunking.fed_lengths(served)
+        spans = served["end"] - served["begin"]
         fed = np.minimum(whole, lengths)
         scored = int(np.maximum(spans - (whole - fed), 0).sum())
-        planned = int((plan.chunks["end"] - chunking.first_scored(catalog, plan.chunks)).sum())
-        covered = chunking.frames_covered(catalog, plan.chunks)
+        planned = int((plan.chunks["end"] - plan.chunks["begin"]).sum())
+        covered = chunking.frames_covered(catalog.frames, plan.chunks)
         drawn = np.zeros(len(catalog), bool)
         drawn[plan.chunks["sample"]] = True
         return {

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamdata.planning import chunks as chunking
 from streamdata.planning.plan import Planner, Schedule
 
 READ_AHEAD = "256MiB"  # unless a stream is given another
@@ -37,10 +36,10 @@ def _split_long_samples(planner: Planner, buffer: Schedule, size: int) -> Iterat
     """
     catalog, chunks = planner.catalog, buffer.chunks
     is_long = catalog.payload(chunks["sample"]) > size
-    if catalog.config.positions or not is_long.any():  # Each part would read a position's sample.
+    if catalog.cut.reads or not is_long.any():  # Each part would then read the whole sample.
         yield buffer
         return
-    held = np.cumsum(chunking.payload(catalog, chunks) * is_long)
+    held = np.cumsum(catalog.chunk_bytes(chunks) * is_long)
     parts = held[np.cumsum(buffer.batches["size"]) - 1] // (size / 2)
     yield from map(buffer.take, np.split(np.arange(len(parts)), np.flatnonzero(np.diff(parts)) + 1))
 
@@ -50,5 +49,5 @@ def _fitting(planner: Planner, schedule: Schedule, first: int, room: float) -> i
     ends = np.cumsum(ahead["size"])
     ends = ends[: max(np.count_nonzero(ends <= _MOST_CHUNKS), 1)]
     chunks = schedule.chunks[ahead["first"][0] :][: ends[-1]]
-    sizes = chunking.payload(catalog, chunks)
+    sizes = catalog.chunk_bytes(chunks)
     return max(int(np.searchsorted(np.cumsum(sizes)[ends - 1], room, side="right")), 1)

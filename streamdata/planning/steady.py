@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from streamdata.planning.catalog import Catalog
-from streamdata.planning.chunks import chunk_counts
 
 _SURPRISE = math.log(10_000)  # At most one epoch in this many is beyond the bound.
 
@@ -29,28 +28,20 @@ def steady_count(catalog: Catalog, first: int, first_chunks: np.ndarray) -> int:
     if sampler is None or config.drop_last:
         return count
     costs = _batches_filled(catalog)
-    rows, draws = catalog.row_of(first_chunks), first_chunks["draw"]
+    rows, draws = catalog.cut.row_of(first_chunks), first_chunks["draw"]
     drawn_first = rows[(np.diff(rows, prepend=-1) != 0) | (np.diff(draws, prepend=-1) != 0)]
     scale = first / costs[drawn_first].sum()  # Real batches are not filled to the brim.
 
     weights = np.diff(sampler.reach)
     of_stratum = np.diff(sampler.shares) / np.diff(sampler.reach[sampler.edges])
     chances = weights * np.repeat(of_stratum, np.diff(sampler.edges))
-    most = _most(costs[sampler.members] * scale, chances, config.epoch_size or catalog.draw_from)
+    most = _most(costs[sampler.members] * scale, chances, config.epoch_size or len(costs))
     return max(count, math.floor(most))
 
 
 def _batches_filled(catalog: Catalog) -> np.ndarray:
     """About how many batches the chunks of each sample, or each span, fill."""
-    config, frames = catalog.config, np.maximum(catalog.frames, 1)
-    if catalog.span_frames is not None:
-        length = np.maximum(np.diff(catalog.span_frames, axis=0)[0] + catalog.context, 1)
-        chunks = np.ones(len(length))
-    elif catalog.kept is not None and config.positions:
-        chunks = catalog.kept + (frames - catalog.kept) * config.positions.rest
-        length = np.ones(len(frames))
-    else:
-        chunks, length = chunk_counts(catalog, frames), np.minimum(frames, catalog.longest_chunk)
+    config, (chunks, length) = catalog.config, catalog.cut.estimates()
     if config.batch_size or not catalog.frame_budget:
         return chunks / (config.batch_size or config.max_batch or 1)
     fitting = catalog.frame_budget // catalog.padded(length)

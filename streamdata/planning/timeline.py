@@ -4,10 +4,15 @@ from typing import Any
 
 import numpy as np
 
+# A middle may lie exactly on the edge between two frames, and then the later one covers it. Rates
+# and their arithmetic round five times, each by up to 2**-53, so this lifts it back over that edge.
+_UP = 1 + 2.0**-50
+
 
 def source_frames(model: np.ndarray, count: Any, source_fps: Any, model_fps: float) -> np.ndarray:
     """The stored frame, of `count`, that each model frame shows."""
-    return np.minimum(((model + 0.5) / model_fps * source_fps).astype(np.int64), count - 1)
+    middles = (model + 0.5) * (source_fps * (_UP / model_fps))
+    return np.minimum(middles.astype(np.int64), count - 1)
 
 
 def model_frames(source: np.ndarray, count: Any, source_fps: Any, model_fps: float) -> np.ndarray:

@@ -12,8 +12,8 @@ from streamdata.format.text import format_size, parse_size
 from streamdata.loading.fetching.prefetch import requests_for
 from streamdata.loading.fetching.row_source import checks_bytes
 from streamdata.loading.pipeline import Pipeline
-from streamdata.planning.catalog import TICKS
 from streamdata.planning.idle_keys import idle_keys
+from streamdata.planning.lengths import TICKS
 from streamdata.planning.plan import Schedule, members
 from streamdata.planning.read_ahead import READ_AHEAD, split_for_prefetch
 from streamdata.reports.batch_size import largest_batch
@@ -106,7 +106,7 @@ def _tighter_batches(pipeline: Pipeline) -> str:
         return "Set bucket=true"
     if shuffle_buffers.size and shuffle_buffers.count > 1:
         return f"Raise shuffle_window from {format_size(shuffle_buffers.size)}, or set it to null"
-    return f"{'Lower' if config.window else 'Set a'} window, or make the batches smaller"
+    return f"{pipeline.catalog.cut.to_shorten}, or make the batches smaller"
 
 
 def _losses(facts: Facts, pipeline: Pipeline) -> Iterator[str]:
@@ -135,16 +135,14 @@ def _overheads(facts: Facts, pipeline: Pipeline, batches: np.ndarray) -> Iterato
     if (share := facts["frames_padding"] / _computed(facts)) > _PADDING:
         yield f"Padding is {share:.1%} of what the model computes. {_tighter_batches(pipeline)}."
     if (share := facts["frames_context"] / _computed(facts)) > _CONTEXT:
-        fix = (
-            "Raise stride, or set score=all" if config.stride else "Raise window, or lower context"
-        )
+        fix = pipeline.catalog.cut.for_less_context
         yield f"Context is {share:.1%} of what the model computes. {fix}."
     most = int((batches["size"] * batches["length"].astype(np.int64)).max(initial=0))
     if budget and most > budget and not config.batch_size:
         longest, step = budget // config.min_batch, pipeline.catalog.pad_to or 1
         yield (
             f"A batch has {most:,} frames, though frame_budget is {budget:,}. "
-            f"{'Set window' if config.spans is None else 'Keep spans'} to at most "
+            f"{pipeline.catalog.cut.to_shorten} to at most "
             f"{max(longest - longest % step, step):,}"
             f"{', or lower min_batch' * (config.min_batch > 1)}."
         )

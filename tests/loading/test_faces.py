@@ -20,7 +20,7 @@ def shown(track, fps):
     if fps is None:
         return list(range(frames))
     count = math.floor(frames / track["fps"] * fps + 1e-9)
-    return [min(math.floor((t + 0.5) / fps * track["fps"]), frames - 1) for t in range(count)]
+    return [min(math.floor((t + 0.5) * track["fps"] / fps), frames - 1) for t in range(count)]
 
 
 def normalised(track):

@@ -230,6 +230,16 @@ def test_sound_alone_is_cut_in_seconds_and_padded_to_few_shapes(tmp_path):
     assert np.array_equal(rows[rows != -1] * 32768, np.concatenate(sounds))
 
 
+@pytest.mark.parametrize("rate", [50, 29.97, 30_000 / 1001])
+def test_halving_a_rate_takes_every_second_frame_and_gives_each_back(tmp_path, rate):
+    pack = write(tmp_path, {"n": sd.Frames("int64")}, [{"n": np.arange(3000)}], fps=[rate])
+    stream = sd.Stream(pack, sd.Config(fps=rate / 2))
+    (batch,), collector = stream, sd.Collector(stream)
+    assert batch["n"][0].tolist() == list(range(1, 3000, 2))
+    collector.add(batch, batch["n"])
+    assert collector.gather()["s0"].tolist() == [frame | 1 for frame in range(3000)]
+
+
 def test_offsets_in_seconds_go_by_each_samples_rate(tmp_path):
     schema = dict.fromkeys(["action", "action_valid"], sd.Frames("int64"))
     samples = [dict.fromkeys(schema, np.arange(20))] * 3

@@ -7,32 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import streamdata as sd
-from streamdata.format import Schema, index
-from streamdata.planning.catalog import Catalog
 from streamdata.planning.chunks import fed_lengths
-from streamdata.planning.plan import Planner, members
+from streamdata.planning.plan import members
 from streamdata.planning.sharding import EpochSegment
-
-SCHEMA = Schema({"faces": sd.Frames("uint8", (32, 32)), "audio": sd.Audio(16_000)})
-
-
-def planner(lengths, groups=None, **keys):
-    rows = [
-        {
-            "sample_id": f"s{number}",
-            "group": f"g{groups[number] if groups else number // 2}",
-            "source_fps": 25.0,
-            "source_frames": int(frames),
-            "audio_samples": int(frames) * 640,
-        }
-        for number, frames in enumerate(lengths)
-    ]
-    return Planner(Catalog(index.table_of(rows, SCHEMA), SCHEMA, sd.Config(**keys), [len(rows)]))
-
-
-def chunks_of(plan, batches):
-    return [tuple(chunk) for chunk in plan.chunks[plan.order[members(batches)]].tolist()]
+from tests.planning.indexes import chunks_of, planner
 
 
 def real(batches):
@@ -80,7 +58,7 @@ def test_batches_keep_to_their_budget(lengths, keys):
     plan, short = made.plan(0), 0
     for batch in plan.batches:
         chunks = plan.chunks[plan.order[batch["first"] :][: batch["size"]]]
-        fed = fed_lengths(made.catalog, chunks)
+        fed = fed_lengths(chunks)
         assert batch["length"] == (fed.min() if keys["collate"] == "crop" else fed.max())
         if keys["batch_size"]:
             assert len(fed) <= keys["batch_size"]
@@ -213,7 +191,9 @@ def test_the_plan_of_released_states_has_not_changed():
     keys = {"window": 40, "context": 10, "jitter": True, "frame_budget": 100, "shuffle": True}
     made = planner([70, 20, 45, 33, 90, 21], **keys, augment={"audio": {}}, shuffle_window="300kB")
     plan = made.plan(3)
-    samples, _, begins, _, donors, _ = map(list, zip(*chunks_of(plan, plan.batches), strict=True))
+    samples, _, _, begins, _, donors, _ = map(
+        list, zip(*chunks_of(plan, plan.batches), strict=True)
+    )
     assert plan.batches["size"].tolist() == [1, 2, 3, 1, 2, 3]
     assert samples == [4, 4, 4, 2, 2, 1, 5, 0, 0, 3, 3, 0]
     assert begins == [0, 60, 30, 27, 0, 0, 0, 42, 18, 0, 20, 0]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.planning.test_plan import chunks_of, planner
+from tests.planning.indexes import chunks_of, planner
 
 LENGTHS = np.where(np.arange(120) % 40, np.random.default_rng(0).integers(50, 500, 120), 20_000)
 KEYS = {"shuffle": True, "window": 250, "frame_budget": 2048, "min_batch": 4, "epoch_size": 100}

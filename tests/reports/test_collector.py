@@ -50,8 +50,8 @@ def echoed(at):
     frames, fps = TRACKS[at]
     if not (count := math.floor(frames / fps * 25 + 1e-9)):
         return [np.nan] * frames
-    model = [min(math.floor((s + 0.5) / fps * 25), count - 1) for s in range(frames)]
-    return [1000 * at + min(math.floor((t + 0.5) / 25 * fps), frames - 1) for t in model]
+    model = [min(math.floor((s + 0.5) * 25 / fps), count - 1) for s in range(frames)]
+    return [1000 * at + min(math.floor((t + 0.5) * fps / 25), frames - 1) for t in model]
 
 
 def assert_echoed(predictions):

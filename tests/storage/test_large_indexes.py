@@ -14,7 +14,7 @@ import torch
 
 import streamdata as sd
 from streamdata import array_tools
-from streamdata.planning import chunks, plan
+from streamdata.planning import plan
 from streamdata.storage import shared_copies
 from streamdata.storage.shared_copies import shared_array, shared_table
 from tests.storage.servers import limited
@@ -63,7 +63,7 @@ def test_pieces_and_shared_files_change_no_batch(pack, copies, monkeypatch, coun
     assert copies() == []
     monkeypatch.setattr(shared_copies, "_LEAST_BYTES", 8)
     monkeypatch.setattr(array_tools, "_PIECE", 7)
-    monkeypatch.setattr(chunks, "_PIECE", 9)
+    monkeypatch.setattr("streamdata.planning.cuts.base._PIECE", 9)
     monkeypatch.setattr("streamdata.loading.stream._STEPS_HELD", 5)
     monkeypatch.setattr(plan, "_PIECE", 2)
     assert epoch([pack] * count, config) == expected

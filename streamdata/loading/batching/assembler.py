@@ -50,9 +50,7 @@ class Assembler:
         self.served_readers = dict(zip(corpus.served, self.readers, strict=False))
         self._only_read = {reader.name for reader in self.readers} - set(corpus.served)
         self._loans = loan_readers(listed, lenders, self.served_readers)
-        self._chooser = Chooser()
-        if config.positions and catalog.kept is not None:
-            self._chooser = PositionChooser(config.positions, catalog.kept)
+        self._chooser = PositionChooser(catalog.cut.reads) if catalog.cut.reads else Chooser()
 
         masks = ["scored", *(f"{name}_scored" for name in catalog.schema.of_kind(Timed))]
         self._unscore, self._pad_values = Unscore(masks), PadValues(corpus)
@@ -77,7 +75,7 @@ class Assembler:
                 *listed.late,
                 *(s for s in sizes if s.field in origins(listed.late)),
             ]
-        if catalog.single_frames:
+        if catalog.cut.single_frames:
             (self._late_stages or self.stages).append(DropFrameAxis())
 
         margins = total_margins([*self.stages, *self._late_stages])

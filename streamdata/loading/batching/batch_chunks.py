@@ -29,8 +29,8 @@ class BatchChunks:
     ) -> None:
         self.catalog, self.epoch, self.records, self.filler = catalog, epoch, records, filler
         self.samples = records["sample"].astype(np.int64)
-        self.whole = chunking.fed_lengths(catalog, records).astype(np.int64)
-        self.start = records["end"] - self.whole
+        self.whole = chunking.fed_lengths(records).astype(np.int64)
+        self.start = records["start"].astype(np.int64)
         self.frames: Any = int(self.whole.max()) if frames is None else frames
         self.served_frames = self.frames
         self.length = np.minimum(self.whole, self.frames)
@@ -108,7 +108,7 @@ class BatchChunks:
     @cached_property
     def first_scored(self) -> np.ndarray:
         """The model frame from which each chunk is scored. Those before it are context."""
-        return chunking.first_scored(self.catalog, self.records)
+        return self.records["begin"]
 
     def row_at(self, frames: Any, rate: np.ndarray) -> np.ndarray:
         """The row, on a clock of `rate` rows a second, at which a model frame begins."""

@@ -59,13 +59,12 @@ def check_config(corpus: Corpus) -> None:
     in_seconds = config.targets and not config.targets.function
     if in_seconds and np.isnan(corpus.catalog.source_fps[corpus.catalog.framed]).any():
         raise ConfigError("targets are in seconds, but some samples have no frame rate.")
-    flags = {"positions.keep": config.positions and config.positions.keep}
     if config.targets:
-        fields("targets.from", [config.targets.source], Frames)
-        flags["targets.from"] = None if config.targets.function else config.targets.source
-    for stage, flag in flags.items():
-        if flag and not (isinstance(field := known[flag], Frames) and field.shape == ()):
-            raise ConfigError(f"{stage} needs one number for each frame, but {flag!r} is {field}.")
+        fields("targets.from", [source := config.targets.source], Frames)
+        if in_seconds and not (isinstance(field := known[source], Frames) and field.shape == ()):
+            raise ConfigError(
+                f"targets.from needs one number for each frame, but {source!r} is {field}."
+            )
 
 
 def _check_offsets(corpus: Corpus) -> None:

@@ -78,20 +78,20 @@ def dry_run(corpus: Corpus, assembler: Assembler) -> DryRun:
     Give it an assembler of its own, since readers remember what they have seen.
     """
     catalog = corpus.catalog
-    if catalog.single_frames and catalog.config.transforms and assembler.listed.late:
+    if catalog.cut.single_frames and catalog.config.transforms and assembler.listed.late:
         raise ConfigError(
             "Stages after ToDevice can't follow `transforms` on single frames, which have lost "
             "their time axis by then. Remove ToDevice."
         )
     usable = np.flatnonzero(catalog.frames > 0)
-    longest = np.minimum(catalog.frames[usable], catalog.longest_chunk) / catalog.fps(usable)
+    longest = np.minimum(catalog.frames[usable], catalog.cut.longest) / catalog.fps(usable)
     seconds = float(np.nanmax(longest, initial=0))
     assembler.listed.check(Selection(catalog.table, seconds, catalog.config.collate == "crop"))
 
     samples = _telling_samples(corpus, usable)
     records = np.zeros(len(samples), CHUNK)
     records["sample"], records["donor"] = samples, -1
-    records["end"] = np.minimum(catalog.frames[samples], min(_FRAMES, catalog.longest_chunk))
+    records["end"] = np.minimum(catalog.frames[samples], min(_FRAMES, catalog.cut.longest))
     chunks, source = BatchChunks(catalog, 0, records), _BlankSource(corpus.reader, len(records))
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):

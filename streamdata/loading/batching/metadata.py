@@ -29,9 +29,9 @@ class Metadata(Stage):
         self._meta = {
             name: ColumnView(table[name]) for name in table.column_names if name not in counts
         }
-        spans = pa.table({}) if corpus.catalog.spans is None else corpus.catalog.spans.table
+        spans = corpus.catalog.cut.columns
         self._of_spans = {name: ColumnView(spans[name]) for name in spans.column_names}
-        rows = corpus.catalog.rows_to_draw(*config.columns.values())
+        rows = corpus.catalog.cut.rows(config.columns.values())
         if config.fps or corpus.catalog.any_framed:
             self._meta["model_frames"] = ColumnView(_model_frames(corpus.catalog))
         self._columns = {
@@ -45,22 +45,22 @@ class Metadata(Stage):
         }
         self._marks_damage = config.on_damage == "mask"
         few = len(table) * len(self._meta) <= _MOST_KEPT_CELLS
-        self._can_keep = few and corpus.catalog.spans is None
+        self._can_keep = few and not self._of_spans
         self._samples = len(table)
 
     def apply(self, batch: Batch) -> None:
         chunks = batch.chunks
         assert isinstance(chunks, BatchChunks)
         scored = chunks.fed.copy()
-        if chunks.catalog.context or chunks.catalog.stride:
-            scored &= np.arange(chunks.frames) >= (chunks.first_scored - chunks.start)[:, None]
+        if np.count_nonzero(context := chunks.first_scored - chunks.start):
+            scored &= np.arange(chunks.frames) >= context[:, None]
         batch["scored"] = batch.per_frame(scored)
         if self._marks_damage:
             batch["damaged"] = batch.damaged
         for name, files in self._files.items():
             batch[f"{name}_present"] = files[chunks.samples] >= 0
         batch["start"], batch["length"] = chunks.start, chunks.length
-        rows = chunks.catalog.row_of(chunks.records)
+        rows = chunks.catalog.cut.row_of(chunks.records)
         if not self._can_keep or len(chunks) < _MANY_CHUNKS:
             batch["sample_id"], batch["meta"] = self._ids_and_meta(chunks.samples, rows)
         else:

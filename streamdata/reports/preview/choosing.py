@@ -138,7 +138,7 @@ def _served_card(pipeline: Pipeline, schema: Schema, chunk: BatchChunks, step: i
     card.notes += ["damaged"] * bool(item.get("damaged"))
 
     def on_frames(key: str) -> np.ndarray:
-        return item[key][None] if chunk.catalog.single_frames else item[key]
+        return item[key][None] if chunk.catalog.cut.single_frames else item[key]
 
     for name, descriptions in drawn:
         card.augmentations += [f"{name}: {words}" for words in descriptions if words]

@@ -81,7 +81,7 @@ class TimedReader(FieldReader):
         batch[f"{name}_times"] = BatchField(moments(clock, self._intervals), lengths)
         if self._intervals:
             batch[f"{name}_intervals"] = BatchField(clock, lengths)
-        if self.catalog.window is not None or self.catalog.spans is not None:
+        if not (self.catalog.cut.whole_samples or self.catalog.cut.single_frames):
             scored = valid & (np.arange(valid.shape[1]) >= (begins - starts)[:, None])
             batch[f"{name}_scored"] = BatchField(scored, lengths)
 

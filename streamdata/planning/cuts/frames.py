@@ -1,0 +1,18 @@
+"""Each frame is an item, as under `offsets`."""
+
+import numpy as np
+
+from streamdata.planning.cuts.base import Cut
+
+
+class FrameCut(Cut):
+    longest = 1
+    single_frames = True
+    buckets = False
+
+    def counts(self, rows: np.ndarray, draws: np.ndarray, epoch: int) -> np.ndarray:
+        return self.frames[rows]
+
+    def place(self, chunks: np.ndarray, numbers: np.ndarray, epoch: int) -> None:
+        chunks["start"] = chunks["begin"] = numbers
+        chunks["end"] = numbers + 1

@@ -1,0 +1,13 @@
+"""Each sample is one chunk."""
+
+from streamdata.planning.cuts.base import Cut
+from streamdata.planning.lengths import Lengths
+
+
+class WholeCut(Cut):
+    whole_samples = True
+    to_shorten = "Set a window"
+
+    def __init__(self, lengths: Lengths) -> None:
+        super().__init__(lengths)
+        self.longest = int(self.frames.max())

@@ -1,0 +1,53 @@
+"""Planners for indexes that have no data behind them."""
+
+import numpy as np
+import pyarrow as pa
+
+import streamdata as sd
+from streamdata.format import Schema, index
+from streamdata.loading.span_table import select_rows
+from streamdata.planning.catalog import Catalog
+from streamdata.planning.plan import Planner, members
+
+SCHEMA = Schema(
+    {"faces": sd.Frames("uint8", (32, 32)), "marks": sd.Frames("bool"), "audio": sd.Audio(16_000)}
+)
+CUTS = {
+    "whole": {},
+    "window": {"window": 24, "context": 14, "jitter": True},
+    "stride": {"window": 24, "stride": 7},
+    "clips": {"window": 24, "clips": 2},
+    "spans": {"spans": "halves", "context": 3},
+    "offsets": {"offsets": {"faces": [-1, 0]}},
+    "positions": {"positions": {"keep": "marks", "count": "marked", "rest": 0.25}},
+}
+
+
+def planner(lengths, groups=None, meta=(), packs=None, **keys):
+    """`meta` holds columns, and `packs` the size of each. The spans "halves" are every sample's."""
+    rows = [
+        {
+            "sample_id": f"s{number}",
+            "group": f"g{groups[number] if groups else number // 2}",
+            "source_fps": 25.0,
+            "source_frames": int(frames),
+            "audio_samples": int(frames) * 640,
+        }
+        for number, frames in enumerate(lengths)
+    ]
+    table, frames = index.table_of(rows, SCHEMA), np.array(lengths, int)
+    for name, values in {"marked": -(-frames // 5), **dict(meta)}.items():
+        table = table.append_column(name, pa.array(values))
+    if keys.get("spans") == "halves":
+        keys["spans"] = {
+            "sample_id": table["sample_id"].to_pylist() * 2,
+            "start": np.r_[0 * frames, frames / 50],
+            "end": np.r_[frames / 50, frames / 25],
+        }
+    config = sd.Config(**keys)
+    spans, _ = select_rows(table, config, None)
+    return Planner(Catalog(table, SCHEMA, config, packs or [len(rows)], None, spans))
+
+
+def chunks_of(plan, batches):
+    return plan.chunks[plan.order[members(batches)]].tolist()
