@@ -16,7 +16,6 @@ import botocore.session
 import numpy as np
 
 from benchmarks.loaders import BUDGET, FRAME_BYTES, Work, array_files
-from streamdata.storage import tls
 
 _REQUEST_BYTES = 8 << 20
 
@@ -89,11 +88,8 @@ class _Link(_Buffer):
         return stop - start
 
 
-def link(pack: str, threads: int, stock_tls: bool = False) -> Work:
-    """Presigned requests of 8 MiB for all the tars, on connections that stay open.
-
-    Python's TLS reads would make the link seem slow, so it takes ours unless `stock_tls` is set.
-    """
+def link(pack: str, threads: int) -> Work:
+    """Presigned requests of 8 MiB for all the tars, on connections that stay open."""
     endpoint, (_, bucket, folder, *_) = os.environ["AWS_ENDPOINT_URL"], urlsplit(pack)
     client = botocore.session.get_session().create_client(
         "s3", endpoint_url=endpoint, config=botocore.config.Config(signature_version="s3v4")
@@ -107,6 +103,5 @@ def link(pack: str, threads: int, stock_tls: bool = False) -> Work:
             jobs += [(target, *part) for part in _parts(file["size"], _REQUEST_BYTES)]
     context = None
     if endpoint.startswith("https:"):
-        bundle = os.environ["AWS_CA_BUNDLE"]
-        context = ssl.create_default_context(cafile=bundle) if stock_tls else tls.context(bundle)
+        context = ssl.create_default_context(cafile=os.environ["AWS_CA_BUNDLE"])
     yield from _in_parallel(_Link(endpoint, context).get, jobs, threads)

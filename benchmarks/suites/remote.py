@@ -15,7 +15,6 @@ from benchmarks.results import Result, Row, speed_row
 
 GLOBAL, WINDOWED, LINK = "ours, global shuffle", "ours, windowed", "limit: the raw link"
 STOCK = "ours, global shuffle, stock WebLoader, 2 workers"
-STOCK_LINK = "limit: the raw link, with Python's own TLS reads"
 DELAY = 0.03
 
 
@@ -104,14 +103,9 @@ def s3(bench: Bench) -> Result:
 def tls(bench: Bench) -> Result:
     url = warm_pack(bench)
     link = _link(url, CORES, 2 * CORES, 8 * CORES)
-    contenders = [
-        link,
-        replace(link, name=STOCK_LINK, options={"pack": url, "stock_tls": True}),
-        *_own(bench, url),
-        *_peers(bench, url, tls=True),
-    ]
+    contenders = [link, *_own(bench, url), *_peers(bench, url, tls=True)]
     race = bench.race(over_tls(bench, contenders), stretch=1.5)
-    result, share = Result(), race.rate(WINDOWED) / race.rate(LINK, STOCK_LINK)
+    result, share = Result(), race.rate(WINDOWED) / race.rate(LINK)
     result.add("MinIO over TLS", race, [speed_row(*entry) for entry in race.scores.items()])
     result.at_least("MinIO over TLS, windowed, of the raw link", share, 0.8, "%")
     return result

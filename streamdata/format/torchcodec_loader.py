@@ -31,6 +31,9 @@ def decoders() -> ModuleType:
     """`torchcodec.decoders`, or a ConfigError that says what to install."""
     try:
         import torchcodec.decoders
+
+        if getattr(torchcodec, "ffmpeg_major_version", 0) is None:
+            torchcodec.decoders.VideoDecoder(b"")  # Newer releases tell only now what failed.
     except Exception as error:  # Beside a torch that it doesn't know, it may fail in any way.
         raise ConfigError(f"torchcodec can't be loaded: {_remedy(error)}.") from error
     return torchcodec.decoders

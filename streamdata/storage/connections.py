@@ -13,7 +13,7 @@ from time import monotonic
 from typing import NamedTuple
 from urllib.parse import SplitResult
 
-from streamdata.storage import tls
+from streamdata.lru import Lru
 from streamdata.storage.attempts import TICK, Attempt, Suspect, Unreachable
 from streamdata.storage.process import PerProcess
 
@@ -109,6 +109,21 @@ class Pool:
 
 
 pool = PerProcess(Pool)
+_contexts = PerProcess(lambda: Lru[object, ssl.SSLContext](8))
+_loading = PerProcess(threading.Lock)
+
+
+def _tls_context(verify: bool | str) -> ssl.SSLContext:
+    def load() -> ssl.SSLContext:
+        made = ssl.create_default_context(cafile=verify if isinstance(verify, str) else None)
+        made.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As botocore, for private CAs.
+        if verify is False:
+            made.check_hostname = False
+            made.verify_mode = ssl.CERT_NONE
+        return made
+
+    with _loading.value:  # Parsing a bundle is slow, and all threads want it at the same moment.
+        return _contexts.value.get((verify, ssl.get_default_verify_paths()), load)
 
 
 def _connect(origin: Origin) -> Attempt[socket.socket]:
@@ -119,7 +134,7 @@ def _connect(origin: Origin) -> Attempt[socket.socket]:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if origin.secure:
                 link.settimeout(TICK)
-                link = secured = tls.context(origin.verify).wrap_socket(
+                link = secured = _tls_context(origin.verify).wrap_socket(
                     link, server_hostname=origin.host, do_handshake_on_connect=False
                 )
                 on_failure.enter_context(link)

@@ -4,7 +4,8 @@ import base64
 import hashlib
 import io
 import threading
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -39,11 +40,20 @@ class Part(NamedTuple):
         return RangeStream(self.size, fill)
 
     def md5(self) -> str:
-        """For `Content-MD5`, the one checksum that every S3 server takes."""
         digest = hashlib.md5(usedforsecurity=False)
-        for at in range(0, self.size, _STEP):
-            digest.update(self.piece(self.start + at, min(_STEP, self.size - at)))
+        for data in self._steps():
+            digest.update(data)
         return base64.b64encode(digest.digest()).decode()
+
+    def crc32(self) -> str:
+        value = 0
+        for data in self._steps():
+            value = zlib.crc32(data, value)
+        return base64.b64encode(value.to_bytes(4)).decode()
+
+    def _steps(self) -> Iterator[bytes]:
+        for at in range(0, self.size, _STEP):
+            yield self.piece(self.start + at, min(_STEP, self.size - at))
 
 
 def side_by_side(send: Callable[[int, Part, threading.Event], T], parts: Sequence[Part]) -> list[T]:

@@ -13,6 +13,7 @@ from streamdata.storage.parts import Part, side_by_side
 from streamdata.storage.remote import PIECE_BYTES, ReadPiece
 from streamdata.storage.replies import failure
 from streamdata.storage.s3_reads import S3Reader, error_details
+from streamdata.storage.signing import is_directory_bucket
 
 # MinIO lists open uploads only by their exact key, so an empty object records each key in use.
 _MARKER = f"{HIDDEN}upload-"
@@ -47,7 +48,10 @@ class S3(S3Reader):
         **arguments: Any,
     ) -> _Outcome:
         tries = 0
-        if body is not None:
+        # Directory buckets refuse the one checksum that all other S3 servers take.
+        if body is not None and is_directory_bucket(self._bucket):
+            arguments["ChecksumCRC32"] = body.crc32()
+        elif body is not None:
             arguments["ContentMD5"] = body.md5()
 
         async def request(fs: Any) -> _Outcome:
@@ -112,7 +116,8 @@ class S3(S3Reader):
         upload_id = None
         try:
             self._write(marker, "put_object", body=Part.of(b""))
-            created = self._write(name, "create_multipart_upload")
+            checksum = {"ChecksumAlgorithm": "CRC32"} if is_directory_bucket(self._bucket) else {}
+            created = self._write(name, "create_multipart_upload", **checksum)
             upload_id = created.response["UploadId"]
             self._send_parts(name, upload_id, size, piece)
         except BaseException:
@@ -131,7 +136,10 @@ class S3(S3Reader):
             sent = self._write(
                 name, "upload_part", cancel=cancel, body=part, UploadId=upload_id, PartNumber=number
             )
-            return {"PartNumber": number, "ETag": sent.response["ETag"]}
+            receipt = {"PartNumber": number, "ETag": sent.response["ETag"]}
+            if is_directory_bucket(self._bucket):
+                receipt["ChecksumCRC32"] = part.crc32()
+            return receipt
 
         step = max(PIECE_BYTES, -(-size // _MAX_PARTS))
         try:
@@ -162,8 +170,12 @@ class S3(S3Reader):
     def _abort_all(self, prefix: str, *, exact: bool) -> None:
         """Aborts open uploads. Credentials that may not list them leave that to a bucket rule."""
         markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
-        key = self._prefix + prefix
-        for page in self._pages("list_multipart_uploads", markers, Prefix=key, expect=(403, 501)):
+        key = listed = self._prefix + prefix
+        if is_directory_bucket(self._bucket):  # It lists only whole folders, and by one marker.
+            listed = key[: key.rfind("/") + 1]
+            del markers["UploadIdMarker"]
+        pages = self._pages("list_multipart_uploads", markers, Prefix=listed, expect=(403, 501))
+        for page in pages:
             for upload in page.get("Uploads", ()):
                 if upload["Key"] == key or (not exact and upload["Key"].startswith(key)):
                     self._abort(upload["Key"].removeprefix(self._prefix), upload["UploadId"])

@@ -51,6 +51,11 @@ class Signer:
         self._targets.clear()
 
 
+def is_directory_bucket(bucket: str) -> bool:
+    """Whether this names a bucket of S3 Express, or an access point of one."""
+    return bucket.endswith(("--x-s3", "--xa-s3"))
+
+
 async def credentials_of(fs: Any) -> Any:
     """The keys that `fs` signs with now, renewed if they are due. None if it is anonymous."""
     source = (await fs.set_session())._get_credentials()
@@ -85,7 +90,7 @@ async def make_signer(fs: Any, bucket: str) -> Signer:
         or any(option.startswith(_NEEDS_HEADERS) for option in fs.s3_additional_kwargs)
         or fs.config_kwargs.get("signature_version", "s3v4") != "s3v4"
         or bucket.startswith("arn:")
-        or bucket.endswith("--x-s3")  # Directory buckets sign with session keys of their own.
+        or is_directory_bucket(bucket)  # They sign with session keys of their own.
     )
     bundle = os.fspath(get_cert_path(verify)) if verify else False
     origin = None if special else origin_of(probe, bundle)

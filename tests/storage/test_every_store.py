@@ -196,6 +196,15 @@ def test_stores_share_one_login(place):
     assert (place.logins, place.traffic()[0]) == (1, 9)
 
 
+@only("gs")
+def test_google_is_told_who_pays(place):
+    place.put({"x": b"1"})
+    store = Store(place.url, place.options | {"requester_pays": "my-project"})
+    assert store.read_bytes("x", limit=9) == b"1"
+    (request,) = place.servers[0].seen
+    assert "userProject=my-project" in request
+
+
 @only("hf")
 def test_the_hub_is_asked_again_only_when_a_link_expires(place):
     place.put({FILE.name: DATA})
