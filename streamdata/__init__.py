@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from streamdata import plugins
-
 # Names load on first use, so that importing the package, and `--help`, stay quick.
 _PUBLIC = {
     "errors": ["StreamDataError"],
@@ -38,15 +36,6 @@ if TYPE_CHECKING:
     from streamdata.packs import extend as extend
     from streamdata.packs import merge as merge
     from streamdata.packs import open as open
-
-
-def _muvap_format() -> Any:
-    from streamdata.compat.muvap.muvap_format import MuvapFormat
-
-    return MuvapFormat()
-
-
-plugins.FORMATS.append(_muvap_format)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,12 @@
 """What makes the code easy to move into: public names are explained, and no name is used twice."""
 
+import graphlib
 import inspect
 import re
 from collections import Counter
 from pathlib import Path
 
+import grimp
 import pytest
 
 import streamdata as sd
@@ -66,5 +68,13 @@ def test_a_stage_explains_its_own_arguments(name):
 def test_no_two_classes_share_a_name():
     texts = (path.read_text() for path in Path(sd.__file__).parent.rglob("*.py"))
     names = Counter(name for text in texts for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
-    # Each layout's module has its `Sink`, and the writer picks it by the module.
-    assert [name for name, count in names.items() if count > 1] == ["Sink"]
+    # The second Layout is that of an item, in stages/items.py.
+    assert {name for name, count in names.items() if count > 1} <= {"Layout"}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count too, and so do those under TYPE_CHECKING."""
+    graph = grimp.build_graph("streamdata", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert "streamdata.media.files" in imports["streamdata.format.members"]
+    graphlib.TopologicalSorter(imports).prepare()  # Its error lists a circle.

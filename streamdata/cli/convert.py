@@ -40,7 +40,7 @@ def convert(
       streamdata convert 'train-{00..15}.tgz' packs/train --to tar
     """
     from streamdata import packs
-    from streamdata.compat.tars.unzipping import names_tars, passing_pack
+    from streamdata.packs.jobs.tars.unzipping import names_tars, passing_pack
 
     reading = {"storage_options": settings["storage_options"]}
     opened: contextlib.AbstractContextManager[packs.Pack]

@@ -22,7 +22,7 @@ def index(urls: tuple[str, ...], out: str, **options: Any) -> None:
     Example:
       streamdata index 's3://bucket/train-{000..127}.tar' --out packs/train
     """
-    from streamdata.compat.tars.indexing import index_tars
+    from streamdata.packs.jobs.tars.indexing import index_tars
 
     manifest, suffixes, skipped = index_tars(urls, out, progress=True, **options)
     click.echo(f"Indexed {manifest.samples:,} samples in {len(manifest.external_files):,} tars.")

@@ -16,6 +16,12 @@ def block_checksums(payload: Any) -> str:
     )
 
 
+def stream_checksums(file: BinaryIO, size: int) -> str:
+    """The `block_checksums` of the next `size` bytes of `file`."""
+    steps = (min(BLOCK, size - at) for at in range(0, size, BLOCK))
+    return "".join(block_checksums(file.read(step)) for step in steps)
+
+
 def digest(data: Any) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 

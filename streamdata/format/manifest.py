@@ -19,7 +19,7 @@ MAX_NAME_LENGTH = 1024
 _PLAIN_URL = re.compile(r"(abfss?://[\w-]+@|[a-z][a-z0-9+]*://)[\w.\[\]-]*(:\d+)?(/[^?#]*)?")
 _SIMPLE_NAME = re.compile(r"[\w-]+(?:[./][\w-]+)*", re.ASCII)
 
-Layout = Literal["memmap", "tar"]
+LayoutName = Literal["memmap", "tar"]
 
 
 def stays_inside(name: str) -> bool:
@@ -74,11 +74,11 @@ class Shard(_Part):
 
 
 class Manifest(_Part):
-    format: Literal["streamdata"] = "streamdata"
-    version: Literal[1, 2] = 1
+    format: str = FORMAT
+    version: Annotated[int, pydantic.Field(ge=1)] = 1
     generation: Count
     samples: Count
-    layouts: Annotated[list[Layout], pydantic.Field(min_length=1)]
+    layouts: Annotated[list[LayoutName], pydantic.Field(min_length=1)]
     fields: dict[str, dict[str, Any]] = pydantic.Field(alias="schema")
     attrs: dict[str, Any] = {}
     index: Name
@@ -92,6 +92,11 @@ class Manifest(_Part):
     @cached_property
     def pack_schema(self) -> Schema:
         return Schema.from_json(self.fields)
+
+    @cached_property
+    def all_files(self) -> dict[str, FileEntry]:
+        """The pack's own files, and the others that it reads."""
+        return self.files | self.external_files
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.model_dump(by_alias=True), indent=1).encode() + b"\n"

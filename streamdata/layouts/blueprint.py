@@ -1,19 +1,26 @@
 """Every byte of a shard's files, as its rows dictate. Verifying compares it; repair rewrites it.
 
-The rows fix all headers and both layouts' indexes exactly, and the arrays by their checksums.
+The rows fix all headers and each layout's index exactly, and the arrays by their checksums.
 """
 
-import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
 
-from streamdata.errors import DamageError
-from streamdata.format import Column, Row, Schema, checksums, index
-from streamdata.format.manifest import Layout, Shard
-from streamdata.layouts import memmap, npy_column, tar
-from streamdata.layouts.shards import LAYOUTS, shard_table
+from streamdata.errors import MissingFileError
+from streamdata.format import Column, Row, checksums
+from streamdata.storage import File, Store
+
+MISSING = "is missing"
+
+
+class Damage(NamedTuple):
+    file: str  # its name in the manifest
+    cause: str  # continues a sentence that begins with the file
+    samples: Sequence[str] = ()
 
 
 class Literal(NamedTuple):
@@ -27,6 +34,17 @@ class Payload(NamedTuple):
     size: int
     checksums: str
 
+    @classmethod
+    def of(cls, row: Row, column: Column) -> Self:
+        """By a row of a shard's own index. Raises ValueError if that contradicts itself."""
+        for count in (column.count, column.bytes_column) if column.codec else (column.count,):
+            if type(row[count]) is not int or row[count] < 0:
+                raise ValueError(f"{count} is not a count")
+        sums, size = row["@checksums"][column.name], column.stored_bytes(row)
+        if not isinstance(sums, str) or len(sums) != -(-size // checksums.BLOCK) * checksums.DIGITS:
+            raise ValueError(f"the checksums of {column.name} do not fit its size")
+        return cls(row["sample_id"], column.name, size, sums)
+
     def blocks(self) -> Iterator[tuple[int, int, str]]:
         """The start, size and checksum of each block."""
         for number, start in enumerate(range(0, self.size, checksums.BLOCK)):
@@ -35,16 +53,12 @@ class Payload(NamedTuple):
 
 
 Part = Literal | Payload
+Parts = dict[str, list[Part]]  # by the name of their file
 
 
-def columns_of(shard: Shard, schema: Schema) -> list[Column]:
-    return [column for column in schema.columns.values() if column.field in shard.fields]
-
-
-def data_files(shard: Shard, schema: Schema, layout: Layout) -> list[str]:
-    if layout == "memmap":
-        return [memmap.data_file(shard, column) for column in columns_of(shard, schema)]
-    return [] if shard.external else [tar.data_file(shard)]
+class Blueprint(NamedTuple):
+    files: Parts
+    table: pa.Table  # the shard's part of the pack's index
 
 
 def placed(parts: Sequence[Part]) -> Iterator[tuple[int, Part]]:
@@ -55,71 +69,50 @@ def placed(parts: Sequence[Part]) -> Iterator[tuple[int, Part]]:
         at += part.size if isinstance(part, Payload) else len(part.data)
 
 
-class Blueprint:
-    """`files` has the parts of each file, and `table` the shard's part of the pack's index."""
+def check_file(store: Store, file: File, parts: Sequence[Part] = ()) -> Iterator[Damage]:
+    """Compare a file with its parts and its digest, reading it once, a block at a time."""
+    try:
+        size, stream = store.size(file.name), store.open(file.name)
+    except MissingFileError:
+        yield Damage(file.name, MISSING, _samples(parts))
+        return
+    state = xxhash.xxh3_128()
 
-    def __init__(
-        self, shard: Shard, rows: list[Row], schema: Schema, layouts: Sequence[Layout]
-    ) -> None:
-        self._shard, self._schema = shard, schema
-        self._columns = {column.name: column for column in columns_of(shard, schema)}
-        self.files: dict[str, list[Part]] = {}
+    def read(count: int) -> bytes:
+        state.update(data := stream.read(count))
+        return data
+
+    def is_intact(part: Part) -> bool:
+        if isinstance(part, Literal):
+            return read(len(part.data)) == part.data
+        found = "".join(checksums.block_checksums(read(size)) for _, size, _ in part.blocks())
+        return found == part.checksums
+
+    with stream:
         try:
-            if len(rows) != shard.samples:
-                raise ValueError(f"it lists {len(rows)} samples, not {shard.samples}")
-            if not all(isinstance(row["sample_id"], str) for row in rows):
-                raise ValueError("an id is not text")
-            own = {name: rows if shard.external else self._lay_out(name, rows) for name in layouts}
-            self.table: pa.Table = shard_table(shard, own, schema)
-            if any(pa.types.is_nested(kind) for kind in self.table.schema.types):
-                raise ValueError("a cell is not a scalar")
-        except index.BAD_ROWS as error:
-            raise DamageError(f"The index of {shard.name} is malformed: {error!r}.") from None
-        for layout, layout_rows in own.items():
-            data = json.dumps(layout_rows, separators=(",", ":")).encode()
-            self.files[LAYOUTS[layout].index_file(shard)] = [Literal(data)]
+            wrong = [part for part in parts if not is_intact(part)]
+            surplus = sum(map(len, iter(lambda: read(1 << 20), b"")))
+        except OSError as error:
+            yield Damage(file.name, f"can't be read ({error.strerror})", _samples(parts))
+            return
+    if size != file.size:
+        yield Damage(file.name, wrong_size(size, file), _samples(wrong))
+    elif state.hexdigest() != file.digest:
+        yield Damage(file.name, "does not match its digest", _samples(wrong))
+    elif wrong or (parts and surplus):
+        yield Damage(file.name, "disagrees with the shard's own index", _samples(wrong))
 
-    def _lay_out(self, layout: Layout, rows: list[Row]) -> list[Row]:
-        """Note the layout's data files, and return the rows of its own index."""
-        rows = [{name: cell for name, cell in row.items() if name != "@offsets"} for row in rows]
-        if layout == "tar":
-            return self._lay_out_tar(rows)
-        for name, column in self._columns.items():
-            arrays = [self._payload(row, name) for row in rows if name in row["@checksums"]]
-            header = npy_column.file_header(column, sum(array.size for array in arrays))
-            self.files[memmap.data_file(self._shard, column)] = [Literal(header), *arrays]
-        return rows
 
-    def _lay_out_tar(self, rows: list[Row]) -> list[Row]:
-        parts = [part for row in rows for part in self._members(row)]
-        self.files[tar.data_file(self._shard)] = [*parts, Literal(tar.END)]
-        at = {(p.sample, p.column): at for at, p in placed(parts) if isinstance(p, Payload)}
-        return [
-            row | {"@offsets": {name: at[row["sample_id"], name] for name in row["@checksums"]}}
-            for row in rows
-        ]
+def wrong_size(size: int, file: File) -> str:
+    return f"has {size:,} bytes, but should have {file.size:,}"
 
-    def _members(self, row: Row) -> Iterator[Part]:
-        sample_id, stem = row["sample_id"], tar.key(row["sample_id"])
-        for name in row["@checksums"]:
-            array, column = self._payload(row, name), self._columns[name]
-            has_header = tar.is_npy(self._schema, column)
-            prefix = npy_column.header(column.dtype, column.shape_in(row)) if has_header else b""
-            suffix = tar.member_suffix(self._schema, column)
-            size = len(prefix) + array.size
-            yield Literal(tar.member_header(f"{stem}.{suffix}", size) + prefix, sample_id)
-            yield array
-            yield Literal(bytes(-size % tar.BLOCK), sample_id)
-        text = tar.sample_json(row)
-        header = tar.member_header(f"{stem}.json", len(text))
-        yield Literal(header + text + bytes(-len(text) % tar.BLOCK), sample_id)
 
-    def _payload(self, row: Row, name: str) -> Payload:
-        sums, column = row["@checksums"][name], self._columns[name]
-        for count in (column.count, column.bytes_column) if column.codec else (column.count,):
-            if type(row[count]) is not int or row[count] < 0:
-                raise ValueError(f"{count} is not a count")
-        size = column.stored_bytes(row)
-        if not isinstance(sums, str) or len(sums) != -(-size // checksums.BLOCK) * checksums.DIGITS:
-            raise ValueError(f"the checksums of {name} do not fit its size")
-        return Payload(row["sample_id"], name, size, sums)
+def _samples(parts: Sequence[Part]) -> list[str]:
+    return list(dict.fromkeys(part.sample for part in parts if part.sample is not None))
+
+
+def repeated_ids(ids: pa.ChunkedArray, name: str) -> Iterator[Damage]:
+    counts = pc.value_counts(ids)
+    if len(counts) < len(ids):
+        repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        yield Damage(name, "holds an id twice", repeated.to_pylist())

@@ -1,55 +1,195 @@
-"""Writing one shard in every layout, and reading back its own index."""
+"""What the layouts of our own format share: a manifest, a Parquet index, and shards."""
 
-import contextlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from types import ModuleType
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamdata.errors import ConfigError, DamageError, StorageError
-from streamdata.format import Record, Row, Schema, checksums, index
-from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Layout, Shard, parse_json
-from streamdata.layouts import memmap, tar
-from streamdata.storage import File, Store
-
-LAYOUTS: dict[Layout, ModuleType] = {"memmap": memmap, "tar": tar}
-MAX_SAMPLES = 10_000  # Keeps a shard's rows small in memory, however tiny the samples are.
-
-
-def parse_layouts(layout: str) -> list[Layout]:
-    chosen = [name for name in LAYOUTS if layout in (name, "both")]
-    if not chosen:
-        raise ConfigError(f"layout is {layout!r}. Choose 'memmap', 'tar' or 'both'.")
-    return chosen
+from streamdata.array_tools import gathered
+from streamdata.errors import DamageError, MissingFileError, PackError
+from streamdata.format import Column, Record, Row, Schema, checksums, index, manifest
+from streamdata.format.manifest import MAX_JSON_BYTES, Manifest, Shard, parse_json
+from streamdata.layouts.base import Inspection, Layout, PackFolder, replaced_error
+from streamdata.layouts.blueprint import Blueprint, Damage, Literal, Parts, check_file
+from streamdata.layouts.group_table import GroupTable
+from streamdata.layouts.locations import DataFile, Extents, Locations, check_extents, listed
+from streamdata.storage import File, Store, Upload
+from streamdata.storage.shared_copies import shared_array, shared_table
+from streamdata.threads import in_parallel
 
 
-class WrittenShard(NamedTuple):
-    shard: Shard
-    files: dict[str, FileEntry]
-    table: pa.Table  # its rows of the index, with offsets but without shard numbers
+class Sink(ABC):
+    """Writes one shard's data files as its samples come."""
+
+    uploads: dict[str, Upload]  # by file
+
+    @abstractmethod
+    def add(self, record: Record) -> Row:
+        """Write the arrays, and return what this layout adds to the sample's row."""
+
+    @abstractmethod
+    def finish(self) -> None: ...
 
 
-def payload(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1).view(np.uint8)
+class ShardLayout(Layout):
+    """A subclass says what one shard consists of. A writer asks the class, having no pack yet."""
+
+    @staticmethod
+    @abstractmethod
+    def index_file(shard: Shard) -> str:
+        """The name of the shard's own index."""
+
+    @staticmethod
+    @abstractmethod
+    def data_files(shard: Shard, schema: Schema) -> list[str]:
+        """The names of its other files in the pack."""
+
+    @staticmethod
+    @abstractmethod
+    def sink(store: Store, shard: Shard, schema: Schema) -> Sink: ...
+
+    @staticmethod
+    @abstractmethod
+    def offsets(rows: Sequence[Row], column: Column) -> list[int | None]:
+        """Where each sample's rows begin, by the shard's own index."""
+
+    @abstractmethod
+    def column_files(self, shard: Shard) -> dict[str, DataFile]:
+        """The file of each column that the shard holds."""
+
+    @abstractmethod
+    def lay_out(self, shard: Shard, rows: list[Row]) -> tuple[list[Row], Parts]:
+        """This layout's index of the shard and its data files, from any layout's index."""
+
+    @abstractmethod
+    def recover_rows(self, shard: Shard, indexed: list[Row] | None) -> list[Row] | None:
+        """The rows of a shard that has lost its own indexes, but whose data files are intact.
+
+        `indexed` is what the pack's index has of them, which is all but the checksums.
+        """
+
+    @classmethod
+    def holds(cls, document: Mapping[str, Any]) -> bool:
+        names = document.get("layouts") if document.get("format") == manifest.FORMAT else None
+        return isinstance(names, list) and cls.name in names
+
+    @classmethod
+    def files_of(cls, shard: Shard, schema: Schema) -> list[str]:
+        return [*cls.data_files(shard, schema), cls.index_file(shard)]
+
+    def __init__(self, folder: PackFolder) -> None:
+        self.store = store = folder.store
+        self.manifest = manifest.parse_manifest(folder.document, store.path(manifest.NAME))
+        self.schema = self.manifest.pack_schema
+        store.on_change = _StillListed(store, folder.digest)
+
+    def file(self, name: str) -> File:
+        return listed(self.manifest.files, name, self.store)
+
+    def locate(self) -> tuple[pa.Table, Locations]:
+        stored = read_index(self.store, self.manifest)
+        names = index.public_names(stored.names)
+        table = shared_table(names, map(stored.column, names))
+        table = index.checked(table, self.schema, self.store.url)
+        return table, self.locations(stored, table)
+
+    def locations(self, stored: index.IndexFile, table: pa.Table) -> Locations:
+        """`table` has the public columns of `stored`, checked."""
+        numbers, shard_count = dict[DataFile, int](), len(self.manifest.shards)
+        file_of_shard = {n: np.full(shard_count + 1, -1, np.int32) for n in self.schema.columns}
+        for at, shard in enumerate(self.manifest.shards):
+            for name, data in self.column_files(shard).items():
+                file_of_shard[name][at] = numbers.setdefault(data, len(numbers))
+
+        files, extents, groups, url = list(numbers), {}, {}, self.store.url
+        for name, column in self.schema.columns.items():
+            shards = stored.integers(index.shard_column(column.field))
+            if len(shards) and not -1 <= shards.min() <= shards.max() < shard_count:
+                raise stored.malformed(f"{column.field!r} lies in a shard that does not exist")
+            file_ids = gathered(file_of_shard[name], shards)
+            present = file_ids >= 0
+            counted = self.schema.columns[column.field].count
+            if (
+                (present != table[counted].is_valid().to_numpy()).any()
+                or (present & table[column.count].is_null().to_numpy()).any()
+                or not (present.all() or self.schema[column.field].optional)
+            ):
+                raise stored.malformed(f"some samples have no place for {column.field!r}")
+            offsets = stored.integers(index.offset_column(self.name, name))
+            rows = index.numbers(table[column.count])
+            if column.extra or not present.all():
+                rows = (rows + column.extra) * present
+            extents[name] = Extents(*map(shared_array, (file_ids, offsets, rows)))
+            if column.codec:
+                groups[name] = GroupTable.read(stored, column, rows)
+                sizes = stored.integers(column.bytes_column)
+                check_extents(Extents(file_ids, offsets, sizes), column, files, url, 1)
+            else:
+                check_extents(extents[name], column, files, url, index.row_bytes(table, column))
+        return Locations(files, extents, groups)
+
+    def verify(self, inspection: Inspection) -> Iterator[Damage]:
+        def check(shard: Shard) -> list[Damage]:
+            plan, own_index = inspection.blueprint(shard), self.index_file(shard)
+            damage: list[Damage] = []
+            for name in self.files_of(shard, self.schema):
+                if name not in inspection.intact:
+                    parts = plan.files[name] if plan else ()
+                    damage += check_file(self.store, self.file(name), parts)
+            if plan is None and not any(found.file == own_index for found in damage):
+                damage.append(Damage(own_index, "does not describe this shard's samples"))
+            return damage
+
+        bar = "shard" if inspection.progress else ""
+        for damage in in_parallel(check, self.manifest.shards, bar=bar):
+            yield from damage
 
 
-def shard_table(shard: Shard, rows: Mapping[Layout, Sequence[Row]], schema: Schema) -> pa.Table:
+def columns_of(shard: Shard, schema: Schema) -> list[Column]:
+    return [column for column in schema.columns.values() if column.field in shard.fields]
+
+
+def blueprint_of(shard: Shard, rows: list[Row], layouts: Sequence[ShardLayout]) -> Blueprint:
+    """The shard in all of a pack's layouts, from its own index in any one."""
+    files, own_rows = Parts(), {}
+    try:
+        if len(rows) != shard.samples:
+            raise ValueError(f"it lists {len(rows)} samples, not {shard.samples}")
+        if not all(isinstance(row["sample_id"], str) for row in rows):
+            raise ValueError("an id is not text")
+        for layout in layouts:
+            own_rows[type(layout)], parts = layout.lay_out(shard, rows)
+            text = shard_index_bytes(own_rows[type(layout)])
+            files |= parts | {layout.index_file(shard): [Literal(text)]}
+        table = shard_table(shard, own_rows, layouts[0].schema)
+        if any(pa.types.is_nested(kind) for kind in table.schema.types):
+            raise ValueError("a cell is not a scalar")
+    except index.BAD_ROWS as error:
+        raise DamageError(f"The index of {shard.name} is malformed: {error!r}.") from None
+    return Blueprint(files, table)
+
+
+def shard_table(
+    shard: Shard, rows: Mapping[type[ShardLayout], Sequence[Row]], schema: Schema
+) -> pa.Table:
     """A shard's part of the Parquet index, from its own index in each layout."""
     any_rows = next(iter(rows.values()))
     cells = [{name: cell for name, cell in row.items() if name[:1] != "@"} for row in any_rows]
     table = index.table_of(cells, schema)
-    for column in schema.columns.values():
-        if column.field not in shard.fields:
-            continue
+    for column in columns_of(shard, schema):
         for layout, layout_rows in rows.items():
-            offsets = pa.array(LAYOUTS[layout].offsets(layout_rows, column), pa.int64())
-            table = table.append_column(index.offset_column(layout, column.name), offsets)
+            offsets = pa.array(layout.offsets(layout_rows, column), pa.int64())
+            table = table.append_column(index.offset_column(layout.name, column.name), offsets)
         for name, kind in column.coded_columns().items():
             table = table.append_column(name, pa.array([row.get(name) for row in any_rows], kind))
     return table
+
+
+def shard_index_bytes(rows: Sequence[Row]) -> bytes:
+    return json.dumps(rows, separators=(",", ":")).encode()
 
 
 def read_shard_index(store: Store, file: File) -> list[Row]:
@@ -63,95 +203,46 @@ def read_shard_index(store: Store, file: File) -> list[Row]:
     return rows
 
 
-def read_shard(
-    store: Store,
-    shard: Shard,
-    files: Mapping[str, FileEntry],
-    schema: Schema,
-    layouts: Sequence[Layout],
-) -> WrittenShard:
-    """A finished shard, as its writer returned it. `files` lists at least its own."""
-    columns = [column for column in schema.columns.values() if column.field in shard.fields]
-    names, rows = [], {}
-    for layout in layouts:
-        arrays = [memmap.data_file(shard, column) for column in columns]
-        names += [tar.data_file(shard)] if layout == "tar" else arrays
-    indexes = {layout: LAYOUTS[layout].index_file(shard) for layout in layouts}
-    if lacking := [name for name in (*names, *indexes.values()) if name not in files]:
-        raise DamageError(f"The manifest of {store.url} does not list {lacking[0]}.")
-    for layout, name in indexes.items():
-        rows[layout] = read_shard_index(store, File(name, files[name].size, files[name].digest))
+def read_index(store: Store, described: Manifest) -> index.IndexFile:
+    file = listed(described.files, described.index, store)
+    if file.size > index.MAX_INDEX_BYTES:
+        raise PackError(f"{store.path(file.name)} is larger than the limit of 16 GiB.")
     try:
-        table = shard_table(shard, rows, schema)
-    except index.BAD_ROWS:
-        raise DamageError(f"The index of {store.path(shard.name)} is malformed.") from None
-    return WrittenShard(shard, {name: files[name] for name in (*names, *indexes.values())}, table)
+        data = store.read(file, 0, file.size)
+    except MissingFileError:
+        raise DamageError(
+            f"{store.path(file.name)} is missing. `streamdata verify --repair` rebuilds it."
+        ) from None
+    store.forget(file)  # It is read once, and may be large.
+    if checksums.digest(data) != file.digest:
+        raise DamageError(
+            f"{store.path(file.name)} does not match its digest. "
+            "`streamdata verify --repair` rebuilds it."
+        )
+    return index.IndexFile(data, store.path(file.name), described.pack_schema, described.samples)
 
 
-def write_file(store: Store, name: str, data: bytes) -> dict[str, FileEntry]:
-    store.write_bytes(name, data)
-    return {name: FileEntry(size=len(data), digest=checksums.digest(data))}
+class _StillListed:
+    """Asked about a file that may be newer than our index: does the pack still hold ours?"""
 
+    def __init__(self, store: Store, digest: str) -> None:
+        self._store, self._digest = store, digest
+        self._later: tuple[str, Manifest] | None = None  # Kept, since each file asks in turn.
 
-class ShardWriter:
-    """Takes records for one shard. Nothing appears under its names before `finish`."""
-
-    def __init__(
-        self, store: Store, shard: Shard, schema: Schema, layouts: Sequence[Layout]
-    ) -> None:
-        self._store, self._shard, self._schema = store, shard, schema
-        self._sinks = {name: LAYOUTS[name].Sink(store, shard, schema) for name in layouts}
-        self._rows: dict[Layout, list[Row]] = {name: [] for name in layouts}
-        self.samples = 0
-
-    def add(self, record: Record) -> None:
-        sums = record.checksums or {
-            name: checksums.block_checksums(payload(a)) for name, a in record.arrays.items()
-        }
-        if "tar" in self._sinks:
-            record = record._replace(row=record.row | tar.nonfinite_note(record.row))
-        with self._writing():
-            for layout, sink in self._sinks.items():
-                self._rows[layout].append(record.row | {"@checksums": sums} | sink.add(record))
-        self.samples += 1
-
-    def finish(self) -> WrittenShard:
-        """Publish the data, then the shard's indexes: an index vouches for its data."""
-        shard, files = self._shard.model_copy(update={"samples": self.samples}), {}
-        with self._writing():
-            for sink in self._sinks.values():
-                sink.finish()
-                for name, upload in sink.uploads.items():
-                    upload.file.seek(0)
-                    digest = checksums.stream_digest(upload.file)
-                    files[name] = FileEntry(size=upload.file.tell(), digest=digest)
-                    upload.commit()
-        for layout, rows in self._rows.items():
-            data = json.dumps(self._entries(rows), separators=(",", ":")).encode()
-            files |= write_file(self._store, LAYOUTS[layout].index_file(shard), data)
-        return WrittenShard(shard, files, shard_table(shard, self._rows, self._schema))
-
-    def _entries(self, rows: list[Row]) -> list[Row]:
-        """What the shard's own index lists."""
-        return rows
-
-    def discard(self) -> None:
-        for sink in self._sinks.values():
-            for upload in sink.uploads.values():
-                upload.discard()
-            if self._store.is_local:  # The shard's folder goes with its last file.
-                with contextlib.suppress(StorageError):
-                    self._store.remove(sink.uploads)
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def __call__(self, file: File) -> None:
         try:
-            yield
-        except BaseException as error:
-            self.discard()
-            if not isinstance(error, OSError):
-                raise
-            raise StorageError(
-                f"Could not write {self._store.path(self._shard.name)}: {error.strerror or error}. "
-                "Make room on the disk (for a remote pack, in TMPDIR) and run this again."
-            ) from None
+            data = self._store.read_bytes(manifest.NAME, limit=manifest.MAX_JSON_BYTES)
+        except MissingFileError:
+            raise replaced_error(self._store) from None
+        if (digest := checksums.digest(data)) == self._digest:
+            return
+        if self._later is None or self._later[0] != digest:
+            try:
+                document = manifest.parse_json(data, manifest.NAME)
+                self._later = digest, manifest.parse_manifest(document, manifest.NAME)
+            except PackError:
+                raise replaced_error(self._store) from None
+        entry = self._later[1].all_files.get(file.name)
+        digest = file.digest or file.spot_digest or ""  # A spot digest begins the listed one.
+        if entry is None or entry.size != file.size or not (entry.digest or "").startswith(digest):
+            raise replaced_error(self._store)

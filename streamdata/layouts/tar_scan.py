@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from streamdata.errors import DamageError
-from streamdata.layouts.tar import BLOCK
 
+BLOCK = 512
 MAX_EXTENDED_HEADER_BYTES = 1 << 20
 MAX_NAME_BYTES = 4096
 

@@ -19,24 +19,18 @@ _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 def describe(pack: Pack) -> dict[str, Any]:
     """The facts, as plain JSON values."""
     table, described = pack.index, pack.manifest
-    if described:
-        sizes = [e.size for e in (*described.files.values(), *described.external_files.values())]
-        shards = len(described.shards)
-    else:
-        sizes = [data.file.size for data in pack.reader.files]
-        shards = len(sizes) // len(pack.schema)
     counts = dict.fromkeys(column.count for column in pack.schema.columns.values())
     rates = ["source_fps", *(f"{name}_rate" for name in pack.schema.of_kind(Audio))]
     return {
         "url": pack.url,
-        "format": f"streamdata {described.version}" if described else "muvap-asd-mmap 4",
+        "format": f"{described.format} {described.version}",
         "samples": len(pack),
         "groups": pc.count_distinct(table["group"]).as_py(),
         "hours": _finite((pc.sum(table["source_duration"]).as_py() or 0) / 3600),
-        "bytes": sum(sizes),
-        "shards": shards,
+        "bytes": sum(entry.size for entry in described.all_files.values()),
+        "shards": len(described.shards),
         "layouts": pack.layouts,
-        "external_root": described and described.external_root,
+        "external_root": described.external_root,
         "schema": pack.schema.to_json(),
         "fields": {name: _field(pack, name) for name in pack.schema},
         "lengths": {
@@ -54,7 +48,7 @@ def describe(pack: Pack) -> dict[str, Any]:
             for name in table.column_names
             if name not in pack.schema.index_columns
         },
-        "skipped_reports": [pack.store.path(n) for n in described.reports] if described else [],
+        "skipped_reports": [pack.store.path(n) for n in described.reports],
         "attrs": pack.attrs,
     }
 

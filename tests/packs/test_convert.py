@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 import streamdata as sd
 from streamdata.cli import main
-from streamdata.compat.tars.indexing import index_tars
 from streamdata.errors import ConfigError, DamageError, PackError
+from streamdata.packs.jobs.tars.indexing import index_tars
 from tests.packs.version4 import make_tracks, write_version4
 from tests.packs.writing import (
     assert_same_samples,

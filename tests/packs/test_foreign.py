@@ -13,11 +13,11 @@ import webdataset as wds
 from PIL import Image
 
 import streamdata as sd
-from streamdata.compat.tars import indexing
-from streamdata.compat.tars.indexing import index_tars
 from streamdata.errors import ConfigError, DamageError, PackError, SampleError
 from streamdata.format import Encoded
 from streamdata.packs.integrity.verifying import verify
+from streamdata.packs.jobs.tars import indexing
+from streamdata.packs.jobs.tars.indexing import index_tars
 from tests.packs.forging import entry, manifest_of, read, run, tar_bytes, write, write_pack
 from tools.services.proxy import Proxy
 

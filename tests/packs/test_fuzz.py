@@ -19,8 +19,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamdata as sd
-from streamdata.compat.tars.indexing import index_tars
 from streamdata.packs.integrity.repairing import repair
+from streamdata.packs.jobs.tars.indexing import index_tars
 from streamdata.reports.pack_report import describe, render
 from tests.packs import forging
 from tests.packs.forging import forge, read, write

@@ -6,10 +6,10 @@ import tempfile
 import pytest
 
 import streamdata as sd
-from streamdata.compat.tars import unzipping
 from streamdata.errors import ConfigError, DamageError, SampleError, StorageError
-from streamdata.layouts.shards import ShardWriter
 from streamdata.packs.integrity.repairing import repair
+from streamdata.packs.jobs.tars import unzipping
+from streamdata.packs.writing.shard_writer import ShardWriter
 from tests.packs.forging import run, tar_bytes
 from tests.packs.test_grow import GAZE, gaze, gazes
 from tests.packs.writing import assert_sound, digests, write

@@ -17,8 +17,8 @@ import pytest
 import soundfile
 
 import streamdata as sd
-from streamdata.compat.tars.indexing import index_tars
 from streamdata.errors import PackError
+from streamdata.packs.jobs.tars.indexing import index_tars
 from tests.packs import forging
 from tests.packs.forging import edit_manifest, forge_index, index_of, manifest_of, with_column
 from tests.packs.version4 import make_tracks, write_version4
@@ -287,7 +287,7 @@ BOMBS = {
 UNDER_A_CAP = """
 import json, os, resource, sys, threading, time
 import psutil, streamdata as sd
-from streamdata.compat.tars import unzipping
+from streamdata.packs.jobs.tars import unzipping
 
 def watch():
     while psutil.Process().memory_info().rss < 1 << 30:

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import streamdata as sd
-from streamdata.compat.tars.indexing import index_tars
 from streamdata.errors import DamageError, PackError
 from streamdata.packs.integrity.repairing import repair
 from streamdata.packs.integrity.verifying import verify
+from streamdata.packs.jobs.tars.indexing import index_tars
 from tests.packs import forging
 from tests.packs.forging import flip, forge, manifest_of, read, remove, run, write, write_pack
 from tests.packs.version4 import make_tracks, write_version4

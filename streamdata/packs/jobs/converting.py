@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +9,21 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streamdata.errors import ConfigError, PackError, suggest
-from streamdata.format import Schema, checksums, index
+from streamdata.format import Schema, index
 from streamdata.format.ledger import Ledger
 from streamdata.format.text import parse_size
 from streamdata.format.where import Where, matching
 from streamdata.layouts import npy_column, tar
-from streamdata.layouts.shards import MAX_SAMPLES, WrittenShard
-from streamdata.packs import other_formats
+from streamdata.packs.jobs import muvap_writing
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.recoding import Recoder, recoded_schema
 from streamdata.packs.jobs.units import Job
 from streamdata.packs.reading.pack import Pack, Url, open
-from streamdata.packs.writing.shard_series import Target
-from streamdata.packs.writing.transaction import Mode, Transaction, mode_of
+from streamdata.packs.writing.shard_writer import MAX_SAMPLES
+from streamdata.packs.writing.transaction import Transaction, mode_of
 from streamdata.storage import Store
 
-_OWN_FORMS = ("memmap", "tar", "both")
+_FORMS = ("memmap", "tar", "both", "muvap")
 _BLOCK_BYTES = 64 << 20  # read at a time
 _WANTED_UNITS = 16
 
@@ -67,10 +65,8 @@ def convert(
         storage_options: As in `build`.
         progress: As in `build`.
     """
-    others = {other.short_name: other for other in other_formats.known()}
-    forms = [*_OWN_FORMS, *others]
-    if to is not None and to not in forms:
-        raise ConfigError(f"Can't convert to {to!r}. {suggest(str(to), forms)}")
+    if to is not None and to not in _FORMS:
+        raise ConfigError(f"Can't convert to {to!r}. {suggest(str(to), _FORMS)}")
     limit, store = parse_size(shard_size, "shard_size"), Store(out, storage_options)
     runner = JobRunner(store, workers, ray, "Converting", progress)
     pack = opened_apart(source, store, storage_options)
@@ -79,45 +75,30 @@ def convert(
         raise ConfigError(f"No sample of {pack.url} passes the filter. Nothing was written.")
     schema = recoded_schema(pack.schema, {} if codec is None else codec)
     to = to or ("both" if len(pack.layouts) > 1 else pack.layouts[0])
-    mode = mode_of(overwrite=overwrite, append=False)
-    conversion = Conversion(pack, chosen, store, mode, limit, skip_bad, runner)
-    if to in others:
+    if to == "muvap":
         if any(schema[name].codec for name in codec or ()):
-            raise ConfigError(f"The {to} format has no codecs. Choose memmap, tar or both.")
-        return others[to].write(conversion)
+            raise ConfigError("The muvap format has no codecs. Choose memmap, tar or both.")
+        if skip_bad:
+            raise ConfigError(
+                "Bad samples can't be skipped on the way to muvap. Go through memmap."
+            )
+        schema = muvap_writing.fitted_schema(pack, chosen)
+        limit = min(limit, muvap_writing.MAX_SHARD_BYTES)
 
-    with Transaction(store, mode) as transaction:
-        target = transaction.target(schema, to, limit)
-        transaction.carry_reports(pack)
-        written, summary = conversion.write_shards(transaction, target, limit)
-        transaction.commit_samples(schema, target.layouts, written, pack.attrs)
+    with Transaction(store, mode_of(overwrite=overwrite, append=False)) as transaction:
+        if to == "muvap":
+            target = muvap_writing.begin(transaction, schema)
+        else:
+            target = transaction.target(schema, to, limit)
+            transaction.carry_reports(pack)
+        job = Job(target, Recoder(pack, schema).records, Ledger(), skip_bad)
+        units = _units(pack, chosen, schema, limit)
+        written, summary = runner.run(transaction, job, units, _identity(pack))
+        if to == "muvap":
+            muvap_writing.commit(transaction, schema, written)
+        else:
+            transaction.commit_samples(schema, target.layouts, written, pack.attrs)
     return summary
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """The samples of `pack` at the positions `chosen`, on their way to `store`."""
-
-    pack: Pack
-    chosen: np.ndarray
-    store: Store
-    mode: Mode
-    shard_size: int
-    skip_bad: bool
-    runner: JobRunner
-
-    def write_shards(
-        self, transaction: Transaction, target: Target, shard_size: int
-    ) -> tuple[list[WrittenShard], Summary]:
-        """Write the fields of `target.schema`, one unit for about `shard_size` bytes."""
-        sizes = _stored_sizes(self.pack, target.schema)[self.chosen]
-        old, new = self.pack.schema, target.schema
-        if any(new[name].codec not in (None, old[name].codec) for name in new):
-            # Encoding is slow, so even a modest pack is shared out among the workers.
-            shard_size = min(shard_size, max(int(sizes.sum()) // _WANTED_UNITS, _BLOCK_BYTES))
-        groups = _units(sizes, self.chosen, shard_size)
-        job = Job(target, Recoder(self.pack, target.schema).records, Ledger(), self.skip_bad)
-        return self.runner.run(transaction, job, groups, _identity(self.pack))
 
 
 def opened_apart(source: Url | Pack, out: Store, options: Mapping[str, Any] | None) -> Pack:
@@ -140,14 +121,8 @@ def _place(store: Store) -> str:
 
 
 def _identity(pack: Pack) -> Any:
-    """What decides a pack's samples. Only our own manifest has digests of all its files."""
-    if pack.manifest and not pack.manifest.external_files:
-        return pack.manifest.to_bytes()
-    files = [data.file for data in pack.reader.files]
-    root = pack.manifest.external_root if pack.manifest else None
-    place = pack.url if root in (None, ".") else root
-    tars = pack.manifest and [entry.digest for entry in pack.manifest.external_files.values()]
-    return place, files, tars, checksums.digest(index.to_parquet(pack.index, pack.schema))
+    """What decides a pack's samples."""
+    return pack.manifest.to_bytes()
 
 
 def _stored_sizes(pack: Pack, schema: Schema) -> np.ndarray:
@@ -172,8 +147,12 @@ def _stored_sizes(pack: Pack, schema: Schema) -> np.ndarray:
     return sizes
 
 
-def _units(sizes: np.ndarray, samples: np.ndarray, limit: int) -> list[list[np.ndarray]]:
-    """A unit fills one shard. Its items are blocks of samples."""
+def _units(pack: Pack, samples: np.ndarray, schema: Schema, limit: int) -> list[list[np.ndarray]]:
+    """A unit fills one shard of about `limit` bytes. Its items are blocks of samples."""
+    sizes = _stored_sizes(pack, schema)[samples]
+    if any(field.codec not in (None, pack.schema[name].codec) for name, field in schema.items()):
+        # Encoding is slow, so even a modest pack is shared out among the workers.
+        limit = min(limit, max(int(sizes.sum()) // _WANTED_UNITS, _BLOCK_BYTES))
     return [
         [samples[unit][block] for block in _cuts(sizes[unit], _BLOCK_BYTES)]
         for unit in _cuts(sizes, limit - len(tar.END))

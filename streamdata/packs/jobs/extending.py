@@ -12,13 +12,14 @@ from streamdata.format.ledger import Ledger
 from streamdata.format.samples import encode_addition
 from streamdata.format.schema import SAMPLE_COLUMNS
 from streamdata.format.text import parse_size
-from streamdata.layouts.shards import WrittenShard
+from streamdata.layouts.base import PackFolder
 from streamdata.packs.jobs.building import Make, in_units, records_of
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.kept_shards import KeepingTarget
 from streamdata.packs.jobs.units import Job, Outcome
-from streamdata.packs.reading.pack import Url, read_manifest
+from streamdata.packs.reading.pack import Url
 from streamdata.packs.writing.shard_series import ShardSeries, Target
+from streamdata.packs.writing.shard_writer import WrittenShard
 from streamdata.packs.writing.transaction import Transaction, json_attrs
 from streamdata.storage import Store
 
@@ -65,7 +66,7 @@ def extend(
     runner = JobRunner(store, workers, ray, "Extending", progress)
     if (workers > 1 or ray) and not callable(samples):
         raise ConfigError("For workers or ray, give a function from a sample id to its sd.Sample.")
-    read_manifest(store)  # Before the lock, which would make a folder of a mistyped path.
+    PackFolder(url, storage_options)  # The lock would make a folder of a mistyped path.
     with Transaction(store, "append") as transaction:
         base, table = transaction.base, transaction.base_table()
         if base is None or table is None:

@@ -18,11 +18,11 @@ from tqdm import tqdm
 
 from streamdata.errors import Concern, ConfigError, DamageError, SampleError, StreamDataError
 from streamdata.format.ledger import Ledger
-from streamdata.layouts.shards import WrittenShard
 from streamdata.packs.jobs.cluster import Cluster
 from streamdata.packs.jobs.fingerprint import fingerprint
 from streamdata.packs.jobs.pools import UNPICKLING, InProcess, Processes, UnitPool, WorkerDied
 from streamdata.packs.jobs.units import Job, Unit, recover
+from streamdata.packs.writing.shard_writer import WrittenShard
 from streamdata.packs.writing.transaction import Transaction
 from streamdata.storage import Store
 from streamdata.threads import in_parallel

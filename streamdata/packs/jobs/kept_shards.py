@@ -9,9 +9,9 @@ import pydantic
 
 from streamdata.format import checksums
 from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Shard
-from streamdata.layouts.shards import ShardWriter, WrittenShard
 from streamdata.packs.writing.file_names import checkpoint_name
 from streamdata.packs.writing.shard_series import Target
+from streamdata.packs.writing.shard_writer import ShardWriter, WrittenShard
 from streamdata.storage import Store
 
 
@@ -66,7 +66,7 @@ class _KeepingWriter(ShardWriter):
 
     def finish(self) -> WrittenShard:
         # The rows hold the checksums of every array.
-        described = [self._schema.to_json(), self._shard.fields, self._rows]
+        described = [self._schema.to_json(), self._shard.fields, list(self._rows.values())]
         content = checksums.digest(json.dumps(described).encode())
         if files := self._kept.find(*self._place, content):
             for sink in self._sinks.values():

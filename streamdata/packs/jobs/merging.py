@@ -9,8 +9,7 @@ import xxhash
 
 from streamdata.errors import ConfigError, DamageError, PackError
 from streamdata.format.ledger import Ledger, advice_on_types
-from streamdata.format.manifest import Manifest, Shard
-from streamdata.layouts.shards import LAYOUTS, WrittenShard, read_shard
+from streamdata.format.manifest import Shard
 from streamdata.packs.jobs.converting import opened_apart
 from streamdata.packs.jobs.fingerprint import fingerprint
 from streamdata.packs.jobs.job_runner import Summary, progress_bar
@@ -18,6 +17,7 @@ from streamdata.packs.jobs.kept_shards import KeptShards
 from streamdata.packs.reading.pack import Pack, Url
 from streamdata.packs.reading.scanning import read_once
 from streamdata.packs.writing.file_names import shard_name
+from streamdata.packs.writing.shard_writer import WRITABLE, WrittenShard, read_shard
 from streamdata.packs.writing.transaction import Transaction, mode_of, require_schema
 from streamdata.storage import File, Store
 from streamdata.threads import in_parallel
@@ -55,11 +55,11 @@ def merge(
     shards = [
         _Move(pack, shard, unit, number)
         for unit, pack in enumerate(sources)
-        for number, shard in enumerate(_own_manifest(pack).shards)
+        for number, shard in enumerate(pack.manifest.shards)
     ]
     _check_fit(sources)
     schema = sources[0].schema
-    layouts = [layout for layout in LAYOUTS if all(layout in pack.layouts for pack in sources)]
+    layouts = [layout for layout in WRITABLE if all(layout in pack.layouts for pack in sources)]
     if not layouts:
         raise PackError("These packs have no layout in common. Convert some of them first.")
 
@@ -69,7 +69,7 @@ def merge(
 
         def copy(move: _Move) -> WrittenShard:
             source, old = move.pack.store, move.shard.name
-            found = read_shard(source, move.shard, _own_manifest(move.pack).files, schema, layouts)
+            found = read_shard(source, move.shard, move.pack.manifest.files, schema, layouts)
             new = shard_name(transaction.generation, move.unit, move.number, side=move.shard.side)
             files = {new + name.removeprefix(old): entry for name, entry in found.files.items()}
             content = fingerprint([(name, entry.digest) for name, entry in files.items()])
@@ -145,15 +145,11 @@ class _Copier:
             self._changed.wait_for(lambda: not self._busy)
 
 
-def _own_manifest(pack: Pack) -> Manifest:
-    if pack.manifest is None or pack.manifest.external_files:
-        raise PackError(f"The shards of {pack.url} are in another format. Convert it first.")
-    return pack.manifest
-
-
 def _check_fit(packs: Sequence[Pack]) -> None:
     earlier = Ledger()
     for pack in packs:
+        if not all(data.checksums for data in pack.reader.files):
+            raise PackError(f"The shards of {pack.url} are in another format. Convert it first.")
         require_schema(pack.schema, packs[0].schema, pack.url, packs[0].url)
         clash = earlier.clashes(own := Ledger.of(pack.index))
         if clash.ids:

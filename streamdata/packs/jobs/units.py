@@ -12,9 +12,9 @@ from streamdata.errors import Concern, DamageError, PackError, SampleError
 from streamdata.format import Record
 from streamdata.format.ledger import Ledger
 from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Shard, parse_json
-from streamdata.layouts.shards import WrittenShard
 from streamdata.packs.writing.file_names import checkpoint_name
 from streamdata.packs.writing.shard_series import Flusher, ShardSeries, Target
+from streamdata.packs.writing.shard_writer import WrittenShard
 from streamdata.storage.files import redact
 
 Outcome = Record | Concern | SampleError | DamageError

@@ -12,24 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamdata.errors import (
-    ConfigError,
-    DamageError,
-    MissingFileError,
-    PackError,
-    StreamDataError,
-    UnknownSampleError,
-)
-from streamdata.format import Schema, checksums, index, manifest
-from streamdata.format.manifest import Layout, Manifest
+from streamdata.errors import ConfigError, StreamDataError, UnknownSampleError
 from streamdata.format.text import parse_size
-from streamdata.layouts.locations import Locations, index_of, native_locations
-from streamdata.layouts.tar_digest import foreign_file
-from streamdata.packs import other_formats
+from streamdata.layouts import layouts_of
+from streamdata.layouts.base import Layout, PackFolder
 from streamdata.packs.reading.decoding import read_rows
 from streamdata.packs.reading.row_reader import RowReader
-from streamdata.storage import Cache, File, Store
-from streamdata.storage.shared_copies import shared_table
+from streamdata.storage import Cache, Store
 
 Url = str | os.PathLike[str]
 
@@ -48,21 +37,13 @@ class Pack:
         layout, layouts: The layout that is being read, and all that it has.
     """
 
-    def __init__(
-        self,
-        store: Store,
-        schema: Schema,
-        table: pa.Table,
-        locations: Locations,
-        layout: Layout,
-        described: Manifest | None,
-    ) -> None:
-        self.url, self.schema, self.index, self.layout = store.url, schema, table, layout
-        self.layouts = described.layouts if described else [layout]
-        self.attrs = described.attrs if described else {}
-        # Not public: for streamdata's own modules. Another format has no manifest of ours.
-        self.store, self.manifest = store, described
-        self.reader = RowReader(schema.columns, locations, table)
+    def __init__(self, layout: Layout) -> None:
+        self.store, self.manifest = layout.store, layout.manifest  # not public
+        self.url, self.attrs = self.store.url, self.manifest.attrs
+        self.layout, self.layouts = layout.name, self.manifest.layouts
+        self.schema = self.manifest.pack_schema
+        self.index, locations = layout.locate()
+        self.reader = RowReader(self.schema.columns, locations, self.index)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -167,118 +148,20 @@ def open(
     settings: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
     if cache is not None:
         settings["cache"] = Cache(cache, parse_size(cache_size, "cache_size"))
-    store = Store(url, storage_options, **settings)
-    data, document = read_manifest(store)
-    if other := other_formats.described_by(document):
-        return other.open(store, document, layout)
-
-    described = manifest.parse_manifest(document, store.path(manifest.NAME))
-    del document  # With many shards it is large.
-    chosen = choose_layout(layout, described.layouts, store)
-    store.on_change = _StillListed(store, checksums.digest(data))
-    external = external_store(store, described, allow_external, storage_options, **settings)
-    stored = read_index(store, described)
-    names = index.public_names(stored.names)
-    table = shared_table(names, map(stored.column, names))
-    table = index.checked(table, described.pack_schema, store.url)
-    locations = native_locations(described, stored, table, chosen, store, external)
-    del stored
+    folder = PackFolder(url, storage_options, allow_external, **settings)
+    chosen = _choose(layouts_of(folder), layout, folder.store)(folder)
+    del folder  # With many shards, its JSON is large.
+    pack = Pack(chosen)
     pa.default_memory_pool().release_unused()
-    return Pack(store, described.pack_schema, table, locations, chosen, described)
+    return pack
 
 
-def external_store(
-    store: Store,
-    described: Manifest,
-    allowed: bool,
-    options: Mapping[str, Any] | None,
-    **settings: Any,
-) -> Store:
-    """Where the pack's foreign tars lie."""
-    root = described.external_root
-    if root is None or root == ".":
-        return store
-    if not allowed:
-        raise PackError(
-            f"{store.url} reads tars outside its own folder, from {root!r}. If you trust it, "
-            "pass allow_external=True (on the command line, --allow-external)."
-        )
-    # Options meant for the pack's own store are not shown to another kind of store.
-    fitting = store.is_local or store.url.partition("://")[0] == root.partition("://")[0]
-    return Store(root, options if fitting else None, **settings)
-
-
-def read_manifest(store: Store) -> tuple[bytes, Any]:
-    """The manifest's bytes, and their JSON."""
-    try:
-        data = store.read_anchor(manifest.NAME, limit=manifest.MAX_JSON_BYTES)
-    except MissingFileError:
-        raise PackError(
-            f"There is no pack at {store.url}: it has no {manifest.NAME}. Check the path; if a "
-            "write was interrupted, run it again."
-        ) from None
-    return data, manifest.parse_json(data, store.path(manifest.NAME))
-
-
-def read_index(store: Store, described: Manifest) -> index.IndexFile:
-    file = index_of(described, store)
-    if file.size > index.MAX_INDEX_BYTES:
-        raise PackError(f"{store.path(file.name)} is larger than the limit of 16 GiB.")
-    try:
-        data = store.read(file, 0, file.size)
-    except MissingFileError:
-        raise DamageError(
-            f"{store.path(file.name)} is missing. `streamdata verify --repair` rebuilds it."
-        ) from None
-    store.forget(file)  # It is read once, and may be large.
-    if checksums.digest(data) != file.digest:
-        raise DamageError(
-            f"{store.path(file.name)} does not match its digest. "
-            "`streamdata verify --repair` rebuilds it."
-        )
-    return index.IndexFile(data, store.path(file.name), described.pack_schema, described.samples)
-
-
-def choose_layout(wanted: str | None, layouts: list[Layout], store: Store) -> Layout:
+def _choose(layouts: Mapping[str, type[Layout]], wanted: str | None, store: Store) -> type[Layout]:
     # A tar keeps a sample's fields together, which saves requests; memmaps are denser.
-    for layout in sorted(layouts, reverse=not store.is_local):
-        if wanted in (None, layout):
-            return layout
+    for name in sorted(layouts, reverse=not store.is_local):
+        if wanted in (None, name):
+            return layouts[name]
     raise ConfigError(
         f"{store.url} has the layout {' and '.join(layouts)}, not {wanted!r}. "
         "Leave layout= out, or make the other with `streamdata convert`."
     )
-
-
-def replaced_error(store: Store) -> PackError:
-    return PackError(f"The pack at {store.url} was replaced while it was open. Open it again.")
-
-
-class _StillListed:
-    """Asked about a file that may be newer than our index: does the pack still hold ours?"""
-
-    def __init__(self, store: Store, digest: str) -> None:
-        self._store, self._digest = store, digest
-        self._later: tuple[str, Manifest] | None = None  # Kept, since each file asks in turn.
-
-    def __call__(self, file: File) -> None:
-        try:
-            data = self._store.read_bytes(manifest.NAME, limit=manifest.MAX_JSON_BYTES)
-        except MissingFileError:
-            raise replaced_error(self._store) from None
-        if (digest := checksums.digest(data)) == self._digest:
-            return
-        if self._later is None or self._later[0] != digest:
-            try:
-                document = manifest.parse_json(data, manifest.NAME)
-                self._later = digest, manifest.parse_manifest(document, manifest.NAME)
-            except PackError:
-                raise replaced_error(self._store) from None
-        now = self._later[1]
-        if entry := now.external_files.get(file.name):
-            is_listed = foreign_file(file.name, entry) == file
-        else:
-            entry = now.files.get(file.name)
-            is_listed = entry is not None and (entry.size, entry.digest) == (file.size, file.digest)
-        if not is_listed:
-            raise replaced_error(self._store)

@@ -8,6 +8,10 @@ _OURS = re.compile(
     r"|report-(\d{5,})-\d{4,}\.jsonl"
     r"|job-(\d{5,})-\d{6,}-\d{4,}\.json"
 )
+_MUVAP = re.compile(r"shard-\d{6}/(?:faces\.npy|audio\.npy|labels\.npy|index\.json)")
+# While this file is in a folder, the muvap files there are those of a conversion that has not
+# ended, and the next writer may remove them.
+MUVAP_CLAIM = "job-00000-version-4.txt"
 
 
 def shard_name(generation: int, unit: int, number: int, *, side: bool = False) -> str:
@@ -32,8 +36,12 @@ def is_ours(name: str) -> bool:
     return bool(_OURS.fullmatch(name))
 
 
+def is_muvaps(name: str) -> bool:
+    return name == MUVAP_CLAIM or bool(_MUVAP.fullmatch(name))
+
+
 def generation_of(name: str) -> int | None:
-    """The generation that wrote one of our files."""
+    """The generation whose removal takes this file along. muvap's files count as the 0th."""
     if match := _OURS.fullmatch(name):
         return int(next(filter(None, match.groups())))
-    return None
+    return 0 if is_muvaps(name) else None

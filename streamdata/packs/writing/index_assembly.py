@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from streamdata.errors import PackError
 from streamdata.format import Schema, index
-from streamdata.format.manifest import Layout, Shard
+from streamdata.format.manifest import LayoutName, Shard
 
 
-def location_columns(schema: Schema, layouts: Sequence[Layout]) -> dict[str, pa.DataType]:
+def location_columns(schema: Schema, layouts: Sequence[LayoutName]) -> dict[str, pa.DataType]:
     """The private columns of an index."""
     locations = {index.shard_column(field): pa.int32() for field in schema}
     locations |= {index.offset_column(la, c): pa.int64() for la in layouts for c in schema.columns}
@@ -23,7 +23,7 @@ def location_columns(schema: Schema, layouts: Sequence[Layout]) -> dict[str, pa.
 def assemble_index(
     shards_with_tables: Iterable[tuple[Shard, pa.Table]],
     schema: Schema,
-    layouts: Sequence[Layout],
+    layouts: Sequence[LayoutName],
     *,
     base: pa.Table | None = None,
     first: int = 0,
@@ -45,7 +45,7 @@ def assemble_index(
     return _joined(rows, np.repeat(sides, list(map(len, tables)))) if any(sides) else rows
 
 
-def _numbered(table: pa.Table, shard: Shard, number: int, layout: Layout) -> pa.Table:
+def _numbered(table: pa.Table, shard: Shard, number: int, layout: LayoutName) -> pa.Table:
     """A shard's rows, pointing at it as shard `number` for each field that they have."""
     for field in shard.fields:
         absent = table[index.offset_column(layout, field)].is_null().to_numpy()

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamdata.format import Record, Schema, checksums, index
-from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Layout, Shard
+from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, LayoutName, Shard
 from streamdata.layouts import tar
-from streamdata.layouts.shards import MAX_SAMPLES, ShardWriter, WrittenShard, read_shard
 from streamdata.packs.writing.file_names import shard_name
 from streamdata.packs.writing.index_assembly import location_columns
+from streamdata.packs.writing.shard_writer import MAX_SAMPLES, ShardWriter, WrittenShard, read_shard
 from streamdata.storage import Store
 
 Then = Callable[[WrittenShard], object]
@@ -25,7 +25,7 @@ class Target:
 
     store: Store
     schema: Schema
-    layouts: Sequence[Layout]
+    layouts: Sequence[LayoutName]
     generation: int
     shard_size: int
     side_fields: Sequence[str] | None = None

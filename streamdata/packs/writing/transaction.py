@@ -12,13 +12,21 @@ from pydantic_core import from_json
 from streamdata.errors import ConfigError, MissingFileError, PackError, StreamDataError
 from streamdata.format import Schema, index, manifest
 from streamdata.format.ledger import Ledger
-from streamdata.format.manifest import FileEntry, Layout, Manifest, Shard
-from streamdata.layouts.shards import WrittenShard, parse_layouts, write_file
-from streamdata.packs import other_formats
-from streamdata.packs.reading.pack import Pack, read_index
-from streamdata.packs.writing.file_names import generation_of, is_ours, report_name, shard_of
+from streamdata.format.manifest import FileEntry, LayoutName, Manifest, Shard
+from streamdata.layouts import muvap
+from streamdata.layouts.shards import read_index
+from streamdata.packs.reading.pack import Pack
+from streamdata.packs.writing.file_names import (
+    MUVAP_CLAIM,
+    generation_of,
+    is_muvaps,
+    is_ours,
+    report_name,
+    shard_of,
+)
 from streamdata.packs.writing.index_assembly import assemble_index
 from streamdata.packs.writing.shard_series import Flusher, Target
+from streamdata.packs.writing.shard_writer import WrittenShard, parse_layouts, write_file
 from streamdata.storage import Store
 
 Mode = Literal["create", "overwrite", "append"]
@@ -53,13 +61,6 @@ def require_schema(given: Schema, wanted: Schema, subject: str, url: str) -> Non
             )
 
 
-def removable_with(name: str) -> int | None:
-    """The generation whose removal takes this file along. Other formats count as the 0th."""
-    if any(other.owns(name) or name == other.claim for other in other_formats.known()):
-        return 0
-    return generation_of(name)
-
-
 class Transaction:
     """Holds a pack's lock while its next generation is written.
 
@@ -89,13 +90,14 @@ class Transaction:
         self.base: Manifest | None = None
         self.generation, self._previous = 1, self._manifest()
         self._in_use: set[str] = set()  # by the pack that is there
-        self._external: set[str] = set()
-        self.previous_format: other_formats.OtherFormat | None = None  # if it is not ours
-        unfinished = [other for other in other_formats.known() if other.claim in names]
+        self._foreign: set[str] = set()  # files that it reads, but that are not its own
+        self.replaces_muvap, converting = False, MUVAP_CLAIM in names
         if self._previous is None:
-            claimed = {n for o in unfinished for n in names if o.owns(n) or n == o.claim}
             others = [
-                n for n in names if not (is_ours(n) or n in claimed or n.endswith(".DS_Store"))
+                name
+                for name in names
+                if not (is_ours(name) or (converting and is_muvaps(name)))
+                and not name.endswith(".DS_Store")
             ]
             if others and not shared:
                 raise PackError(
@@ -107,7 +109,7 @@ class Transaction:
         self.store.clear_debris()
         if self._previous is not None:
             # A run that was killed just after its commit has left these.
-            ended = None if self.previous_format in unfinished else range(self.generation)
+            ended = None if converting and self.replaces_muvap else range(self.generation)
             self._remove(names, ended, self._in_use)
             if mode == "create":
                 raise PackError(
@@ -118,18 +120,18 @@ class Transaction:
     def _read_previous(self, data: bytes, names: Iterable[str], mode: Mode) -> None:
         path = self.store.path(manifest.NAME)
         document = manifest.parse_json(data, path)
-        if other := other_formats.described_by(document):
+        if isinstance(document, dict) and muvap.Muvap.holds(document):
             if mode == "append":
                 raise PackError(
-                    f"{self.store.url} is a {other.name} pack. Convert it before adding to it."
+                    f"{self.store.url} is a {muvap.FORMAT} pack. Convert it before adding to it."
                 )
-            self.previous_format, self._in_use = other, set(filter(other.owns, names))
+            self.replaces_muvap, self._in_use = True, set(filter(is_muvaps, names)) - {MUVAP_CLAIM}
         else:
             previous = manifest.parse_manifest(document, path)
             shards = {shard.name for shard in previous.shards}  # in case `files` is damaged
             self._in_use = {*previous.files, *(n for n in names if shard_of(n) in shards)}
             self.generation = previous.generation + 1
-            self._external = set(previous.external_files if previous.external_root == "." else ())
+            self._foreign = set(previous.external_files if previous.external_root == "." else ())
             self.base = previous if mode == "append" else None
 
     def _manifest(self) -> bytes | None:
@@ -145,11 +147,11 @@ class Transaction:
         doomed = [
             name
             for name in names
-            if (number := removable_with(name)) is not None
+            if (number := generation_of(name)) is not None
             and (generations is None or number in generations)
-            and not (name in kept or name in self._external)
+            and not (name in kept or name in self._foreign)
         ]
-        claims = {other.claim for other in other_formats.known()}.intersection(doomed)
+        claims = {MUVAP_CLAIM}.intersection(doomed)
         checkpoints = {name for name in doomed if name.startswith("job-")} - claims
         self.store.remove(sorted(checkpoints))
         self.store.remove(name for name in doomed if name not in checkpoints and name not in claims)
@@ -186,13 +188,13 @@ class Transaction:
         return self.store.path(report_name(self.generation, len(self._reports) - 1))
 
     def carry_reports(self, pack: Pack) -> None:
-        for name in pack.manifest.reports if pack.manifest else ():
+        for name in pack.manifest.reports:
             self.add_report(pack.store.read_bytes(name, limit=manifest.MAX_JSON_BYTES))
 
     def commit_samples(
         self,
         schema: Schema,
-        layouts: Sequence[Layout],
+        layouts: Sequence[LayoutName],
         written: Sequence[WrittenShard],
         attrs: Mapping[str, Any],
     ) -> Manifest:
@@ -206,36 +208,37 @@ class Transaction:
     def commit(
         self,
         schema: Schema,
-        layouts: Sequence[Layout],
+        layouts: Sequence[LayoutName],
         table: pa.Table,
         shards: Sequence[Shard],
         files: Mapping[str, FileEntry],
         attrs: Mapping[str, Any],
-        *,
-        external_root: str | None = None,
-        external_files: Mapping[str, FileEntry] | None = None,
+        **more: Any,
     ) -> Manifest:
-        """Write the whole index `table`, then a manifest that adds these shards to `base`."""
+        """Write the whole index `table`, then a manifest that adds these shards to `base`.
+
+        `more` are further keys of the manifest. Those of `base` carry over.
+        """
         name, base = f"index-{self.generation:05d}.parquet", self.base
         reports = {report_name(self.generation, n): data for n, data in enumerate(self._reports)}
         new = dict(files)
         for file, data in (reports | {name: self._index_bytes(table, schema)}).items():
             new |= write_file(self.store, file, data)
         kept = {n: entry for n, entry in base.files.items() if n != base.index} if base else {}
-        described = Manifest(
+        keys = (base.model_dump(by_alias=True) if base else {}) | more
+        keys.update(
             version=schema.format_version,
             generation=self.generation,
             samples=len(table),
             layouts=list(layouts),
             schema=schema.to_json(),
-            attrs={**(base.attrs if base else {}), **attrs},
+            attrs={**keys.get("attrs", {}), **attrs},
             index=name,
-            reports=[*(base.reports if base else []), *reports],
-            external_root=base.external_root if base else external_root,
-            shards=[*(base.shards if base else []), *shards],
+            reports=[*keys.get("reports", ()), *reports],
+            shards=[*keys.get("shards", ()), *shards],
             files=kept | new,
-            external_files=base.external_files if base else dict(external_files or {}),
         )
+        described = Manifest(**keys)
         self.publish(described.to_bytes(), new, kept)
         return described
 

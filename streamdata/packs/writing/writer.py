@@ -8,9 +8,9 @@ from streamdata.errors import PackError
 from streamdata.format import Field, Sample, Schema
 from streamdata.format.samples import encode_sample
 from streamdata.format.text import parse_size
-from streamdata.layouts.shards import WrittenShard
 from streamdata.packs.reading.pack import Url
 from streamdata.packs.writing.shard_series import ShardSeries
+from streamdata.packs.writing.shard_writer import WrittenShard
 from streamdata.packs.writing.transaction import Transaction, json_attrs, mode_of
 from streamdata.storage import Store
 

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 
-from streamdata.compat.tars.unzipping import names_tars, plain_tars
 from streamdata.errors import ConfigError, SampleError
 from streamdata.format import Audio, Frames, Schema
+from streamdata.packs.jobs.tars.unzipping import names_tars, plain_tars
 from streamdata.sources.corpora.clips.clip import Clip, ClipList, Recording
 from streamdata.sources.corpora.clips.clip_folders import folder_clips
 from streamdata.sources.corpora.clips.clip_format import (

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from streamdata.compat.tars.tar_listing import Listing, check_suffixes
 from streamdata.errors import ConfigError
 from streamdata.format import Array, Encoded, Field, Frames, Schema
 from streamdata.format.fields import EXTENSION
+from streamdata.packs.jobs.tars.tar_listing import Listing, check_suffixes
 
 
 def infer(listings: Sequence[Listing], *, framed: bool) -> tuple[Schema, dict[str, str]]:

@@ -2,37 +2,42 @@
 
 import json
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import pyarrow as pa
+import numpy as np
 
-from streamdata.compat.muvap import version_4
 from streamdata.errors import ConfigError, PackError
 from streamdata.format import Audio, Frames, Record, Row, Schema, index
 from streamdata.format.manifest import FileEntry, Shard
-from streamdata.layouts import memmap
-from streamdata.layouts.shards import ShardWriter, WrittenShard, read_shard_index
+from streamdata.layouts import Memmap, muvap
+from streamdata.layouts.locations import listed
+from streamdata.layouts.shards import read_shard_index
+from streamdata.packs.reading.pack import Pack
+from streamdata.packs.writing.file_names import MUVAP_CLAIM
 from streamdata.packs.writing.shard_series import Target
-from streamdata.storage import File
+from streamdata.packs.writing.shard_writer import ShardWriter, WrittenShard
+from streamdata.packs.writing.transaction import Transaction
 
 MODEL_FPS = 25
 MAX_SHARD_BYTES = 8 * 10**9  # Keeps offsets within 32 bits.
 
 
-def fitted_schema(schema: Schema, table: pa.Table, url: str) -> Schema:
+def fitted_schema(pack: Pack, samples: np.ndarray) -> Schema:
     """The three fields that the format holds, if these samples have them."""
+    schema, table, url = pack.schema, pack.index.take(samples), pack.url
     faces = schema.get("faces")
     is_grey = isinstance(faces, Frames) and len(faces.shape) == 2 and None not in faces.shape
     shape = schema.columns["faces"].shape if is_grey else (112, 112)
     wanted = {
         "faces": Frames("uint8", shape),
         "labels": Frames("uint8"),
-        "audio": Audio(version_4.SAMPLE_RATE),
+        "audio": Audio(muvap.SAMPLE_RATE),
     }
 
     def refusal(cause: str) -> PackError:
-        return PackError(f"{url} does not fit {version_4.FORMAT}: {cause}. Use --to memmap or tar.")
+        return PackError(f"{url} does not fit {muvap.FORMAT}: {cause}. Use --to memmap or tar.")
 
     for name, field in wanted.items():
         if name not in schema or replace(schema[name], optional=False, codec=None) != field:
@@ -40,27 +45,41 @@ def fitted_schema(schema: Schema, table: pa.Table, url: str) -> Schema:
     for column in ("source_fps", *(schema.columns[name].count for name in wanted)):
         if lacking := table["sample_id"].filter(table[column].is_null()):
             raise refusal(f"sample {lacking[0].as_py()!r} has no {column}")
-    if taken := sorted(set(version_4.OFFSETS.values()) & set(table.column_names)):
+    if taken := sorted(set(muvap.OFFSETS.values()) & set(table.column_names)):
         raise refusal(f"its meta column {taken[0]!r} has a name that the format uses")
+    if dropped := [name for name in schema if name not in wanted]:
+        message = f"{muvap.FORMAT} has no place for {', '.join(map(repr, dropped))}: left out."
+        warnings.warn(message, stacklevel=3)
     return Schema(wanted)
 
 
-def manifest_bytes(schema: Schema, shards: int, samples: int) -> bytes:
+def begin(transaction: Transaction, schema: Schema) -> Target:
+    """The new files will have the names of the old, so a pack of this format must go first."""
+    if transaction.replaces_muvap:
+        transaction.clear()
+    transaction.store.write_bytes(MUVAP_CLAIM, b"A conversion into this folder has not ended.\n")
+    if transaction.replaces_muvap:
+        transaction.remove_previous()
+    return MuvapTarget(transaction.store, schema, ["memmap"], transaction.generation, 2**63)
+
+
+def commit(transaction: Transaction, schema: Schema, written: Sequence[WrittenShard]) -> None:
     document = {
-        "format": version_4.FORMAT,
-        "version": version_4.VERSION,
+        "format": muvap.FORMAT,
+        "version": muvap.VERSION,
         "timeline": "native",
-        "audio_sample_rate": version_4.SAMPLE_RATE,
+        "audio_sample_rate": muvap.SAMPLE_RATE,
         "audio_normalization": None,
         "face_shape": schema.columns["faces"].shape,
         "face_color": "grayscale",
         "face_dtype": "uint8",
         "audio_dtype": "int16",
         "label_dtype": "uint8",
-        "shards": shards,
-        "samples": samples,
+        "shards": len(written),
+        "samples": sum(shard.shard.samples for shard in written),
     }
-    return json.dumps(document, indent=2).encode()
+    files = {name: entry for shard in written for name, entry in shard.files.items()}
+    transaction.publish(json.dumps(document, indent=2).encode(), files, ())
 
 
 class MuvapShardWriter(ShardWriter):
@@ -79,12 +98,12 @@ class MuvapShardWriter(ShardWriter):
         super().add(record._replace(row=row | supplied))
 
     def _entries(self, rows: list[Row]) -> list[Row]:
-        entries, offsets = [], dict.fromkeys(version_4.OFFSETS.values(), 0)
+        entries, offsets = [], dict.fromkeys(muvap.OFFSETS.values(), 0)
         for row in rows:
             implied = {"@checksums", "source_duration"}
-            implied |= {"group"} if row["group"] == version_4.group_of(row["sample_id"]) else set()
+            implied |= {"group"} if row["group"] == muvap.group_of(row["sample_id"]) else set()
             entries.append({name: row[name] for name in row if name not in implied} | offsets)
-            for field, name in version_4.OFFSETS.items():
+            for field, name in muvap.OFFSETS.items():
                 offsets[name] += row[self._schema.columns[field].count]
         return entries
 
@@ -95,10 +114,9 @@ class MuvapTarget(Target):
     def create(self, unit: int, number: int) -> ShardWriter:
         if number:
             raise ConfigError("These samples have too much meta for one shard. Use smaller shards.")
-        shard = Shard(name=version_4.shard_name(unit), samples=0, fields=list(self.schema))
+        shard = Shard(name=muvap.shard_name(unit), samples=0, fields=list(self.schema))
         return MuvapShardWriter(self.store, shard, self.schema, self.layouts)
 
     def read(self, shard: Shard, files: Mapping[str, FileEntry]) -> WrittenShard:
-        name = memmap.index_file(shard)
-        rows = read_shard_index(self.store, File(name, files[name].size, files[name].digest))
+        rows = read_shard_index(self.store, listed(files, Memmap.index_file(shard), self.store))
         return WrittenShard(shard, dict(files), index.table_of(rows, self.schema))

@@ -19,7 +19,7 @@ from streamdata.format.members import CLASS_EXTENSIONS, decode_member
 from streamdata.format.npy import MAX_HEADER_BYTES, parse_header
 from streamdata.format.schema import MAX_FIELDS
 from streamdata.layouts import tar_scan
-from streamdata.layouts.tar_digest import TarDigest
+from streamdata.layouts.foreign_tars import TarDigest
 from streamdata.packs.reading.pack import Url
 from streamdata.storage import Store
 

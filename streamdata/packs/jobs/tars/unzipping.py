@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from streamdata.compat.tars.indexing import index_tars
-from streamdata.compat.tars.tar_listing import locate
 from streamdata.errors import DamageError, MissingFileError, PackError
 from streamdata.layouts.tar_scan import compression_of
 from streamdata.packs.jobs.fingerprint import fingerprint
+from streamdata.packs.jobs.tars.indexing import index_tars
+from streamdata.packs.jobs.tars.tar_listing import locate
 from streamdata.packs.reading.pack import Pack, Url, open
 from streamdata.storage import Store
 from streamdata.storage.files import disk_errors

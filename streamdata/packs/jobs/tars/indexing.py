@@ -1,6 +1,5 @@
 """A pack over other people's WebDataset tars, which stay where they are."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamdata.compat.tars import tar_schema
-from streamdata.compat.tars.tar_listing import Listing, list_tar, locate
 from streamdata.errors import ConfigError, PackError
 from streamdata.format import Encoded, Frames, Row, Schema
 from streamdata.format.manifest import FileEntry, Manifest, Shard
-from streamdata.layouts import tar
-from streamdata.layouts.shards import MAX_SAMPLES, shard_table, write_file
+from streamdata.layouts import Tar
+from streamdata.layouts.shards import shard_index_bytes, shard_table
+from streamdata.packs.jobs.tars import tar_schema
+from streamdata.packs.jobs.tars.tar_listing import Listing, list_tar, locate
 from streamdata.packs.reading.pack import Url
-from streamdata.packs.writing.file_names import shard_name
+from streamdata.packs.writing.file_names import generation_of, shard_name
 from streamdata.packs.writing.index_assembly import assemble_index
-from streamdata.packs.writing.transaction import Transaction, mode_of, removable_with
+from streamdata.packs.writing.shard_writer import MAX_SAMPLES, write_file
+from streamdata.packs.writing.transaction import Transaction, mode_of
 from streamdata.storage import Store
 from streamdata.threads import in_parallel
 
@@ -63,10 +63,9 @@ def index_tars(
         schema, suffixes = tar_schema.infer(listings, framed=fps is not None)
         shards, tables, files = [], [], dict[str, FileEntry]()
         for shard, rows in _shards(listings, schema, suffixes, fps, transaction.generation):
-            data = json.dumps(rows, separators=(",", ":")).encode()
-            files |= write_file(store, tar.index_file(shard), data)
+            files |= write_file(store, Tar.index_file(shard), shard_index_bytes(rows))
             shards.append(shard)
-            tables.append(shard_table(shard, {"tar": rows}, schema))
+            tables.append(shard_table(shard, {Tar: rows}, schema))
         table = assemble_index(zip(shards, tables, strict=True), schema, ["tar"])
         described = transaction.commit(
             schema,
@@ -84,7 +83,7 @@ def index_tars(
 def _refuse_lookalikes(store: Store) -> None:
     """A commit removes the unlisted files that are named like a pack's own."""
     for name in store.list():
-        if removable_with(name) is not None and not _WRITTEN_HERE.fullmatch(name):
+        if generation_of(name) is not None and not _WRITTEN_HERE.fullmatch(name):
             raise PackError(
                 f"{store.path(name)} is named like a pack's own files, so a pack in this folder "
                 "would delete it. Choose another folder for the pack."

@@ -1,1 +1,0 @@
-"""Formats that are not ours: muvap packs, and other people's tars."""

@@ -1,1 +1,0 @@
-"""Reading and writing the `muvap-asd-mmap` format, version 4."""
