@@ -1,6 +1,8 @@
 """Text and quantities as people save and type them."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from streamdata.errors import ConfigError, StreamDataError
 
@@ -12,25 +14,26 @@ _ENCODINGS = [
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
-def detect_encoding(data: bytes) -> str:
-    """Python's name for the encoding of these bytes: ASCII, one of the UTFs, or cp1252."""
+def decode_text(
+    data: bytes,
+    name: str,
+    encoding: str | None = None,
+    warn: Callable[[str], None] | None = None,
+) -> str:
+    """The text of the file `name`. A caller whose user can give `encoding` passes `warn`."""
     import chardet  # Loading it and its models takes 0.2 s.
 
-    found = chardet.detect(
-        data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, compat_names=False
-    )
-    return found["encoding"] or "utf-8"  # It names none for text that begins like "BMW" (a BMP).
-
-
-def decode_text(
-    data: bytes, name: str, encoding: str | None = None, advice: str = "Save it as UTF-8."
-) -> str:
-    """The text of the file `name`, without a BOM. The encoding is detected unless it is given."""
-    encoding = encoding or detect_encoding(data)
+    among: dict[str, Any] = {"include_encodings": _ENCODINGS, "compat_names": False}
+    used = encoding or chardet.detect(data, max_bytes=len(data) + 1, **among)["encoding"]
+    advice = "Name its encoding, as in --encoding cp1251." if warn else "Save it as UTF-8."
+    if used is None:
+        raise StreamDataError(f"{name} is not text: it holds control codes. {advice}")
+    if warn and used == "cp1252" and not encoding:
+        warn(f"{name} is not Unicode, and is read as cp1252. Is that wrong? {advice}")
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode(used).lstrip("\ufeff")
     except UnicodeError:
-        raise StreamDataError(f"{name} is not text in the encoding {encoding}. {advice}") from None
+        raise StreamDataError(f"{name} is not text in the encoding {used}. {advice}") from None
 
 
 def parse_size(size: int | float | str, name: str) -> int:

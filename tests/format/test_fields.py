@@ -120,9 +120,14 @@ def test_text_reads_the_same_in_any_encoding(encoding):
     assert decode_text("café €".encode(encoding), "a file") == "café €"
 
 
-@pytest.mark.parametrize("text", ["", "7", "BMW, a car", "ID3 é", "\x1b[0m", "a+AGE-b", "日本語"])
+@pytest.mark.parametrize("text", ["", "7", "BMW, a car", "ID3 é", "a+AGE-b", "日本語"])
 def test_utf_8_that_looks_like_something_else_stays_as_it_is(text):
     assert decode_text(text.encode(), "a file") == text
+
+
+def test_what_is_not_text_is_refused():
+    with pytest.raises(sd.StreamDataError, match="a file is not text"):
+        decode_text(bytes(range(8)), "a file")
 
 
 def test_a_late_accent_counts():

@@ -1,5 +1,7 @@
 import io
 import json
+from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +37,6 @@ VARIANTS = {
     "old mac": CLEAN.replace("\n", "\r"),
     "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "cp1252": CLEAN.encode("cp1252"),
-    "c1 controls": CLEAN.replace("\u2019", "\x92"),
     "bars": CLEAN.replace(",", "|"),
     "decimal commas": SEMICOLONS,
     "sep line": "sep=;\n" + SEMICOLONS,
@@ -51,7 +52,7 @@ VARIANTS = {
     "pandas index": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.split())),
     "joined files": CLEAN.replace("82_", "clip_id,score,text\n82_"),
     "guarded id": CLEAN.replace("0001", '="0001"'),
-    "code fence": f"```csv\n{CLEAN}```\n",
+    "joined with marks": CLEAN.replace("82_", "\ufeffclip_id,score,text\n82_") + "\x1a",
     "json lines": "\r\n\r\n".join(map(json.dumps, RECORDS)).encode("utf-8-sig"),
     "json array": json.dumps(RECORDS, indent=2),
     "parquet": parquet(pa.Table.from_pylist(RECORDS)),
@@ -92,7 +93,7 @@ def test_a_damaged_first_row_is_not_taken_for_a_title(read):
 
 def test_rows_end_only_at_line_ends_outside_quotes(read):
     table = read('clip_id,score,text\na,1,so\x85\nb,2,"two\nlines"\nc,x,\n')
-    assert table.text("text") == ["so\u2026", "two\nlines", ""]
+    assert table.text("text") == ["so\x85", "two\nlines", ""]
     with pytest.raises(SampleError, match="row 5"):
         table.numbers("score")
 
@@ -130,8 +131,7 @@ def test_a_doubtful_row_is_refused_with_its_place_and_cause(read, body, message)
         ('{"clip_id": 1}\n3\n', "row 2: expected an object"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1 and no more", "damaged Parquet"),
-        ('{"a": ' + "[" * 17 + "]" * 17 + "}", "deeper than 16"),
-        ('{"a": ' + "[" * 100_000, "deeper than 16"),
+        ('{"a": ' + "[" * 100_000, "row 1: not valid JSON"),
         ("clip_id,score,text" + ",x" * 5000, "more than 4096 columns"),
     ],
     ids=lambda value: str(value)[:20],
@@ -168,6 +168,52 @@ def test_other_columns_get_one_type_and_a_free_name(read):
     assert list(first) == ["take_no", "gain", "code", "ok", "group_table", "mixed", "speaker_id"]
     assert repr(list(first.values())) == repr([3, 0.5, "007", True, "g", "1", "12"])
     assert repr(list(second.values())) == repr([None, 2.0, "8", False, "h", "x", "13"])
+
+
+TYPED = {
+    "clip_id": [7, 8],
+    "score": [0.1, 2],
+    "text": ["a", "b"],
+    "gain": [1.0, 2.0],
+    "t_ns": [1_700_000_000_123_456_789, None],
+    "speaker_id": [12, 13],
+    "ok": [True, None],
+    "code": ["12", ""],
+    "words": [["a"], []],
+}
+
+
+@pytest.mark.parametrize("form", ["json", "parquet"])
+def test_cells_keep_the_types_that_their_file_gives_them(read, form):
+    table = pa.table(TYPED)
+    table = read(parquet(table) if form == "parquet" else json.dumps(table.to_pylist()))
+    assert (table.ids("clip_id"), table.numbers("score").tolist()) == (["7", "8"], [0.1, 2])
+    wanted = TYPED | {"code": ["12", None], "words": ['["a"]', "[]"]}
+    for name in list(TYPED)[3:]:
+        assert repr(table.values(name)) == repr(wanted[name])
+    with pytest.raises(SampleError, match="row 2: t_ns is empty"):
+        table.numbers("t_ns")
+    with pytest.raises(SampleError, match=r"row 1: score '0.1' is not a whole"):
+        table.integers("score")
+
+
+@pytest.mark.parametrize("cells", [[1, "x"], [2**64, 1], [2**60 + 1, 0.5], [1.5, True]])
+def test_json_cells_that_no_one_type_holds_become_text(read, cells):
+    table = read(json.dumps([RECORDS[0] | {"x": cell} for cell in cells]))
+    assert table.values("x") == [str(cell).lower() for cell in cells]
+
+
+def test_parquets_other_types_become_numbers_or_text(read):
+    columns = {
+        "price": pa.array([Decimal("1.50")]),
+        "half": pa.array([0.5], pa.float32()),
+        "day": pa.array([date(2024, 5, 1)]),
+        "kind": pa.array(["a"]).dictionary_encode(),
+        "bytes": pa.array([b"b"]),
+        "absent": pa.array([float("nan")]),
+    }
+    (row,) = read(parquet(pa.table(columns)), Columns(())).others([], taken=[])
+    assert list(row.values()) == [1.5, 0.5, "2024-05-01", "a", "b", None]
 
 
 PIECES = [bytes([byte]) for byte in b',;\t|"\r\n\0 .-e10{}[]:\\\xff\xc2\x85']

@@ -19,6 +19,8 @@ from streamdata.sources.readers.tables import Columns, read_table, shorten
 from streamdata.sources.source import Source, items_of_rows, naming, same_split, split_name
 
 EMOTIONS = ("anger", "disgust", "fear", "joy", "neutral", "sadness", "surprise")
+# Older copies of the tables hold control codes in place of Windows' punctuation.
+_PUNCTUATION = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
 _NUMBERS = ("dialogue_id", "utterance_id")
 _OLD_NUMBERS = ("old_dialogue_id", "old_utterance_id")
 _LISTED = Columns(("audio", "utterance", "emotion"), (*_NUMBERS, "speaker", "id"))
@@ -102,7 +104,7 @@ def _rows(
     table = read_table(split.table, columns)
     numbers = [table.integers(name, optional=split.is_listed) for name in _NUMBERS]
     known: dict[str, Sequence[Any]] = {
-        "text": table.text("utterance"),
+        "text": [cell.translate(_PUNCTUATION) for cell in table.text("utterance")],
         "emotion": [cell.lower() for cell in table.text("emotion")],
         **dict(zip(_NUMBERS, numbers, strict=True)),
         "speaker": [cell or None for cell in table.text("speaker")],

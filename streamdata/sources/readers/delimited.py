@@ -29,12 +29,12 @@ class NoHeaderError(SampleError):
 
 
 class Grid(NamedTuple):
-    """A table's cells as text, before any is cleaned."""
+    """A table's cells, before any is cleaned."""
 
     header: list[str]
     columns: list[pa.ChunkedArray]
     rows: np.ndarray  # the number that an editor shows for each row
-    separator: str = ""
+    separator: str = ""  # JSON and Parquet have none, and their cells have types.
     in_quotes: bool = False  # cells keep theirs until the file's bytes are freed
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from streamdata.errors import SampleError
 from streamdata.format.members import gunzip
-from streamdata.format.text import decode_text, detect_encoding
+from streamdata.format.text import decode_text
 from streamdata.sources.readers.delimited import Grid, split_delimited
 from streamdata.sources.readers.numbers import UnclearNumber, parse_numbers, shows_decimal_comma
 from streamdata.sources.readers.paths import SourcePath
@@ -25,11 +25,10 @@ _NOT_TABLES = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "a workbook",
 }
-_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*["}]')
-_CODE_FENCE = re.compile(rb"```\w*")
-# Windows text that was once read as Latin-1 holds control codes in place of its punctuation.
-_REPAIRS = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
-_REPAIRS |= {0xA0: " ", 0x202F: " ", 0x200B: "", 0xFEFF: "", 0: ""}
+_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["}]')
+_NO_BREAK_SPACES = "[\xa0\u202f]"
+# Joining files leaves the last two behind: the mark that began one, and the Ctrl-Z that ended one.
+_PADDING = string.whitespace + "\0\u3000\u200b\ufeff\x1a"
 _SPREADSHEET_DAMAGE = r"^(#[A-Z/0]+[?!]|#N/A|#+|\d([.,]\d+)?E\+\d+)$"
 _ABSENT = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "-"])
 
@@ -51,12 +50,15 @@ class Columns:
 
 @dataclass
 class Table:
-    """Trimmed text cells by column name. Every error names the file and the row."""
+    """Cells by column name: trimmed text, or the file's own numbers and flags.
+
+    Every error names the file and the row.
+    """
 
     file: str
     columns: dict[str, pa.ChunkedArray]
     rows: np.ndarray
-    quoted: Collection[str] = ()  # columns that the file itself declares to be strings
+    typed: Collection[str] = ()  # columns whose type is known, and so is not guessed from the text
     comma_is_decimal: bool = False
 
     def __len__(self) -> int:
@@ -70,12 +72,13 @@ class Table:
 
     def text(self, name: str) -> list[str]:
         """A column's cells; empty ones if the table lacks it."""
-        return self.columns[name].to_pylist() if name in self else [""] * len(self)
+        return _as_text(self.columns[name]).to_pylist() if name in self else [""] * len(self)
 
     def coded(self, name: str) -> tuple[list[str], np.ndarray]:
         """A column's distinct cells, and for each row which of them it holds."""
-        distinct = self.columns[name].unique()
-        return distinct.to_pylist(), pc.index_in(self.columns[name], distinct).to_numpy()
+        column = _as_text(self.columns[name])
+        distinct = column.unique()
+        return distinct.to_pylist(), pc.index_in(column, distinct).to_numpy()
 
     def coded_ids(self, name: str) -> tuple[list[str], np.ndarray]:
         """Like `coded`, for ids: none may be empty, or ruined by a spreadsheet."""
@@ -99,19 +102,26 @@ class Table:
         if name not in self:
             return np.full(len(self), np.nan)
         column = self.columns[name]
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            parsed = column.cast(pa.float64(), safe=False)
+        else:
+            parsed = self._parsed(name, optional)
+        if (bad := pc.index(pc.is_finite(parsed).fill_null(optional), False).as_py()) >= 0:
+            raise self._bad_cell(name, self.text(name)[bad], "is not a finite number. Correct it")
+        return parsed.to_numpy(zero_copy_only=False)
+
+    def _parsed(self, name: str, optional: bool) -> pa.ChunkedArray:
+        column = _as_text(self.columns[name])
         if optional:
             column = pc.if_else(pc.is_in(column, _ABSENT), None, column)
-        parsed = self._plain_numbers(column)
-        if parsed is None:
-            cells = column.drop_null().unique()
-            try:
-                values = parse_numbers(cells.to_pylist(), comma_is_decimal=self.comma_is_decimal)
-            except UnclearNumber as error:
-                raise self._bad_cell(name, *error.args) from None
-            parsed = pa.array(values, pa.float64()).take(pc.index_in(column, cells))
-        if (bad := pc.index(pc.is_finite(parsed), False).as_py()) >= 0:
-            raise self._bad_cell(name, column[bad].as_py(), "is not a finite number. Correct it")
-        return parsed.to_numpy(zero_copy_only=False)
+        if (parsed := self._plain_numbers(column)) is not None:
+            return parsed
+        cells = column.drop_null().unique()
+        try:
+            values = parse_numbers(cells.to_pylist(), comma_is_decimal=self.comma_is_decimal)
+        except UnclearNumber as error:
+            raise self._bad_cell(name, *error.args) from None
+        return pa.array(values, pa.float64()).take(pc.index_in(column, cells))
 
     def _plain_numbers(self, column: pa.ChunkedArray) -> pa.ChunkedArray | None:
         """The quick way, for a column that is spelled like the rest of the table, ungrouped."""
@@ -127,17 +137,18 @@ class Table:
     def integers(self, name: str, *, optional: bool = False) -> list[int | None]:
         numbers = self.numbers(name, optional=optional)
         for bad in np.flatnonzero((numbers % 1 > 0) | (abs(numbers) > 2**53))[:1]:
-            cell = self.columns[name][bad].as_py()
-            raise self._bad_cell(name, cell, "is not a whole number. Correct it")
+            raise self._bad_cell(name, self.text(name)[bad], "is not a whole number. Correct it")
         return [None if np.isnan(number) else int(number) for number in numbers]
 
     def values(self, name: str) -> Sequence[Any]:
         """A column of unknown meaning, in the one type that fits all of it; empty cells as None."""
+        if name in self.typed and name in self:
+            return [None if cell == "" else cell for cell in self.columns[name].to_pylist()]
         cells = self.text(name)
         is_code = name.endswith("_id") or any(
             re.match(r"\+?0\d|[-+]?\d{16,}$", cell) for cell in cells
         )
-        if name not in self.quoted and not is_code:
+        if not is_code:
             if {cell.lower() for cell in cells} <= {"true", "false", ""}:
                 return [cell.lower() == "true" if cell else None for cell in cells]
             try:
@@ -162,7 +173,7 @@ class Table:
         return [{name: cells[row] for name, cells in columns.items()} for row in range(len(self))]
 
     def _bad_cell(self, name: str, cell: str, problem: str) -> SampleError:
-        position = pc.index(self.columns[name], cell).as_py()
+        position = pc.index(_as_text(self.columns[name]), cell).as_py()
         subject = f"{name} {shorten(cell)}" if cell else name
         problem = problem if cell else "is empty. Fill it in, or remove the row"
         return SampleError(f"{self.where(position)}: {subject} {problem}.")
@@ -175,7 +186,7 @@ def shorten(cell: str) -> str:
 def read_table(place: SourcePath, columns: Columns) -> Table:
     """Read a table of any supported format, which is told from its content."""
     file = str(place)
-    grid, quoted = _split(place, columns)
+    grid = _split(place, columns)
     names = _names(grid.header, columns, file)
     cells = {}
     for position, name in enumerate(names):
@@ -193,26 +204,26 @@ def read_table(place: SourcePath, columns: Columns) -> Table:
     blank, repeated = np.ones(len(grid.rows), bool), np.ones(len(grid.rows), bool)
     for name, title in zip(names, grid.header, strict=True):
         if name and blank.any():
-            blank &= pc.equal(cells[name], "").to_numpy()
+            blank &= pc.equal(_as_text(cells[name]), "").to_numpy()
         if name and repeated.any():
-            repeated &= pc.equal(cells[name], clean_cell(title)).to_numpy()
+            repeated &= pc.equal(_as_text(cells[name]), clean_cell(title)).to_numpy()
     keep = ~(blank | repeated)
     if not keep.any():
         raise SampleError(f"{file} has no rows. Give a table with at least one.")
     if not keep.all():
         for name in cells:
             cells[name] = cells[name].filter(keep)
-    quoted = {name for name, title in zip(names, grid.header, strict=True) if title in quoted}
-    return Table(file, cells, grid.rows[keep], quoted, _has_decimal_commas(cells, grid.separator))
+    typed = () if grid.separator else set(cells)
+    return Table(file, cells, grid.rows[keep], typed, _has_decimal_commas(cells, grid.separator))
 
 
 def _has_decimal_commas(cells: Mapping[str, pa.ChunkedArray], separator: str) -> bool:
-    heads = (column[:1000].to_pylist() for column in cells.values())
+    heads = (_as_text(column[:1000]).to_pylist() for column in cells.values())
     # Spreadsheets separate with semicolons just where the comma is their decimal mark.
     return any(shows_decimal_comma(head, suspected=separator == ";") for head in heads)
 
 
-def _split(place: SourcePath, columns: Columns) -> tuple[Grid, set[str]]:
+def _split(place: SourcePath, columns: Columns) -> Grid:
     file, data = str(place), place.read(limit=MAX_TABLE_BYTES)
     if data.startswith(b"\x1f\x8b"):
         try:
@@ -224,16 +235,14 @@ def _split(place: SourcePath, columns: Columns) -> tuple[Grid, set[str]]:
     for mark, kind in _NOT_TABLES.items():
         if data.startswith(mark):
             raise SampleError(f"{file} is {kind}. Save the table as plain CSV.")
-    text = _decode(data, file, place.encoding)
+    text = decode_text(data, file, place.encoding, warnings.warn)
     del data  # At most two copies of a large table at a time.
-    data = text.removesuffix("\x1a").encode(errors="replace")  # `copy /a` ends files with Ctrl-Z.
+    if _JSON.match(text):
+        return split_json(text, file)
+    data = text.encode(errors="replace")
     del text
-    if fence := _CODE_FENCE.match(data):
-        data = data[fence.end() :].rstrip().removesuffix(b"```")
-    if _JSON.match(data):
-        return split_json(data, file)
     known = set(map(_key, [*columns.names, *columns.aliases]))
-    grid = split_delimited(
+    return split_delimited(
         data,
         file,
         is_known=lambda cell: _key(cell) in known,
@@ -241,17 +250,6 @@ def _split(place: SourcePath, columns: Columns) -> tuple[Grid, set[str]]:
         order=columns.names if columns.headerless else (),
         bare_quotes=columns.bare_quotes,
     )
-    return grid, set()
-
-
-def _decode(data: bytes, file: str, given: str | None) -> str:
-    advice = "Name its encoding, as in --encoding cp1251, or save it as UTF-8."
-    encoding = given or detect_encoding(data)
-    text = decode_text(data, file, encoding, advice)
-    if not (given or encoding.startswith("utf") or text.isascii()):
-        message = f"{file} is not Unicode, and is read as {encoding}. Is that wrong? {advice}"
-        warnings.warn(message, stacklevel=2)
-    return text
 
 
 def _key(title: str) -> str:
@@ -281,17 +279,21 @@ def _names(header: list[str], columns: Columns, file: str) -> list[str]:
     return names
 
 
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.string()).fill_null("")
+
+
 def _clean(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pc.all(pc.string_is_ascii(column), min_count=0).as_py():
-        return pc.ascii_trim(column, string.whitespace + "\0")
-    return pa.chunked_array(
-        [pa.array(map(clean_cell, chunk.to_pylist()), pa.string()) for chunk in column.chunks]
-    )
+    if column.type != pa.string():
+        return column
+    if not pc.all(pc.string_is_ascii(column), min_count=0).as_py():
+        column = pc.replace_substring_regex(column, _NO_BREAK_SPACES, " ")
+    return pc.utf8_trim(column, _PADDING)
 
 
 def clean_cell(cell: str) -> str:
-    return cell.encode(errors="replace").decode().translate(_REPAIRS).strip()
+    return re.sub(_NO_BREAK_SPACES, " ", cell.encode(errors="replace").decode()).strip(_PADDING)
 
 
 def _first_filled(column: pa.ChunkedArray) -> int:
-    return pc.index(pc.not_equal(column, ""), True).as_py()
+    return pc.index(pc.not_equal(_as_text(column), ""), True).as_py()

@@ -84,7 +84,7 @@ def table_clips(
         lengths = _seconds(table, "duration")
         ends = np.where(np.isnan(ends) & (lengths != 0), np.nan_to_num(starts) + lengths, ends)
 
-    table.quoted = {*table.quoted, "token_ids"}  # "12 345" is two ids, and no number.
+    table.typed = {*table.typed, "token_ids"}  # "12 345" is two ids, and no number.
     used = [column, sound_column, "text", "start", "end", "sample_id", "group"]
     metas = table.others(used, taken=[*taken, "folder"])
     for meta, text in zip(metas, table.text("text"), strict=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamdata.errors import SampleError, StreamDataError
 from streamdata.format.members import decode_member
-from streamdata.format.text import decode_text, detect_encoding
+from streamdata.format.text import decode_text
 from streamdata.sources.corpora.clips.clip import ClipFile
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.tables import clean_cell
@@ -25,13 +25,12 @@ class TextFile:
 
     def __init__(self, file: ClipFile, root: SourcePath) -> None:
         self.name, data = file.name(root), file.read(root, limit=MAX_TEXT_BYTES)
-        encoding = root.encoding or detect_encoding(data)
-        advice = "Name its encoding, as in --encoding cp1251, or save it as UTF-8."
+        doubts: list[str] = []
         try:
-            text = decode_text(data, self.name, encoding, advice).removesuffix("\x1a")
+            text = decode_text(data, self.name, root.encoding, doubts.append)
         except StreamDataError as error:
             raise SampleError(str(error)) from None
-        self.is_guessed = not (root.encoding or encoding.startswith("utf") or text.isascii())
+        self.is_guessed = bool(doubts)
         self.lines = [line for line in map(clean_cell, re.split("[\r\n]", text)) if line]
         self._is_alignment = file.suffix == ".align"
 
