@@ -67,6 +67,7 @@ class Source:
             partial(_unless_refused, self.make),
             schema,
             url,
+            files=lambda item: (),  # A `SourcePath` notes each as it is read.
             skip_bad=skip_bad,
             attrs={"source": dict(self.attrs)},
             unit_size=math.ceil(unit_bytes / max(self.item_bytes, 1)),

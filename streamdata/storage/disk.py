@@ -96,11 +96,11 @@ class Disk:
             os.set_blocking(fd, True)
             return open(os.dup(fd), "rb")
 
-    def sizes(self) -> dict[str, int]:
+    def versions(self, folder: str = "") -> list[tuple[str, Version]]:
         with disk_errors("list", self.url):
-            return dict(self._walk("", frozenset()))
+            return [(name[len(folder) :], found) for name, found in self._walk(folder, frozenset())]
 
-    def _walk(self, folder: str, above: frozenset[str]) -> Iterator[tuple[str, int]]:
+    def _walk(self, folder: str, above: frozenset[str]) -> Iterator[tuple[str, Version]]:
         """Follows links, except those that lead in a circle."""
         real = os.path.realpath(self.path(folder))
         if real in above or not os.path.isdir(real):
@@ -110,8 +110,8 @@ class Disk:
                 if os.path.isdir(entry):
                     yield from self._walk(f"{folder}{entry.name}/", above | {real})
                 else:
-                    size = entry.stat(follow_symlinks=os.path.exists(entry)).st_size
-                    yield folder + entry.name, size
+                    status = entry.stat(follow_symlinks=os.path.exists(entry))
+                    yield folder + entry.name, _version(status)
 
     def create(self, name: str) -> Upload:
         return self._staging(name, os.replace)

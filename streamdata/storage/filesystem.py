@@ -59,20 +59,21 @@ class Filesystem(Remote):
             raise Transient(f"only {len(body):,} of {length:,} bytes came")
         return Reply(np.frombuffer(body, np.uint8), after)
 
-    def sizes(self) -> dict[str, int]:
-        def find(fs: Any) -> dict[str, int]:
+    def versions(self, folder: str = "") -> list[tuple[str, Version]]:
+        def find(fs: Any) -> list[tuple[str, Version]]:
             fs.invalidate_cache()
-            root = self._locate("")
-            return {
-                path.removeprefix(root): info["size"]
-                for path, info in fs.find(self._client.root, detail=True).items()
+            root = self._locate(folder)
+            found = fs.find(root.rstrip("/") if folder else self._client.root, detail=True)
+            return [
+                (path.removeprefix(root), _version(info))
+                for path, info in found.items()
                 if path.startswith(root) and not path.endswith("/")
-            }
+            ]
 
         try:
             return self.retrier.run("list", self.url, lambda _: self._blocking(find))
         except MissingFileError:
-            return {}
+            return []
 
     # Writing
 
@@ -122,17 +123,22 @@ class Filesystem(Remote):
 
 def _describe(fs: Any, path: str) -> Version:
     fs.invalidate_cache()
-    info = {key.lower().replace("_", ""): value for key, value in fs.info(path).items()}
+    info = fs.info(path)
     if info["type"] == "directory":
         raise IsADirectoryError("it is a folder")
     if info.get("size") is None:
         raise Refused("the filesystem doesn't tell its size. Copy the files to another store.")
+    return _version(info)
+
+
+def _version(described: Mapping[str, Any]) -> Version:
+    info = {key.lower().replace("_", ""): value for key, value in described.items()}
     when = next((info[key] for key in ("mtime", "lastmodified", "created") if key in info), None)
     if isinstance(when, datetime.datetime):
         when = when.timestamp()
     tag = info.get("etag", info.get("crc"))
     return Version(
-        int(info["size"]),
+        int(info["size"] or 0),
         when if isinstance(when, int | float) else None,
         None if tag is None else str(tag),
     )

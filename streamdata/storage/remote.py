@@ -40,8 +40,8 @@ class Remote(abc.ABC):
         """One try at a read. It may put the bytes into `out`, but only from the calling thread."""
 
     @abc.abstractmethod
-    def sizes(self) -> dict[str, int]:
-        """The size of every file under the root, by relative name."""
+    def versions(self, folder: str = "") -> Iterable[tuple[str, Version]]:
+        """Every file below `folder`, which is empty or ends in a slash, by its name from there."""
 
     @abc.abstractmethod
     def _upload(self, name: str, size: int, piece: ReadPiece) -> None:
@@ -91,9 +91,7 @@ class Remote(abc.ABC):
             raise too_large(self.path(name), limit)
         return data.tobytes(), version
 
-    def open(self, name: str) -> BinaryIO:
-        version = self.version(name)
-
+    def open(self, name: str, version: Version) -> BinaryIO:
         def fill(start: int, out: np.ndarray) -> None:
             reply = self.fetch(RangeRequest(name, start, start + len(out)), out)
             if reply.version.content != version.content:
@@ -145,7 +143,7 @@ class Remote(abc.ABC):
         return self.holds(name, data) is not None
 
     def clear_debris(self) -> None:
-        self.remove([name for name in self.sizes() if is_hidden(name) and name != LEASE])
+        self.remove([name for name, _ in self.versions() if is_hidden(name) and name != LEASE])
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:

@@ -98,14 +98,13 @@ class S3(S3Reader):
             asked.add(place)
             arguments |= following
 
-    def sizes(self) -> dict[str, int]:
-        markers = {"ContinuationToken": "NextContinuationToken"}
-        return {
-            entry["Key"].removeprefix(self._prefix): entry["Size"]
-            for page in self._pages("list_objects_v2", markers, Prefix=self._prefix)
-            for entry in page.get("Contents", ())
-            if not entry["Key"].endswith("/")
-        }
+    def versions(self, folder: str = "") -> Iterator[tuple[str, Version]]:
+        markers, prefix = {"ContinuationToken": "NextContinuationToken"}, self._prefix + folder
+        for page in self._pages("list_objects_v2", markers, Prefix=prefix):
+            for entry in page.get("Contents", ()):
+                if not entry["Key"].endswith("/"):
+                    version = Version(entry["Size"], etag=entry.get("ETag"))
+                    yield entry["Key"].removeprefix(prefix), version
 
     def _upload(self, name: str, size: int, piece: ReadPiece) -> None:
         if size <= PIECE_BYTES:
@@ -227,7 +226,7 @@ class S3(S3Reader):
                     self._call("remove", name, "delete_object", Key=self._prefix + name)
 
     def clear_debris(self) -> None:
-        debris = [name for name in self.sizes() if is_hidden(name) and name != LEASE]
+        debris = [name for name, _ in self.versions() if is_hidden(name) and name != LEASE]
         self._abort_all("", exact=False)
         for name in debris:
             folder, marker, base = name.rpartition(_MARKER)

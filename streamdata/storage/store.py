@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, cast
 
@@ -105,7 +105,11 @@ class Store:
 
     def read_bytes(self, name: str, *, limit: int) -> bytes:
         """A whole file. One of more than `limit` bytes is refused without being loaded."""
-        return self._folder.read_whole(inside(name, self.url), limit)[0]
+        return self.read_whole(name, limit=limit)[0]
+
+    def read_whole(self, name: str, *, limit: int) -> tuple[bytes, Version]:
+        """As `read_bytes`, with the version that was read."""
+        return self._folder.read_whole(inside(name, self.url), limit)
 
     def read_anchor(self, name: str, *, limit: int) -> bytes:
         """As `read_bytes`, for the file that was written after all that it describes."""
@@ -121,14 +125,20 @@ class Store:
     def size(self, name: str) -> int:
         return self.version(name).size or 0
 
-    def open(self, name: str) -> BinaryIO:
-        """A seekable stream, buffered for reading in order."""
-        return self._folder.open(inside(name, self.url))
+    def open(self, name: str, version: Version | None = None) -> BinaryIO:
+        """A seekable stream, buffered for reading in order. A known `version` saves a request."""
+        if isinstance(self._folder, Disk):
+            return self._folder.open(inside(name, self.url))
+        return self._folder.open(inside(name, self.url), version or self.version(name))
 
     def list(self) -> dict[str, int]:
         """The size of every file under the root, by relative name, in order."""
-        sizes = sorted(self._folder.sizes().items())
-        return {name: size for name, size in sizes if not is_hidden(name)}
+        return {name: version.size or 0 for name, version in sorted(self.versions())}
+
+    def versions(self, folder: str = "") -> Iterator[tuple[str, Version]]:
+        """Every file below `folder`, by its name from there, in any order."""
+        listed = self._folder.versions(folder and inside(folder, self.url) + "/")
+        return ((name, version) for name, version in listed if not is_hidden(name))
 
     def peek(self, file: File, start: int, stop: int) -> np.ndarray | None:
         """A read-only view of these bytes if they are on local disk."""

@@ -43,4 +43,4 @@ class Web(Remote):
             f"{self.url} can't be listed or written over HTTP. Use a disk or an object store."
         )
 
-    sizes = check_writable = _upload = remove = _refuse
+    versions = check_writable = _upload = remove = _refuse

@@ -10,6 +10,7 @@ import pytest
 import streamdata as sd
 from streamdata.sources import source
 from tests.clips.files import RATE, column, noise, sound, write_files, write_tar
+from tests.packs.writing import shard_times
 from tests.sources.commands import assert_same, packed, refusal, rows, run, skipped
 
 
@@ -170,8 +171,10 @@ def test_a_stopped_run_goes_on_and_workers_change_nothing(tmp_path, monkeypatch)
     expected = packed("clips", root, tmp_path / "whole", "--workers", 2)
     write_files(root, {"3.wav": "damaged"})
     assert "3.wav is damaged" in refusal("clips", root, tmp_path / "pack")
-    write_files(root, {"3.wav": sound(noise(3)), "0.wav": sound(noise(9))})  # 0 is packed already.
+    finished = shard_times(tmp_path / "pack")
+    write_files(root, {"3.wav": sound(noise(3))})
     assert_same(packed("clips", root, tmp_path / "pack"), expected)
+    assert len(finished) == 3 and shard_times(tmp_path / "pack").items() >= finished.items()
 
 
 def test_a_source_that_is_wrong_says_what_is_expected(tmp_path):

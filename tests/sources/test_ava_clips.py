@@ -9,6 +9,7 @@ import fsspec
 import numpy as np
 import pytest
 
+from tests.packs.writing import shard_times
 from tests.sources.commands import assert_same, packed, refusal, rows, run, skipped
 from tests.sources.corpora import make_ava_jpegs, write_csv
 
@@ -218,8 +219,9 @@ def test_a_run_goes_on_once_a_missing_file_is_restored(root, tmp_path):
     away.rename(tmp_path / "away")
     refusal("ava", root, tmp_path / "pack", *large)
     (tmp_path / "away").rename(away)
-    jpeg(root, FIRST, 999.8).unlink()  # Its shard is finished, so it is not read again.
+    finished = shard_times(tmp_path / "pack")
     assert_same(packed("ava", root, tmp_path / "pack", *large), whole)
+    assert finished and shard_times(tmp_path / "pack").items() >= finished.items()
 
 
 def test_jpegs_and_wavs_need_neither_torch_nor_ffmpeg(root, tracks, tmp_path):

@@ -37,6 +37,7 @@ def build(
     append: bool = False,
     attrs: Mapping[str, Any] | None = None,
     unit_size: int | None = None,
+    files: Callable[[Any], Iterable[Url]] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> Summary:
@@ -61,6 +62,9 @@ def build(
         skip_bad: Leave bad samples out, and list them in a report in the pack.
         unit_size: How many items a worker takes at a time; by default, about the square root of
             their number. No shard spans two units.
+        files: A function from an item to a list of the files and folders that it is made from. A
+            resumed job packs it again if one has changed. By default, they are the paths and
+            object URLs that the item holds, and the files that `make` opens through Python.
         progress: Show a bar with the time left.
         layout: As in `Writer`.
         shard_size: As in `Writer`.
@@ -77,11 +81,11 @@ def build(
     if not callable(make):
         raise ConfigError(f"make is a {type(make).__name__}. Give a function of one item.")
     groups, store = in_units(items, unit_size), Store(url, storage_options)
-    runner = JobRunner(store, workers, ray, "Packing", progress)
+    runner = JobRunner(store, workers, ray, "Packing", progress, storage_options)
     with Transaction(store, mode) as transaction:
         target = transaction.target(fields, layout, limit)
         encode = partial(encode_sample, schema=target.schema)
-        job = Job(target, partial(records_of, make, encode), transaction.ledger(), skip_bad)
+        job = Job(target, partial(records_of, make, encode), transaction.ledger(), skip_bad, files)
         written, summary = runner.run(transaction, job, groups, [make, notes])
         transaction.commit_samples(target.schema, target.layouts, written, notes)
     return summary

@@ -1,6 +1,7 @@
 """Rewriting a pack, or some of its samples, in another layout, codec or place."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from streamdata.packs.reading.pack import Pack, Url, open
 from streamdata.packs.writing.shard_writer import MAX_SAMPLES
 from streamdata.packs.writing.transaction import Transaction, mode_of
 from streamdata.storage import Store
+from streamdata.storage.stamps import stamps_in
 
 _FORMS = ("memmap", "tar", "both", "muvap")
 _BLOCK_BYTES = 64 << 20  # read at a time
@@ -68,7 +70,7 @@ def convert(
     if to is not None and to not in _FORMS:
         raise ConfigError(f"Can't convert to {to!r}. {suggest(str(to), _FORMS)}")
     limit, store = parse_size(shard_size, "shard_size"), Store(out, storage_options)
-    runner = JobRunner(store, workers, ray, "Converting", progress)
+    runner = JobRunner(store, workers, ray, "Converting", progress, storage_options)
     pack = opened_apart(source, store, storage_options)
     chosen = np.arange(len(pack)) if where is None else np.flatnonzero(matching(pack.index, where))
     if where is not None and not len(chosen):
@@ -91,7 +93,7 @@ def convert(
         else:
             target = transaction.target(schema, to, limit)
             transaction.carry_reports(pack)
-        job = Job(target, Recoder(pack, schema).records, Ledger(), skip_bad)
+        job = Job(target, Recoder(pack, schema).records, Ledger(), skip_bad, files=lambda block: ())
         units = _units(pack, chosen, schema, limit)
         written, summary = runner.run(transaction, job, units, _identity(pack))
         if to == "muvap":
@@ -121,8 +123,12 @@ def _place(store: Store) -> str:
 
 
 def _identity(pack: Pack) -> Any:
-    """What decides a pack's samples."""
-    return pack.manifest.to_bytes()
+    """What decides a pack's samples: its manifest, and any files of which that has no digest."""
+    unsigned = defaultdict(list)
+    for data in pack.reader.files:
+        if data.file.digest is None:
+            unsigned[data.store].append(data.file.name)
+    return pack.manifest.to_bytes(), list(itertools.starmap(stamps_in, unsigned.items()))
 
 
 def _stored_sizes(pack: Pack, schema: Schema) -> np.ndarray:

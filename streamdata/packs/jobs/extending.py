@@ -63,7 +63,7 @@ def extend(
     added = dict(Schema(schema)) if schema else {}
     limit, notes = parse_size(shard_size, "shard_size"), json_attrs(attrs)
     store = Store(url, storage_options)
-    runner = JobRunner(store, workers, ray, "Extending", progress)
+    runner = JobRunner(store, workers, ray, "Extending", progress, storage_options)
     if (workers > 1 or ray) and not callable(samples):
         raise ConfigError("For workers or ray, give a function from a sample id to its sd.Sample.")
     PackFolder(url, storage_options)  # The lock would make a folder of a mistyped path.

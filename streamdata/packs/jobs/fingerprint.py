@@ -1,16 +1,23 @@
 """Digests of Python values that are equal from run to run, to tell which earlier work is valid."""
 
+import dataclasses
 import hashlib
 import pickle
+import re
+import sys
 import types
 import uuid
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from streamdata.closures import bound_values
+from streamdata.packs.reading.pack import Pack
 from streamdata.storage import Store
 
-_CONSTANTS = (int, float, str, bytes, tuple, frozenset, PurePath, type(None))
+_PLAIN = (int, float, str, bytes, tuple, list, dict, set, frozenset, type(None))
+_DATA = (*_PLAIN, PurePath, Namespace, Pack)
 
 
 def fingerprint(value: Any) -> str:
@@ -35,6 +42,8 @@ class _Describer(pickle.Pickler):
         match value:
             case set() | frozenset():
                 return sorted(map(fingerprint, value))
+            case Pack():
+                return [value.manifest.to_bytes()]
             case Store():
                 return [value.url]
             case types.ModuleType():
@@ -51,16 +60,41 @@ class _Describer(pickle.Pickler):
 
 
 def _content(value: type | types.FunctionType) -> list[Any]:
+    """The user's own code goes with all that it refers to."""
     if isinstance(value, type):
-        call = vars(value).get("__call__")
-        return [call] if isinstance(call, types.FunctionType) else []
-    used = {
-        name: found
-        for name in _names(value.__code__)
-        if isinstance(found := value.__globals__.get(name), _CONSTANTS)
-        or (isinstance(found, types.FunctionType) and found.__globals__ is value.__globals__)
-    }
+        names = [name for name in vars(value) if name[:2] != "__" and _is_users(value.__module__)]
+        return [_used(vars(value), ["__call__", *names])]
+    used = _used(value.__globals__, _names(value.__code__)) if _is_users(value.__module__) else {}
     return [value.__code__, bound_values(value), used]
+
+
+def _used(scope: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The code and the plain data that these names stand for, also in the user's other modules."""
+    used: dict[str, Any] = {}
+    for name in filter(scope.__contains__, names):
+        found = scope[name]
+        if isinstance(found, types.ModuleType):
+            if _is_users(found.__name__):
+                used[name] = _used(vars(found), [other for other in names if other != name])
+        elif isinstance(found, type | types.FunctionType):
+            if _is_users(found.__module__):
+                used[name] = found
+        elif isinstance(found, _DATA) or _is_table(found) or dataclasses.is_dataclass(found):
+            used[name] = found
+    return used
+
+
+def _is_table(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] in ("numpy", "pandas", "pyarrow")
+
+
+def _is_users(module: str | None) -> bool:
+    """Whether this is a script, a notebook, or a module that was not installed."""
+    package = (module or "").partition(".")[0]
+    if package == "streamdata" or package in sys.stdlib_module_names:
+        return False
+    path = getattr(sys.modules.get(module or ""), "__file__", None)
+    return not re.search(r"/(site|dist)-packages/", path or "")
 
 
 def _names(code: types.CodeType) -> list[str]:

@@ -6,11 +6,12 @@ the units before it, so it is checked against them when its turn comes, and redo
 
 import contextlib
 import heapq
+import itertools
 import json
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from tqdm import tqdm
 
 from streamdata.errors import Concern, ConfigError, DamageError, SampleError, StreamDataError
 from streamdata.format.ledger import Ledger
+from streamdata.packs.jobs import source_files
 from streamdata.packs.jobs.cluster import Cluster
 from streamdata.packs.jobs.fingerprint import fingerprint
 from streamdata.packs.jobs.pools import UNPICKLING, InProcess, Processes, UnitPool, WorkerDied
@@ -66,6 +68,7 @@ class JobRunner:
     ray: str | None
     label: str
     progress: bool
+    storage_options: Mapping[str, Any] | None  # for looking at source files
 
     def __post_init__(self) -> None:
         if not (isinstance(self.workers, int) and self.workers >= 0):
@@ -82,7 +85,7 @@ class JobRunner:
         self, transaction: Transaction, job: Job, groups: Sequence[Sequence[Any]], origin: Any
     ) -> tuple[list[WrittenShard], Summary]:
         """Write a unit for each group of items. `origin` is all else that decides the samples."""
-        units = _resumed(transaction, job, groups, origin)
+        units = _resumed(transaction, job, groups, origin, self.storage_options)
         total, done = sum(map(len, groups)), sum(unit.done for unit in units)
         try:
             with (
@@ -127,17 +130,33 @@ def _warn_of(concerns: list[Concern], samples: int) -> None:
 
 
 def _resumed(
-    transaction: Transaction, job: Job, groups: Sequence[Sequence[Any]], origin: Any
+    transaction: Transaction,
+    job: Job,
+    groups: Sequence[Sequence[Any]],
+    origin: Any,
+    options: Mapping[str, Any] | None,
 ) -> list[Unit]:
     """The units, with what is valid of earlier runs. The rest of those is removed."""
     target, units, first = job.target, list[Unit](), 0
     form = type(target).__name__, target.schema.to_json(), list(target.layouts), target.shard_size
     common = fingerprint([form, origin, transaction.base and transaction.base.to_bytes()])
+    all_items = [item for items in groups for item in items]
+    notes = source_files.of_items(all_items, job.files, target.store.url, options)
     for number, items in enumerate(groups):
-        units.append(Unit(number, first, items, fingerprint([common, first, items])))
-        first += len(items)
+        key, stop = fingerprint([common, first, items]), first + len(items)
+        units.append(Unit(number, first, items, key, notes[first:stop]))
+        first = stop
     sizes = transaction.store.list()
     units = list(in_parallel(lambda unit: recover(job, unit, sizes), units))
+
+    earlier = {note for unit in units for one in unit.checkpoints for note in one.notes}
+    if changed := source_files.changed(earlier, dict(itertools.chain(*notes)), options):
+        units = [unit.before(changed) for unit in units]
+        warnings.warn(
+            f"Some source files may have changed since the last run, such as {min(changed)[0]}. "
+            "The shards that were made from them are made again.",
+            stacklevel=4,
+        )
     transaction.clear(kept={name for unit in units for name in unit.files(target)})
     return units
 

@@ -1,7 +1,9 @@
 """One unit of a job: its items become shards, and each shard gets a checkpoint for a later run."""
 
+import contextlib
+import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from streamdata.errors import Concern, DamageError, PackError, SampleError
 from streamdata.format import Record
 from streamdata.format.ledger import Ledger
 from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Shard, parse_json
+from streamdata.packs.jobs.source_files import Note, Notebook
 from streamdata.packs.writing.file_names import checkpoint_name
 from streamdata.packs.writing.shard_series import Flusher, ShardSeries, Target
 from streamdata.packs.writing.shard_writer import WrittenShard
@@ -35,6 +38,8 @@ class Job(NamedTuple):
     records: Callable[[Any], Iterable[Outcome]]
     base: Ledger
     skip_bad: bool | None  # None where the job has no such option
+    # The files that an item is made from. With None, those that it names or that get opened.
+    files: Callable[[Any], Iterable[Any]] | None = None
 
 
 class ShardCheckpoint(pydantic.BaseModel):
@@ -47,8 +52,14 @@ class ShardCheckpoint(pydantic.BaseModel):
     stored: int  # samples of the next item that are in shards already
     skipped: list[Skip]  # in the items that are done
     concerns: list[Concern] = []  # likewise
+    # The notes on files since the last checkpoint. Python's JSON takes names that aren't Unicode.
+    sources: str
     taken_ids: list[str]
     taken_types: dict[str, str]
+
+    @property
+    def notes(self) -> list[Note]:
+        return [(url, stamp) for url, stamp in json.loads(self.sources)]
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,7 @@ class Unit:
     first: int
     items: Sequence[Any]
     key: str
+    notes: Sequence[Sequence[Note]]  # for each item, of the files that are known beforehand
     taken: Ledger = field(default_factory=Ledger)
     written: Sequence[WrittenShard] = ()
     checkpoints: Sequence[ShardCheckpoint] = ()
@@ -74,6 +86,15 @@ class Unit:
     @property
     def concerns(self) -> list[Concern]:
         return self.checkpoints[-1].concerns if self.checkpoints else []
+
+    def before(self, changed: Container[Note]) -> "Unit":
+        """The unit as it was before it first read one of these files."""
+        for count, checkpoint in enumerate(self.checkpoints):
+            if any(note in changed for note in checkpoint.notes):
+                written, checkpoints = self.written[:count], self.checkpoints[:count]
+                taken = self.taken if count else Ledger()
+                return replace(self, taken=taken, written=written, checkpoints=checkpoints)
+        return self
 
     def ledger(self) -> Ledger:
         return Ledger.of(*(shard.table for shard in self.written))
@@ -110,23 +131,35 @@ def recover(job: Job, unit: Unit, sizes: Mapping[str, int]) -> Unit:
     return replace(unit, taken=taken, written=written, checkpoints=checkpoints)
 
 
+class _Mark(NamedTuple):
+    """How far a unit had got when a shard was full, as counts."""
+
+    items: int
+    stored: int
+    skipped: int
+    concerns: int
+    notes: int
+
+
 def run_unit(job: Job, unit: Unit, flusher: Flusher, tick: Callable[[int], None]) -> UnitResult:
     """Finish the unit. `tick` is told how many of its items are done."""
     target, progress = job.target, UnitResult(list(unit.written), list(unit.checkpoints))
-    ledger, skipped = unit.ledger(), list(unit.skipped)
-    concerns = list(unit.concerns)
+    ledger, skipped, concerns = unit.ledger(), list(unit.skipped), list(unit.concerns)
     ledger.update(job.base)
     ledger.update(unit.taken)
+    notebook, signed_notes = Notebook(opens=job.files is None), 0
 
-    def sign(items: int, stored: int, skips: int, noted: int, shard: WrittenShard | None) -> None:
+    def sign(mark: _Mark, shard: WrittenShard | None) -> None:
+        nonlocal signed_notes
         checkpoint = ShardCheckpoint(
             key=unit.key,
             shard=shard.shard if shard else None,
             files=shard.files if shard else {},
-            items=items,
-            stored=stored,
-            skipped=skipped[:skips],
-            concerns=concerns[:noted],
+            items=mark.items,
+            stored=mark.stored,
+            skipped=skipped[: mark.skipped],
+            concerns=concerns[: mark.concerns],
+            sources=json.dumps(notebook.between(signed_notes, mark.notes)),
             taken_ids=sorted(unit.taken.ids),
             taken_types=unit.taken.types,
         )
@@ -134,33 +167,35 @@ def run_unit(job: Job, unit: Unit, flusher: Flusher, tick: Callable[[int], None]
         target.store.write_bytes(name, checkpoint.model_dump_json().encode())
         progress.written.extend([shard] if shard else [])
         progress.checkpoints.append(checkpoint)
+        signed_notes = mark.notes
+
+    def mark_before(at: int, stored: int = 0) -> _Mark:
+        return _Mark(at, stored, len(skipped), len(concerns), len(notebook.notes))
 
     series = ShardSeries(target, flusher, unit=unit.number, first=len(unit.written))
     stored_ids = _last_ids(unit)
-    try:
+    with notebook, contextlib.ExitStack() as stack:
+        stack.callback(series.discard)
         for at in range(unit.done, len(unit.items)):
-            item, stored, skips = unit.items[at], len(stored_ids), len(skipped)
-            noted = len(concerns)
+            item, mark = unit.items[at], mark_before(at, len(stored_ids))
+            notebook.notes += unit.notes[at]
             for outcome in _admitted(job, item, ledger, stored_ids):
                 if isinstance(outcome, Record):
-                    series.add(outcome, partial(sign, at, stored, skips, noted))
-                    stored += 1
-                    continue
-                if isinstance(outcome, Concern):
+                    series.add(outcome, partial(sign, mark))
+                    mark = mark._replace(stored=mark.stored + 1, notes=len(notebook.notes))
+                elif isinstance(outcome, Concern):
                     concerns.append(Concern(outcome.kind, _printable(outcome.example)))
-                    continue
-                skip = Skip(unit.first + at, _name(item), _printable(str(outcome)))
-                if not job.skip_bad:
-                    raise _stop(outcome, skip, job) from outcome.__cause__
-                skipped.append(skip)
+                else:
+                    skip = Skip(unit.first + at, _name(item), _printable(str(outcome)))
+                    if not job.skip_bad:
+                        raise _stop(outcome, skip, job) from outcome.__cause__
+                    skipped.append(skip)
             stored_ids = set()
             tick(at + 1)
-        end = partial(sign, len(unit.items), 0, len(skipped), len(concerns))
+        end = partial(sign, mark_before(len(unit.items)))
         series.finish(end)
         if not progress.checkpoints or progress.checkpoints[-1].items < len(unit.items):
             end(None)
-    finally:
-        series.discard()
     return progress
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from streamdata.errors import Concern, ConfigError, SampleError
 from streamdata.format import Sample
 from streamdata.media import Picture, VideoReader
+from streamdata.packs.jobs import source_files
 from streamdata.sources.corpora import timing
 from streamdata.sources.corpora.ava_tables import AvaTrack, Tables
 from streamdata.sources.corpora.tracks import ImageTrack, TrackFormat, track_sample
@@ -203,6 +204,8 @@ class _Videos(_AvaReader):
                         others.append(self.root / folder / name)
         if others := [place for place in others if place.is_file()]:
             return max(others, key=SourcePath.size)
+        # It may turn up under many names, so a resumed job looks for it again.
+        source_files.note(f"{self.root}/orig_videos/{usual}/{video_id}", source_files.UNKNOWN)
         raise SampleError(
             f"{self.root}/orig_videos/{usual}/{video_id}.mkv, .mp4 or .webm does not exist. "
             "Download it."

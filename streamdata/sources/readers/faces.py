@@ -108,6 +108,7 @@ class FaceFormat:
 
 def numbered_images(folder: SourcePath) -> tuple[list[str], np.ndarray]:
     """The images in a folder, in order of the number that ends each name, and those numbers."""
+    folder.note_folder()
     found = []
     for name in folder.names():
         if name.lower().endswith(_IMAGE_SUFFIXES):

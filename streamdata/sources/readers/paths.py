@@ -14,8 +14,10 @@ from typing import Any, BinaryIO
 import fsspec
 
 from streamdata.errors import MissingFileError, PackError, SampleError, StorageError
+from streamdata.packs.jobs import source_files
 from streamdata.storage import Store
-from streamdata.storage.files import redact
+from streamdata.storage.files import Version, redact
+from streamdata.storage.stamps import ABSENT, folder_stamp, local_stamp, stamp_of
 from streamdata.threads import in_parallel
 
 _CONCURRENT_READS = 16
@@ -106,7 +108,7 @@ class SourcePath:
 
     def size(self) -> int:
         with self._required():
-            return os.path.getsize(self.url) if self.is_local else Store.size(*self._remote())
+            return os.path.getsize(self._local()) if self.is_local else self._version().size or 0
 
     def exists(self) -> bool:
         try:
@@ -126,23 +128,35 @@ class SourcePath:
 
     def open(self) -> BinaryIO:
         with self._required():
-            return open(self.url, "rb") if self.is_local else Store.open(*self._remote())
+            if self.is_local:
+                return open(self._local(), "rb")
+            return Store.open(*self._remote(), self._version())
 
     def read(self, *, limit: int) -> bytes:
         with self._required():
             if self.is_local:
-                return _read_local(self.url, limit)
-            return Store.read_bytes(*self._remote(), limit=limit)
+                return _read_local(self._local(), limit)
+            data, version = Store.read_whole(*self._remote(), limit=limit)
+            self._note(stamp_of(version))
+            return data
 
     def read_each(self, names: Sequence[str], *, limit: int) -> Iterator[bytes]:
-        """The bytes of many small files in this folder, in order."""
+        """The bytes of many small files in this folder, in order. Call `note_folder` first."""
+
+        def read(name: str) -> bytes:
+            with (place := self / name)._required():
+                return Store.read_bytes(*place._remote(), limit=limit)
+
         if self.is_local:
             with self._required():
                 yield from (_read_local(f"{self.url}/{name}", limit) for name in names)
         else:
-            yield from in_parallel(
-                lambda name: (self / name).read(limit=limit), names, threads=_CONCURRENT_READS
-            )
+            yield from in_parallel(read, names, threads=_CONCURRENT_READS)
+
+    def note_folder(self) -> None:
+        """Tell a job that its item is made from all files here, as `open` and `read` do for one."""
+        if source_files.Notebook.active:
+            self._note(local_stamp(self.url) if self.is_local else folder_stamp(*self._remote()))
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[str]:
@@ -155,6 +169,18 @@ class SourcePath:
                 shutil.copyfileobj(file, copy, 8 << 20)
                 copy.flush()
                 yield copy.name
+
+    def _note(self, stamp: str) -> None:
+        source_files.note(self.url + self.query, stamp)
+
+    def _local(self) -> str:
+        """The path of a file that is about to be used."""
+        self._note(local_stamp(self.url))
+        return self.url
+
+    def _version(self) -> Version:
+        self._note(stamp_of(version := Store.version(*self._remote())))
+        return version
 
     def _remote(self) -> tuple[Store, str]:
         """A store that holds this file, and the file's name in it."""
@@ -170,6 +196,7 @@ class SourcePath:
         try:
             yield
         except (MissingFileError, FileNotFoundError, NotADirectoryError):
+            self._note(ABSENT)
             raise _missing(self) from None
         except IsADirectoryError:
             raise SampleError(f"{self} is a folder. Name a file.") from None
