@@ -1,11 +1,13 @@
 """The docs' examples run, their links lead somewhere, and they name all that is public."""
 
+import multiprocessing
 import re
 import runpy
 import shutil
 import subprocess
 import sys
 import tomllib
+import types
 from pathlib import Path
 
 import pytest
@@ -31,8 +33,11 @@ COVERED_ELSEWHERE = {
     "tools/demo": "test_the_demo_learns_on_s3",
     "tools/docs": "test_the_site_builds",
     "tools/lowest": "itself, since it runs these tests",
+    "tools/newest": "itself, since it runs the README's example",
     "tools/test": "this run",
 }
+# Their examples start workers with no `__main__` guard, and so run only where workers are forked.
+UNGUARDED = {"distributed.md", "quickstart.md"}
 
 
 def blocks(page):
@@ -68,15 +73,28 @@ def files(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def script(page, tmp_path, monkeypatch):
+    """Stands for the user's program. Workers are spawned, as on macOS, and so import its file."""
+    module, before = types.ModuleType("__main__"), multiprocessing.get_start_method()
+    module.__file__ = str(tmp_path / "script.py")
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    multiprocessing.set_start_method("fork" if page.name in UNGUARDED else "spawn", force=True)
+    yield module
+    multiprocessing.set_start_method(before, force=True)
+    vars(module).clear()  # This ends its loaders' workers.
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, files, s3_url, tmp_path, monkeypatch):
+def test_examples_run(page, files, script, s3_url, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
-    namespace = {"__name__": "__main__"}
     for number, (language, code) in enumerate(blocks(page), 1):
         code = code.replace("s3://bucket", s3_url)
         if language == "python":
-            exec(compile(code, f"{page.name}, block {number}", "exec"), namespace)
+            with open(script.__file__, "a") as file:
+                file.write(code)
+            exec(compile(code, f"{page.name}, block {number}", "exec"), vars(script))
         elif language == "sh":
             for line in code.replace("\\\n", "").splitlines():
                 run_command(line, monkeypatch)

@@ -92,7 +92,7 @@ def write_mp4(path: Path, pictures: np.ndarray, talk: Talk) -> None:
     with av.open(path, "w") as file:
         video = file.add_stream("libx264", talk.fps, options={"preset": "ultrafast"})
         assert isinstance(video, av.VideoStream)
-        video.height, video.width = pictures.shape[1:3]
+        video.codec_context.height, video.codec_context.width = pictures.shape[1:3]
         audio = file.add_stream("aac", RATE, layout="mono")
         for picture in pictures:
             file.mux(video.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
