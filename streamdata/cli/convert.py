@@ -19,6 +19,8 @@ from streamdata.cli import options
 )
 @options.codec_option
 @click.option("--where", metavar="EXPR", help="Keep only the samples that pass this filter.")
+@click.option("--shuffle", is_flag=True, help="Store the samples in a random order.")
+@click.option("--seed", default=0, show_default=True, help="Decides the order of --shuffle.")
 @click.option("--fps", type=float, help="For tars: as in `streamdata index`.")
 @options.shard_size_option
 @options.worker_options
@@ -37,6 +39,7 @@ def convert(
       streamdata convert packs/ava s3://bucket/ava --to tar
       streamdata convert packs/ava packs/long --to memmap --where "source_duration > 4"
       streamdata convert packs/ava packs/small --codec faces=h264 --codec audio=flac
+      streamdata convert s3://bucket/speech s3://bucket/speech-mixed --shuffle
       streamdata convert 'train-{00..15}.tgz' packs/train --to tar
     """
     from streamdata import packs

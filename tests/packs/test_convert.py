@@ -1,7 +1,10 @@
 import io
 import json
 import os
+import shutil
 import tarfile
+import tempfile
+import types
 
 import numpy as np
 import pytest
@@ -214,3 +217,81 @@ def test_the_commands(tmp_path, s3_url, minio):
     assert again.exit_code == 1 and "Error: There is already a pack" in again.output
     mistake = run("merge", a, "--out", b, "--storage-option", "hunter2")
     assert "KEY=VALUE" in mistake.output and "hunter2" not in mistake.output
+
+
+def by_id(pack):
+    return {pack.meta(n)["sample_id"]: (pack.meta(n), pack[n]) for n in range(len(pack))}
+
+
+def test_a_shuffled_pack_has_the_same_samples_in_an_order_that_the_seed_decides(tmp_path, url):
+    source = sd.open(write(url, range(120), shard_size="200kB"))
+    options = {"shuffle": True, "shard_size": "200kB"}
+    mixed = convert(source, tmp_path / "mixed", "tar", **options)
+    np.testing.assert_equal(by_id(mixed), by_id(source))
+    assert_sound(tmp_path / "mixed")
+    order = mixed.index["number"].to_numpy()
+    assert len(mixed.manifest.shards) > 5 and abs(np.corrcoef(order, range(120))[0, 1]) < 0.3
+    assert np.count_nonzero(abs(np.diff(order)) == 1) < 10
+
+    again = convert(source, tmp_path / "again", "memmap", shuffle=True)
+    other = convert(source, tmp_path / "other", "memmap", shuffle=True, seed=1)
+    assert ids(again.url) == ids(mixed.url) != ids(other.url)
+    some = convert(source, tmp_path / "some", "tar", shuffle=True, where="number < 30")
+    assert (
+        sorted(some.index["number"].to_pylist())
+        == list(range(30))
+        != some.index["number"].to_pylist()
+    )
+    with pytest.raises(ConfigError, match="--shuffle"):
+        convert(source, tmp_path / "unused", "tar", seed=1)
+
+
+def test_a_shuffle_copies_coded_bytes_and_joins_side_shards(tmp_path, monkeypatch):
+    codec = {"faces": "h264", "audio": "flac"}
+    coded = convert(write(tmp_path / "raw", range(6)), tmp_path / "coded", "tar", codec=codec)
+    additions = (sd.Sample(name, {"late": [len(name)]}) for name in ids(coded.url))
+    sd.extend(coded.url, additions, {"late": sd.Array("int8")})
+    wanted = by_id(sd.open(coded.url))
+    with monkeypatch.context() as patch:
+        for name in codec:
+            patch.setattr(type(coded.schema.columns[name].codec), "encode", None)
+        words = ["convert", coded.url, str(tmp_path / "mixed"), "--shuffle", "--seed", "3"]
+        assert CliRunner().invoke(main, words).exit_code == 0
+    assert ids(tmp_path / "mixed") != ids(coded.url)
+    np.testing.assert_equal(by_id(sd.open(tmp_path / "mixed")), wanted)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["memmap", "tar"])
+@pytest.mark.parametrize("room", [True, False])
+def test_a_shuffle_from_s3_fetches_small_samples_by_the_file_if_it_has_room(
+    tmp_path, s3_url, minio, monkeypatch, layout, room
+):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    if not room:
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=0))
+    write(s3_url, range(200), layout=layout, shard_size="1MB")
+    options = {"shuffle": True, "shard_size": "300kB"}
+    with Proxy(minio.endpoint) as proxy:
+        source = sd.open(s3_url, storage_options=minio.options(proxy.endpoint))
+        convert(source, tmp_path / "mixed", "tar", workers=1 + room, **options)
+        assert (proxy.requests <= 2 * len(source.manifest.files)) == room
+    assert not list(scratch.iterdir())
+    convert(write(tmp_path / "local", range(200)), tmp_path / "wanted", "tar", **options)
+    assert digests(tmp_path / "mixed") == digests(tmp_path / "wanted")
+
+
+def test_a_shuffle_stops_at_damage_and_resumes_in_the_same_order(tmp_path):
+    source, out = write(tmp_path / "source", range(12)), tmp_path / "out"
+    options = {"shuffle": True, "shard_size": 1}
+    order = ids(convert(source, tmp_path / "clean", "tar", **options).url)
+    mend = flip_a_bit(next(source.glob("*/faces.npy")))
+    with pytest.raises(DamageError, match=r"'faces' of sample 'clip:11' in .*source"):
+        convert(source, out, "tar", **options)
+    finished = shard_times(out)
+    mend()
+    convert(source, out, "tar", **options)
+    assert len(finished) == order.index("clip:11") > 0
+    assert shard_times(out).items() >= finished.items()
+    assert digests(out) == digests(tmp_path / "clean")

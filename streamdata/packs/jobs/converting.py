@@ -1,5 +1,6 @@
 """Rewriting a pack, or some of its samples, in another layout, codec or place."""
 
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from streamdata import rng
 from streamdata.errors import ConfigError, PackError, suggest
 from streamdata.format import Schema, index
 from streamdata.format.ledger import Ledger
@@ -17,9 +19,12 @@ from streamdata.format.where import Where, matching
 from streamdata.layouts import npy_column, tar
 from streamdata.packs.jobs import muvap_writing
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
+from streamdata.packs.jobs.local_copies import local_copies
 from streamdata.packs.jobs.recoding import Recoder, recoded_schema
+from streamdata.packs.jobs.scratch import scratch_folder
 from streamdata.packs.jobs.units import Job
 from streamdata.packs.reading.pack import Pack, Url, open
+from streamdata.packs.reading.scanning import Scanner
 from streamdata.packs.writing.shard_writer import MAX_SAMPLES
 from streamdata.packs.writing.transaction import Transaction, mode_of
 from streamdata.storage import Store
@@ -37,6 +42,8 @@ def convert(
     to: str | None = None,
     codec: Mapping[str, str | None] | None = None,
     where: Where | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
     shard_size: int | str = "1GB",
     workers: int = 1,
     ray: str | None = None,
@@ -59,6 +66,8 @@ def convert(
         to: "memmap", "tar", "both" or "muvap". By default, the source's layouts.
         codec: Another codec, or "none", for some fields by name.
         where: A filter on the index, as text or a pyarrow expression, or a list of sample ids.
+        shuffle: Store the samples in a random order, which a `shuffle_window` needs.
+        seed: Decides that order.
         shard_size: As in `build`.
         workers: As in `build`.
         ray: As in `build`.
@@ -69,12 +78,16 @@ def convert(
     """
     if to is not None and to not in _FORMS:
         raise ConfigError(f"Can't convert to {to!r}. {suggest(str(to), _FORMS)}")
+    if not isinstance(seed, int) or (seed and not shuffle):
+        raise ConfigError(f"seed is {seed!r}. Give a whole number, and shuffle=True (--shuffle).")
     limit, store = parse_size(shard_size, "shard_size"), Store(out, storage_options)
     runner = JobRunner(store, workers, ray, "Converting", progress, storage_options)
     pack = opened_apart(source, store, storage_options)
     chosen = np.arange(len(pack)) if where is None else np.flatnonzero(matching(pack.index, where))
     if where is not None and not len(chosen):
         raise ConfigError(f"No sample of {pack.url} passes the filter. Nothing was written.")
+    if shuffle:
+        chosen = chosen[rng.permutation(rng.root("convert", seed), len(chosen))]
     schema = recoded_schema(pack.schema, {} if codec is None else codec)
     to = to or ("both" if len(pack.layouts) > 1 else pack.layouts[0])
     if to == "muvap":
@@ -87,15 +100,22 @@ def convert(
         schema = muvap_writing.fitted_schema(pack, chosen)
         limit = min(limit, muvap_writing.MAX_SHARD_BYTES)
 
-    with Transaction(store, mode_of(overwrite=overwrite, append=False)) as transaction:
+    with contextlib.ExitStack() as stack:
+        mode = mode_of(overwrite=overwrite, append=False)
+        transaction = stack.enter_context(Transaction(store, mode))
         if to == "muvap":
             target = muvap_writing.begin(transaction, schema)
         else:
             target = transaction.target(schema, to, limit)
             transaction.carry_reports(pack)
-        job = Job(target, Recoder(pack, schema).records, Ledger(), skip_bad, files=lambda block: ())
+        identity, copies = _identity(pack), {}
+        if shuffle and not ray:  # Other machines would not see the copies.
+            work = stack.enter_context(scratch_folder("copied files", store.url))
+            copies = local_copies(pack, schema.columns, chosen, work, progress=progress)
+        recoder = Recoder(pack, schema, Scanner(pack, schema, chosen, copies))
+        job = Job(target, recoder.records, Ledger(), skip_bad, files=lambda block: ())
         units = _units(pack, chosen, schema, limit)
-        written, summary = runner.run(transaction, job, units, _identity(pack))
+        written, summary = runner.run(transaction, job, units, identity)
         if to == "muvap":
             muvap_writing.commit(transaction, schema, written)
         else:

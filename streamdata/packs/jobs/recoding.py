@@ -27,8 +27,8 @@ def recoded_schema(schema: Schema, codecs: Mapping[str, str | None]) -> Schema:
 class Recoder:
     """Reads the fields of `schema` from a pack. A column that keeps its codec is not decoded."""
 
-    def __init__(self, pack: Pack, schema: Schema) -> None:
-        self._scanner, self._reader, self._schema = Scanner(pack, schema), pack.reader, schema
+    def __init__(self, pack: Pack, schema: Schema, scanner: Scanner) -> None:
+        self._scanner, self._reader, self._schema = scanner, pack.reader, schema
         self._changed = [
             name
             for name, column in schema.columns.items()

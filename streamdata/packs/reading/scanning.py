@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from streamdata.errors import DamageError
 from streamdata.format import Record, Row, Schema, checksums
@@ -17,7 +18,7 @@ from streamdata.storage import File, Store, map_descriptor
 from streamdata.threads import in_parallel
 
 _READ_BYTES = 8 << 20  # Neighbouring ranges are read together, about this much at a time.
-_KEPT_INDEXES = 16
+_CONNECTIONS = 32
 
 
 class _Range(NamedTuple):
@@ -29,7 +30,7 @@ class _Range(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    data: DataFile
+    file: int
     payload: np.ndarray
     sums: str
 
@@ -37,32 +38,36 @@ class _Piece(NamedTuple):
 class Scanner:
     """Reads the fields of `schema` from a pack, and checks them where it has checksums.
 
-    They come as they are stored, whatever codecs `schema` names.
+    They come as they are stored, whatever codecs `schema` names. `samples` are all that will be
+    asked for, in any order. `copies` are read in place of the pack's files of those numbers.
     """
 
-    def __init__(self, pack: Pack, schema: Schema) -> None:
+    def __init__(
+        self, pack: Pack, schema: Schema, samples: np.ndarray, copies: Mapping[int, DataFile]
+    ) -> None:
         dropped = pack.schema.index_columns.keys() - schema.index_columns.keys()
         self._table = pack.index.drop_columns(list(dropped))
         self._reader, self._schema = pack.reader, schema
-        self._sums: dict[File, dict[str, Any]] = {}
+        self._files = [copies.get(n, data) for n, data in enumerate(pack.reader.files)]
+        self._expected = _expected_sums(pack, list(schema.columns), samples)
 
     def records(self, samples: np.ndarray) -> Iterator[Record | DamageError]:
         """Later samples are read and checked while the caller writes the earlier ones."""
-        ranges, files = self._ranges(samples), self._reader.files
-        runs = sorted(_runs(sorted(ranges)), key=lambda run: min(r.sample for r in run))
+        ranges, files = self._ranges(samples), self._files
+        local = np.array([data.store.is_local for data in files], bool)
+        runs = sorted(_runs(sorted(ranges), local), key=lambda run: min(r.sample for r in run))
         wanted, pieces = {(r.sample, r.column) for r in ranges}, dict[tuple[int, str], _Piece]()
 
-        def read(run: Sequence[_Range]) -> dict[tuple[int, str], _Piece]:
-            return _read(files[run[0].file], run)
-
-        local = all(files[run[0].file].store.is_local for run in runs)
-        coming = iter(in_parallel(read, runs, threads=1 if local else 8))  # One is best for a disk.
+        threads = 1 if local.all() else _CONNECTIONS  # On a disk, more only get in the way.
+        coming = iter(
+            in_parallel(lambda run: _read(files[run[0].file], run), runs, threads=threads)
+        )
         for at, row in enumerate(self._table.take(samples).to_pylist()):
             names = [name for name in self._schema.columns if (at, name) in wanted]
             while not all((at, name) in pieces for name in names):
                 pieces |= next(coming)
-            row |= self._coded_cells(int(samples[at]), names)
-            yield self._record(row, {name: pieces.pop((at, name)) for name in names})
+            row |= self._coded_cells(sample := int(samples[at]), names)
+            yield self._record(sample, row, {name: pieces.pop((at, name)) for name in names})
 
     def _coded_cells(self, sample: int, names: Sequence[str]) -> Row:
         cells: Row = {}
@@ -83,9 +88,10 @@ class Scanner:
             if file >= 0
         ]
 
-    def _record(self, row: Row, pieces: Mapping[str, _Piece]) -> Record | DamageError:
-        for name, (data, _, sums) in pieces.items():
-            if data.checksums and sums != self._stored(data.store, data.checksums, row, name):
+    def _record(self, sample: int, row: Row, pieces: Mapping[str, _Piece]) -> Record | DamageError:
+        for name, (number, _, sums) in pieces.items():
+            data = self._reader.files[number]
+            if data.checksums and _brief(sums) != self._expected[name][sample]:
                 return DamageError(
                     f"{name!r} of sample {row['sample_id']!r} in {data.path} does not match its "
                     "checksum. Run `streamdata verify --repair`."
@@ -97,35 +103,53 @@ class Scanner:
                 arrays[name] = piece.payload.view(column.dtype).reshape(column.shape_in(row))
         return Record(row, arrays, {name: piece.sums for name, piece in pieces.items()})
 
-    def _stored(self, store: Store, file: File, row: Row, column: str) -> str | None:
-        if file not in self._sums:
-            if len(self._sums) == _KEPT_INDEXES:
-                del self._sums[next(iter(self._sums))]
-            entries = read_shard_index(store, file)
-            self._sums[file] = {str(e.get("sample_id")): e.get("@checksums") for e in entries}
-        sums = self._sums[file].get(row["sample_id"])
-        return sums.get(column) if isinstance(sums, dict) else None
+
+def _brief(sums: object) -> int:
+    return xxhash.xxh3_64_intdigest(ascii(sums).encode())
 
 
-def _runs(ranges: Sequence[_Range]) -> list[Sequence[_Range]]:
-    """Sorted ranges, in the groups that are read at once."""
+def _expected_sums(pack: Pack, names: Sequence[str], samples: np.ndarray) -> dict[str, np.ndarray]:
+    """For each column, each sample's checksums in brief. Any order reads a shard's index once."""
+    reader, expected = pack.reader, {name: np.zeros(len(pack), np.uint64) for name in names}
+    positions = dict(zip(reader.ids.take(samples).to_pylist(), samples.tolist(), strict=True))
+    numbers = (np.unique(reader.extents[name].file[samples]).tolist() for name in names)
+    files = (reader.files[number] for number in itertools.chain(*numbers) if number >= 0)
+    indexes = [(store, own) for store, _, _, own in files if own]
+    for rows in in_parallel(lambda index: read_shard_index(*index), list(dict.fromkeys(indexes))):
+        for row in rows:
+            sample, sums = positions.get(str(row.get("sample_id"))), row.get("@checksums")
+            if sample is not None and isinstance(sums, dict):
+                for name in sums.keys() & expected.keys():
+                    expected[name][sample] = _brief(sums[name])
+    return expected
+
+
+def _runs(ranges: Sequence[_Range], local: np.ndarray) -> list[Sequence[_Range]]:
+    """Sorted ranges, in the groups that are read at once. In a `local` file, gaps cost nothing."""
     files, starts, stops = np.array([one[:3] for one in ranges], np.int64).reshape(-1, 3).T
-    starts, stops = range_merging.places(files, starts), range_merging.places(files, stops)
+    on_disk, sizes = local[files], stops - starts
+    starts = range_merging.places(files, np.where(on_disk, np.cumsum(sizes) - sizes, starts))
     new_piece = np.flatnonzero(np.diff(starts // _READ_BYTES)) + 1
-    firsts = np.union1d(range_merging.run_starts(starts, stops), new_piece).tolist()
+    firsts = np.union1d(range_merging.run_starts(starts, starts + sizes), new_piece).tolist()
     return [ranges[first:stop] for first, stop in itertools.pairwise([*firsts, len(ranges)])]
 
 
 def _read(data: DataFile, run: Sequence[_Range]) -> dict[tuple[int, str], _Piece]:
     start, stop = run[0].start, max(wanted.stop for wanted in run)
-    span, pieces = read_once(data.store, data.file, start, stop), {}
-    sparse = 2 * sum(wanted.stop - wanted.start for wanted in run) < len(span)
-    for wanted in run:
-        payload = span[wanted.start - start : wanted.stop - start]
-        payload = payload.copy() if sparse else payload  # A view would keep the gaps in memory.
-        sums = checksums.block_checksums(payload)
-        pieces[wanted.sample, wanted.column] = _Piece(data, payload, sums)
-    return pieces
+    span = read_once(data.store, data.file, start, stop)
+    payloads = [span[wanted.start - start : wanted.stop - start] for wanted in run]
+    if 2 * sum(map(len, payloads)) < len(span):  # Views would keep the gaps in memory.
+        if data.store.is_local:  # So would a look at the map.
+            with data.store.open(data.file.name) as stream:
+                for at, wanted in enumerate(run):
+                    stream.seek(wanted.start)
+                    payloads[at] = np.frombuffer(stream.read(len(payloads[at])), np.uint8)
+        else:
+            payloads = [payload.copy() for payload in payloads]
+    return {
+        (wanted.sample, wanted.column): _Piece(wanted.file, one, checksums.block_checksums(one))
+        for wanted, one in zip(run, payloads, strict=True)
+    }
 
 
 def read_once(store: Store, file: File, start: int, stop: int) -> np.ndarray:

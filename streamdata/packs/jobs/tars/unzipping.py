@@ -6,9 +6,7 @@ import gzip
 import lzma
 import os
 import re
-import shutil
 import tempfile
-import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -17,6 +15,7 @@ from typing import Any
 from streamdata.errors import DamageError, MissingFileError, PackError
 from streamdata.layouts.tar_scan import compression_of
 from streamdata.packs.jobs.fingerprint import fingerprint
+from streamdata.packs.jobs.scratch import scratch_folder
 from streamdata.packs.jobs.tars.indexing import index_tars
 from streamdata.packs.jobs.tars.tar_listing import locate
 from streamdata.packs.reading.pack import Pack, Url, open
@@ -72,32 +71,9 @@ def plain_tars(
     if not any(_compression(source, name) for name in names):
         yield source, names
         return
-    with _work_folder(Store(out, storage_options).url) as work:
+    with scratch_folder("unzipped tars", Store(out, storage_options).url, keep=True) as work:
         list(in_parallel(partial(_unzip_once, source, work), names, bar="tar" if progress else ""))
         yield Store(work.path("tars")), names
-
-
-@contextlib.contextmanager
-def _work_folder(out: str) -> Iterator[Store]:
-    """A folder in TMPDIR that is the same for each run towards `out`, until one succeeds."""
-    name = f"streamdata-unzipped-{fingerprint([os.getuid(), out])[:16]}"
-    path = os.path.join(tempfile.gettempdir(), name)
-    with disk_errors("write", f"{path} (TMPDIR moves it)"):
-        os.makedirs(path, 0o700, exist_ok=True)
-        if os.lstat(path).st_uid != os.getuid():
-            raise PackError(f"{path} belongs to another user. Set TMPDIR to a folder of yours.")
-    work = Store(path)
-    with work.lock():
-        work.clear_debris()
-        try:
-            yield work
-        except BaseException:
-            if work.list():
-                warnings.warn(f"The unzipped tars stay in {path} for the next run.", stacklevel=1)
-            else:
-                shutil.rmtree(path, ignore_errors=True)
-            raise
-        shutil.rmtree(path, ignore_errors=True)
 
 
 def _unzip_once(source: Store, work: Store, name: str) -> None:
