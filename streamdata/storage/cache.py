@@ -202,7 +202,7 @@ class Cache:
                     os.unlink(self._path(name))  # Cut short by a kill.
                 if not self._make_room(length):
                     return None
-                with open(self._path(name), "xb") as file:
+                with open(self._path(name), "xb", opener=_closed_to_others) as file:
                     file.seek(size)
                     file.write(bytes(length - size))
                 return self._open(name, size)
@@ -283,6 +283,11 @@ class Cache:
             RuntimeWarning,
             stacklevel=1,
         )
+
+
+def _closed_to_others(path: str, flags: int) -> int:
+    """The bytes may be from a private bucket."""
+    return os.open(path, flags, 0o660)
 
 
 def _touch(path: str) -> None:

@@ -15,7 +15,7 @@ from streamdata.storage.replies import failure
 from streamdata.storage.s3_reads import S3Reader, error_details
 from streamdata.storage.signing import is_directory_bucket
 
-# MinIO lists open uploads only by their exact key, so an empty object records each key in use.
+# An empty object records each key in use, which tells our open uploads from other programs'.
 _MARKER = f"{HIDDEN}upload-"
 _MAX_PARTS = 10_000
 _CLEAN_UP_SECONDS = 0.7
@@ -127,7 +127,7 @@ class S3(S3Reader):
                         self._write(marker, "delete_object", timeout=_CLEAN_UP_SECONDS)
             raise
         if created.repeated:
-            self._abort_all(name, exact=True)
+            self._abort_all(name)
         self._write(marker, "delete_object", expect=(403,))
 
     def _send_parts(self, name: str, upload_id: str, size: int, piece: ReadPiece) -> None:
@@ -166,18 +166,18 @@ class S3(S3Reader):
             name, "abort_multipart_upload", expect=(404,), timeout=timeout, UploadId=upload_id
         )
 
-    def _abort_all(self, prefix: str, *, exact: bool) -> None:
-        """Aborts open uploads. Credentials that may not list them leave that to a bucket rule."""
+    def _abort_all(self, name: str) -> None:
+        """Aborts a file's open uploads. Credentials that may not list them leave that to a rule."""
         markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
-        key = listed = self._prefix + prefix
+        key = listed = self._prefix + name
         if is_directory_bucket(self._bucket):  # It lists only whole folders, and by one marker.
             listed = key[: key.rfind("/") + 1]
             del markers["UploadIdMarker"]
         pages = self._pages("list_multipart_uploads", markers, Prefix=listed, expect=(403, 501))
         for page in pages:
             for upload in page.get("Uploads", ()):
-                if upload["Key"] == key or (not exact and upload["Key"].startswith(key)):
-                    self._abort(upload["Key"].removeprefix(self._prefix), upload["UploadId"])
+                if upload["Key"] == key:
+                    self._abort(name, upload["UploadId"])
 
     def _put_if(self, name: str, data: bytes, version: Version) -> bool:
         if version.size is None:
@@ -227,9 +227,8 @@ class S3(S3Reader):
 
     def clear_debris(self) -> None:
         debris = [name for name, _ in self.versions() if is_hidden(name) and name != LEASE]
-        self._abort_all("", exact=False)
         for name in debris:
             folder, marker, base = name.rpartition(_MARKER)
             if marker:
-                self._abort_all(folder + base, exact=True)
+                self._abort_all(folder + base)
         self.remove(debris)

@@ -323,7 +323,7 @@ class Store:
         self._folder.remove([inside(name, self.url) for name in names])
 
     def clear_debris(self) -> None:
-        """Removes every temporary file and open upload, those of a live writer too."""
+        """Removes every temporary file and open upload of ours, those of a live writer too."""
         self._folder.clear_debris()
 
     def lock(self) -> AbstractContextManager[None]:

@@ -58,6 +58,15 @@ def in_processes(*jobs):
     return [worker.exitcode for worker in workers]
 
 
+def test_other_users_cannot_read_what_is_cached(cached, folder):
+    before = os.umask(0)
+    try:
+        epoch(cached(), [0])
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o007 for path in folder.glob("*.blocks")] == [0]
+
+
 def stored(folder):
     return sum(path.stat().st_size for path in folder.glob("streamdata*"))
 

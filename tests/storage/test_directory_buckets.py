@@ -133,11 +133,11 @@ def test_a_pack_is_written_replaced_and_read(server):
     assert server.uploads == {}
 
 
-def test_the_uploads_of_a_killed_writer_are_cleared(server):
+def test_a_killed_writers_uploads_are_cleared_and_other_programs_are_not(server):
     server.files = {"pack/sub/.streamdata-upload-x": b"", "pack/kept": b"1"}
     server.uploads = {"1": ("pack/sub/x", {}), "2": ("pack/y", {}), "3": ("pack2/x", {})}
     Store(f"s3://{BUCKET}/pack", server.options).clear_debris()
-    assert (list(server.files), list(server.uploads)) == (["pack/kept"], ["3"])
+    assert (list(server.files), list(server.uploads)) == (["pack/kept"], ["2", "3"])
 
 
 def test_an_upload_that_was_begun_twice_leaves_only_other_files_open(server):
