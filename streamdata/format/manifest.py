@@ -98,6 +98,11 @@ class Manifest(_Part):
         """The pack's own files, and the others that it reads."""
         return self.files | self.external_files
 
+    @property
+    def neighbours(self) -> set[str]:
+        """The files in the pack's folder that it reads, but that are not its own."""
+        return set(self.external_files if self.external_root == "." else ())
+
     def to_bytes(self) -> bytes:
         return json.dumps(self.model_dump(by_alias=True), indent=1).encode() + b"\n"
 

@@ -20,6 +20,7 @@ Row = dict[str, Any]
 
 MAX_ROW_JSON_BYTES = 240 << 20  # A shard's own index must be readable with this one row in it.
 MAX_META_NAME_LENGTH = 4096
+_MOST_CUT_SECONDS = 2  # Sound that outlasts its frames by more is not theirs, or has another rate.
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def _encode(sample: Sample, schema: Schema, added: Mapping[str, Field], earlier:
         if isinstance(field, Audio):
             rate = _sample_rate(sample.sample_rate, field, name, schema)
             if frames and fps:
-                arrays[0] = _fit(arrays[0], round(frames / fps * rate))
+                arrays[0] = _fit(name, arrays[0], round(frames / fps * rate), rate)
             if field.rate is None:
                 row[f"{name}_rate"] = rate
             levels = values.levels(arrays[0])
@@ -211,7 +212,12 @@ def _sample_rate(given: Any, field: Audio, name: str, schema: Schema) -> int:
     return int(given)
 
 
-def _fit(sound: np.ndarray, length: int) -> np.ndarray:
+def _fit(name: str, sound: np.ndarray, length: int, rate: int) -> np.ndarray:
+    if len(sound) > length + _MOST_CUT_SECONDS * rate:
+        raise SampleError(
+            f"{name!r} lasts {len(sound) / rate:.2f} s at {rate} Hz, but its frames last "
+            f"{length / rate:.2f} s. Correct fps or the sound's rate, or cut the sound to them"
+        )
     if len(sound) >= length:
         return sound[:length]
     return np.pad(sound, [(0, length - len(sound))] + [(0, 0)] * (sound.ndim - 1))

@@ -47,7 +47,11 @@ def checked(
     if cast or isinstance(value, list | tuple):
         with np.errstate(all="ignore"):
             converted = array.astype(dtype, order="C")
-        if converted.dtype.kind == "f" or np.array_equal(converted, array):
+        if converted.dtype.kind == "f":
+            if (np.isfinite(converted) != np.isfinite(array)).any():
+                raise SampleError(f"{subject} numbers too large for {dtype}. Use a wider dtype")
+            return converted
+        if np.array_equal(converted, array):
             return converted
     raise SampleError(f"{subject} dtype {array.dtype}, but must be {dtype}. Convert it first")
 

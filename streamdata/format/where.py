@@ -66,6 +66,8 @@ def _parse(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(f"({text}\n)", mode="eval").body
+    except SystemError:  # Python 3.11's parser fails if another thread used it meanwhile.
+        return _parse(text)
     except (SyntaxError, MemoryError, RecursionError):
         raise ValueError("write it like dataset == 'ava' and speaking_ratio > 0.1") from None
 
@@ -108,13 +110,17 @@ def _compare(left: Any, operator: ast.cmpop, right: Any) -> Any:
     if isinstance(operator, ast.In | ast.NotIn):
         if not (isinstance(left, pa.ChunkedArray) and isinstance(right, list)):
             raise ValueError("`in` needs a column on its left and a list on its right")
-        if right:  # is_in would cast text to numbers, so let == check the types.
-            _compare(left[:0], ast.Eq(), right[0])
+        for value in [value for value in right if value is not None][:1]:
+            _compare(left[:0], ast.Eq(), value)  # is_in would cast text to numbers; == refuses.
         found = pc.is_in(left, pa.array(right, None if right else left.type))
         if None not in right:  # As with != and ==, a missing cell passes neither way.
             found = pc.if_else(pc.is_valid(left), found, None)
-    elif right is None and isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
-        found = pc.is_null(left)
+    elif isinstance(left, list) or isinstance(right, list):  # Arrow would pair it with the rows.
+        raise ValueError("a list can only follow `in` or `not in`")
+    elif left is None or right is None:
+        if not isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
+            raise ValueError("None has no order; use `is None` or `is not None`")
+        found = pc.is_null(right if left is None else left)
     elif type(operator) in _FUNCTIONS:
         try:
             return getattr(pc, _FUNCTIONS[type(operator)])(left, right)

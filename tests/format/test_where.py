@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from streamdata.errors import ConfigError
 from streamdata.format.where import matching
+from tests.format.test_npy import others_parsing
 from tests.packs.test_fuzz import EXAMPLES
 from tests.properties import count_outcomes
 
@@ -36,6 +37,7 @@ TABLE = pa.table(
         ("dataset in ['ava', None]", "ac"),
         ("dataset not in ['ava']", "bd"),
         ("dataset is None", "c"),
+        ("None == dataset", "c"),
         ("ratio != null", "abc"),
         ("good", "ad"),
         ("not good", "b"),
@@ -60,6 +62,9 @@ def test_filters(where, kept):
         ("dataset = 'ava'", "write it like"),
         ("dataset == 1", "text with a number"),
         ("count in ['1']", "text with a number"),
+        ("count in [None, '1']", "text with a number"),
+        ("count == [1, 2, 3, 4]", "only follow `in`"),
+        ("ratio < None", "is None"),
         ("count", "must compare"),
         ("1 == 1", "must compare"),
         ("count is 1", "only with None"),
@@ -76,6 +81,11 @@ def test_filters(where, kept):
 def test_mistakes_are_explained(where, message):
     with pytest.raises(ConfigError, match=message):
         matching(TABLE, where)
+
+
+def test_a_filter_is_parsed_though_other_code_parses_python_meanwhile():
+    with others_parsing():
+        assert matching(TABLE, " or ".join(["count == 2"] * 50)).tolist() == [0, 1, 0, 0]
 
 
 ATOMS = st.sampled_from(

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -176,6 +177,16 @@ def test_a_job_that_skips_everything_replaces_nothing(tmp_path):
     with pytest.raises(SampleError, match=r"all 4 samples.*ZeroDivisionError"):
         build(range(4), lambda item: item / 0, tmp_path, skip_bad=True, overwrite=True)
     assert digests(tmp_path) == before
+
+
+def test_a_full_disk_is_no_bad_sample(tmp_path):
+    def make(item):
+        if item:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return sample(item)
+
+    with pytest.raises(StorageError, match="free some space"):
+        build(range(2), make, tmp_path, skip_bad=True)
 
 
 def test_clashes_between_units_are_refused_or_skipped_as_one_process_would(tmp_path):

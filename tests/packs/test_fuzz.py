@@ -1,4 +1,4 @@
-"""Whatever a pack's files hold, only StreamDataError comes out.
+"""Whatever a pack's files hold, only StreamDataError comes out, and what is left can be read.
 
 For a longer, unseeded run: FUZZ_EXAMPLES=2000 pytest tests/packs/test_fuzz.py
 """
@@ -10,6 +10,7 @@ import os
 import shutil
 import tarfile
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,7 @@ from tests.packs.forging import forge, read, write
 from tests.packs.version4 import make_tracks, write_version4
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
-fuzzed = settings(max_examples=EXAMPLES or 20, derandomize=not EXAMPLES)
-pytestmark = pytest.mark.timeout(180 + EXAMPLES)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(180 + EXAMPLES)]
 
 SHARD = "shard-00001-000000-0000"
 NUMBERS = st.sampled_from([0, 1, -1, 2, 7, 2**31, 2**53 - 1, 2**63 - 1, 2**63, -(2**63), 10**400])
@@ -70,26 +70,51 @@ def changed_bytes(data, original, places=None):
 
 
 def exercise(url):
-    for layout in ("memmap", "tar"):
-        with contextlib.suppress(sd.StreamDataError):
+    """Use the pack in every way. Returns how many samples were read, and how many faults found."""
+    read_samples, faults = 0, []
+
+    @contextlib.contextmanager
+    def noting_refusal():
+        try:
+            yield
+        except sd.StreamDataError as error:
+            faults.append(error)
+
+    for layout in ("memmap", "tar") if any(url.glob("shard-*.tar")) else (None,):
+        with noting_refusal():
             pack = sd.open(url, layout=layout)
             json.dumps(facts := describe(pack))
             render(facts)
             for number in range(len(pack)):
-                with contextlib.suppress(sd.StreamDataError):
-                    pack[pack.meta(number)["sample_id"]]
-            for name in pack.schema.columns:
-                samples = np.arange(len(pack))
-                list(pack.reader.read_checked(name, samples, 0, None, pack.reader.fetch))
-    with contextlib.suppress(sd.StreamDataError):
-        repair(url)
+                with noting_refusal():
+                    read_samples += bool(pack[pack.meta(number)["sample_id"]])
+            sd.convert(pack, url.with_name("copy"), to="tar", overwrite=True, progress=False)
+    with noting_refusal():
+        findings = repair(url)
+        faults += findings.repaired + findings.damage
+    return read_samples, len(faults)
 
 
-@contextlib.contextmanager
-def altered(original):
-    with tempfile.TemporaryDirectory() as folder:
-        yield (url := shutil.copytree(original, Path(folder, "pack")))
-        exercise(url)
+def fuzz(alter, *originals, least_read=2):
+    """`alter(url, data)` changes a copy of a pack. Unchanged copies must be read whole."""
+    counts = Counter()
+
+    def exercised(original, change):
+        with tempfile.TemporaryDirectory() as folder:
+            change(url := shutil.copytree(original, Path(folder, "pack")))
+            return exercise(url)
+
+    @settings(max_examples=EXAMPLES or 20, derandomize=not EXAMPLES)
+    @given(st.sampled_from(originals), st.data())
+    def run(original, data):
+        read_samples, faults = exercised(original, lambda url: alter(url, data))
+        counts.update(read=bool(read_samples), faulted=bool(faults))
+
+    for original in originals:
+        samples = len(pack := sd.open(original)) * len(pack.layouts)
+        assert exercised(original, lambda url: None) == (samples, 0)
+    run()
+    assert counts["read"] >= least_read and counts["faulted"] >= 5, counts
 
 
 @pytest.fixture(scope="module")
@@ -113,17 +138,15 @@ def foreign(tmp_path_factory):
     return folder
 
 
-@fuzzed
-@given(st.data())
-def test_manifest(native, foreign, data):
-    with altered(data.draw(st.sampled_from([native, foreign]))) as url:
+def test_manifest(native, foreign):
+    def alter(url, data):
         write(url / "dataset.json", changed_json(data, forging.manifest_of(url)))
 
+    fuzz(alter, native, foreign, least_read=0)  # Nearly any change to it is refused.
 
-@fuzzed
-@given(st.data())
-def test_index_bytes(native, data):
-    with altered(native) as url:
+
+def test_index_bytes(native):
+    def alter(url, data):
         if data.draw(st.booleans()):  # Uncompressed, changes reach the values.
             forging.forge_index(url, forging.index_of(url), compression="none")
         original = read(url / "index-00001.parquet")
@@ -131,12 +154,11 @@ def test_index_bytes(native, data):
         places = data.draw(st.sampled_from([range(footer), range(footer, len(original))]))
         forge(url, "index-00001.parquet", changed_bytes(data, original, places))
 
+    fuzz(alter, native)
 
-@pytest.mark.slow
-@fuzzed
-@given(st.data())
-def test_index_cells(native, data):
-    with altered(native) as url:
+
+def test_index_cells(native):
+    def alter(url, data):
         table = forging.index_of(url)
         name, cell = data.draw(st.sampled_from(table.column_names)), data.draw(VALUES)
         cells = data.draw(st.sampled_from([[cell] * 3, [cell, *table[name].to_pylist()[1:]]]))
@@ -145,47 +167,49 @@ def test_index_cells(native, data):
         except (pa.ArrowException, OverflowError):  # Parquet can't hold it.
             forging.forge_index(url, table.drop_columns(name))
 
+    fuzz(alter, native)
 
-@fuzzed
-@given(st.data())
-def test_shard_indexes(native, foreign, data):
-    with altered(data.draw(st.sampled_from([native, foreign]))) as url:
+
+def test_shard_indexes(native, foreign):
+    def alter(url, data):
         name = data.draw(st.sampled_from(sorted(url.rglob("*index.json")))).relative_to(url)
         forge(url, str(name), changed_json(data, json.loads(read(url / name))))
         if data.draw(st.booleans()):  # Repair must then go by them.
             (url / "index-00001.parquet").unlink()
 
+    fuzz(alter, native, foreign)
 
-@fuzzed
-@given(st.data())
-def test_version_4_metadata(version4, data):
-    with altered(version4) as url:
+
+def test_version_4_metadata(version4):
+    def alter(url, data):
         path = url / data.draw(st.sampled_from(["shard-000000/index.json", "dataset.json"]))
         write(path, changed_json(data, json.loads(read(path))))
 
+    fuzz(alter, version4, least_read=0)
 
-@fuzzed
-@given(st.data())
-def test_npy_headers(native, version4, data):
-    with altered(data.draw(st.sampled_from([native, version4]))) as url:
+
+def test_npy_headers(native, version4):
+    def alter(url, data):
         path = data.draw(st.sampled_from(sorted(url.rglob("*.npy"))))
         write(path, changed_bytes(data, read(path), range(80)))
 
+    fuzz(alter, native, version4)
 
-@fuzzed
-@given(st.data())
-def test_tar_headers(foreign, data):
-    dialect = data.draw(st.sampled_from([tarfile.PAX_FORMAT, tarfile.GNU_FORMAT]))
-    original = forging.tar_bytes(MEMBERS, dialect)
-    places = [at for at, byte in enumerate(original) if byte not in b"\0 "]
-    changed = bytearray(changed_bytes(data, original, places))
-    for at in range(0, len(changed), 512):  # With right checksums, the parser is reached.
-        if original[at + 257 : at + 262] == b"ustar":
-            changed[at + 148 : at + 156] = b" " * 8
-            changed[at + 148 : at + 155] = b"%06o\0" % sum(changed[at : at + 512])
-    with altered(foreign) as url:
+
+def test_tar_headers(foreign):
+    def alter(url, data):
+        dialect = data.draw(st.sampled_from([tarfile.PAX_FORMAT, tarfile.GNU_FORMAT]))
+        original = forging.tar_bytes(MEMBERS, dialect)
+        places = [at for at, byte in enumerate(original) if byte not in b"\0 "]
+        changed = bytearray(changed_bytes(data, original, places))
+        for at in range(0, len(changed), 512):  # With right checksums, the parser is reached.
+            if original[at + 257 : at + 262] == b"ustar":
+                changed[at + 148 : at + 156] = b" " * 8
+                changed[at + 148 : at + 155] = b"%06o\0" % sum(changed[at : at + 512])
         write(url / "a.tar", changed)
-        exercise(url)
-        with contextlib.suppress(sd.StreamDataError):
-            fps = data.draw(st.sampled_from([None, 25]))
-            index_tars([url / "a.tar"], url, fps=fps, overwrite=True)
+        if data.draw(st.booleans()):
+            with contextlib.suppress(sd.StreamDataError):
+                fps = data.draw(st.sampled_from([None, 25]))
+                index_tars([url / "a.tar"], url, fps=fps, overwrite=True)
+
+    fuzz(alter, foreign)

@@ -108,6 +108,16 @@ def test_audio_is_rounded_and_fitted_to_the_frames(tmp_path):
     assert pack["long"]["audio"].tolist() == [0, 1, 2, 3]
 
 
+def test_what_would_be_lost_in_storing_is_refused(tmp_path):
+    with sd.Writer(tmp_path, {"x": sd.Frames("float16"), "audio": sd.Audio(16_000)}) as writer:
+        at_48_khz = {"x": [0] * 50, "audio": np.ones(96_000, "int16")}
+        with pytest.raises(SampleError, match=r"'audio' lasts 6\.00 s at 16000 Hz, but .* 2\.00 s"):
+            writer.add("a", at_48_khz, fps=25)
+        with pytest.raises(SampleError, match="too large for float16"):
+            writer.add("a", {"x": [1e6], "audio": [0.0]}, fps=25)
+        writer.add("a", {"x": [float("inf"), 0.1], "audio": [0.0]}, fps=25)
+
+
 def test_odd_ids_stay_distinct_in_stock_webdataset_and_tar(tmp_path):
     with sd.Writer(tmp_path / "pack", SCHEMA, layout="tar") as writer:
         for number, name in enumerate(ODD_IDS):

@@ -1,5 +1,6 @@
 """Packing a corpus of your own."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -14,12 +15,14 @@ from streamdata.packs.jobs.units import Job, Outcome
 from streamdata.packs.reading.pack import Url
 from streamdata.packs.writing.transaction import Transaction, json_attrs, mode_of
 from streamdata.storage import Store
+from streamdata.storage.files import LOCAL_ADVICE
 
 Made = Sample | SampleError | Concern
 Make = Callable[[Any], Made | Iterable[Made] | None]
 
 # These say nothing about an item, so they stop a job that skips bad samples too.
 _FATAL = (ConfigError, StorageError, ImportError, MemoryError, NameError)
+_EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENOMEM)
 
 
 def build(
@@ -127,6 +130,9 @@ def _made(make: Make, item: Any) -> Iterator[Any]:
     except Exception as error:
         if isinstance(error, _FATAL) and not isinstance(error, MissingFileError):
             raise
+        if isinstance(error, OSError) and error.errno in _EXHAUSTED:
+            advice = LOCAL_ADVICE[error.errno]
+            raise StorageError(f"`make` failed: {error}. {advice}") from error
         bad = SampleError(f"{type(error).__name__}: {error}")
         bad.__cause__ = error
         yield bad

@@ -107,7 +107,11 @@ def _named_in(
     """A folder that several items name, or that holds the pack at `out`, is no item's own."""
     named = [dict.fromkeys(map(_absolute, _paths_in(item, whole=True))) for item in items]
     counts = Counter(url for one in named for url in one)
-    shared = {url for url, count in counts.items() if count > 1 and not _FILE_NAME.search(url)}
+    shared = {
+        url
+        for url, count in counts.items()
+        if count > 1 and (not _FILE_NAME.search(url) if "://" in url else os.path.isdir(url))
+    }
     urls = [url for url in counts if url not in shared and not f"{out}/".startswith(f"{url}/")]
     now = stamps((url for url in urls if "://" not in url), options)
     with contextlib.suppress(StorageError):  # `make` may have keys of its own.

@@ -90,7 +90,7 @@ class Transaction:
         self.base: Manifest | None = None
         self.generation, self._previous = 1, self._manifest()
         self._in_use: set[str] = set()  # by the pack that is there
-        self._foreign: set[str] = set()  # files that it reads, but that are not its own
+        self._neighbours: set[str] = set()  # files that it reads, but that are not its own
         self.replaces_muvap, converting = False, MUVAP_CLAIM in names
         if self._previous is None:
             others = [
@@ -131,7 +131,7 @@ class Transaction:
             shards = {shard.name for shard in previous.shards}  # in case `files` is damaged
             self._in_use = {*previous.files, *(n for n in names if shard_of(n) in shards)}
             self.generation = previous.generation + 1
-            self._foreign = set(previous.external_files if previous.external_root == "." else ())
+            self._neighbours = previous.neighbours
             self.base = previous if mode == "append" else None
 
     def _manifest(self) -> bytes | None:
@@ -149,7 +149,7 @@ class Transaction:
             for name in names
             if (number := generation_of(name)) is not None
             and (generations is None or number in generations)
-            and not (name in kept or name in self._foreign)
+            and not (name in kept or name in self._neighbours)
         ]
         claims = {MUVAP_CLAIM}.intersection(doomed)
         checkpoints = {name for name in doomed if name.startswith("job-")} - claims
