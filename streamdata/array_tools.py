@@ -66,6 +66,13 @@ def ranks_within(counts: np.ndarray) -> np.ndarray:
     return ranks
 
 
+def run_lengths(*columns: np.ndarray) -> np.ndarray:
+    """The lengths of the runs in which none of these arrays changes its value."""
+    is_edge = np.ones(len(columns[0]) + 1, bool)
+    is_edge[1:-1] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.diff(np.flatnonzero(is_edge))
+
+
 # On the few values of a batch, these are five times as fast as `max` and `min`.
 def greatest(numbers: np.ndarray) -> int:
     return numbers.item(numbers.argmax())

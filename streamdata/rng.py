@@ -10,7 +10,7 @@ import xxhash
 
 from streamdata.array_tools import sorted_places
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONE, _GOLDEN = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 _PIECE = 1 << 16
 
 
@@ -61,3 +61,24 @@ def has_drawn(made: np.random.Generator) -> bool:
 def permutation(key: np.uint64, count: int) -> np.ndarray:
     bits = np.uint64(count.bit_length())
     return sorted_places(lambda at: fold(key, np.arange(at.start, at.stop)) >> bits, count)
+
+
+def permuted(keys: np.ndarray, places: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """What stands at each place of its key's permutation of `count` numbers, repeated for ever.
+
+    It scrambles numbers below the next power of two, one to one, until they are below the count.
+    """
+    values = ((places + below(keys, counts)) % counts).astype(np.uint64)
+    bits, limits = np.frexp(counts - 1)[1].astype(np.uint64), counts.astype(np.uint64)
+    left = np.flatnonzero(counts > 1)
+    while len(left):
+        mixed, key, own_bits = values[left], keys[left], bits[left]
+        mask, half = (_ONE << own_bits) - _ONE, (own_bits + _ONE) >> _ONE
+        for shift in np.array([0, 11, 22, 33], np.uint64):
+            mixed += key >> shift
+            mixed *= _GOLDEN
+            mixed &= mask
+            mixed ^= mixed >> half
+        values[left] = mixed
+        left = left[mixed >= limits[left]]
+    return values.astype(np.int64)

@@ -1,12 +1,15 @@
 """Grouping chunks into batches of similar length."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamdata import rng
-from streamdata.array_tools import computed, gathered, ranks_within, stable_order
+from streamdata.array_tools import computed, gathered, ranks_within, run_lengths, stable_order
 from streamdata.config.settings import Config
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.chunks import fed_lengths
+from streamdata.planning.copies import Copies, dealt_apart
 
 # A batch is `size` chunks from `first` on, in the plan's order, brought to `length` frames.
 BATCH = np.dtype(
@@ -21,23 +24,44 @@ BATCH = np.dtype(
 _FINE = 8  # steps of noise in one frame
 
 
-def form(
-    catalog: Catalog, chunks: np.ndarray, buffer_of_sample: np.ndarray, epoch: int
-) -> tuple[np.ndarray, np.ndarray]:
+class Plan(NamedTuple):
+    """One epoch for all ranks. Batches point into `order`, and `order` into `chunks`."""
+
+    chunks: np.ndarray
+    order: np.ndarray
+    batches: np.ndarray
+    spare: np.ndarray = np.zeros(0, BATCH)  # the batches that `steady_steps` dropped
+
+
+class Ungrouped(NamedTuple):
+    """An epoch's chunks, and what else decides their batches."""
+
+    chunks: np.ndarray
+    shuffle_buffers: np.ndarray | None  # of each chunk, if there are several
+    copies: Copies | None = None
+    order: np.ndarray | None = None  # without `shuffle`, if not their own
+
+
+def fixed_size(catalog: Catalog) -> int | None:
+    """The chunks in a batch, unless a budget decides."""
+    config = catalog.config
+    return config.batch_size or (None if catalog.frame_budget else config.max_batch or 1)
+
+
+def form(catalog: Catalog, ungrouped: Ungrouped, epoch: int, drop_last: bool) -> Plan:
     """An order of the chunks, and the batches cut from it, as they are to be served."""
-    config, budget = catalog.config, catalog.frame_budget
-    count, fixed = len(chunks), config.batch_size or (None if budget else config.max_batch or 1)
+    config, (chunks, buffer_of_chunk, copies, order) = catalog.config, ungrouped
+    count, fixed = len(chunks), fixed_size(catalog)
     bucket = config.bucket if config.bucket is not None else config.shuffle or not fixed
     bucket = bucket and catalog.cut.buckets
     if config.shuffle:
         order = rng.permutation(rng.root(config.seed, epoch, "chunks"), count)
-    else:
+    elif order is None:
         order = np.arange(count, dtype=np.int32)
     shuffle_buffers = np.zeros(count, np.int32)  # Its pages take no memory until they are written.
-    if buffer_of_sample.any():
-        shuffle_buffers = gathered(buffer_of_sample, chunks["sample"])
-        order = gathered(order, stable_order(gathered(shuffle_buffers, order)))
-        shuffle_buffers.sort()
+    if buffer_of_chunk is not None:
+        order = gathered(order, stable_order(gathered(buffer_of_chunk, order)))
+        shuffle_buffers = np.sort(buffer_of_chunk)
     class_firsts = np.zeros(1, np.int64)  # where the chunks of each value of `batch_by` begin
     if catalog.batch_classes is not None:
         classes = catalog.batch_classes[catalog.cut.row_of(chunks)[order]]
@@ -48,7 +72,7 @@ def form(
         # Whole batches in each shuffle buffer, so only the last is short. What `drop_last` drops is
         # chosen here, before sorting, or it would always be the shortest chunks.
         firsts, sizes = _cut_by_count(class_firsts, count, fixed)
-        if config.drop_last:
+        if drop_last:
             whole = sizes == fixed
             kept = np.repeat(whole, sizes)
             order, shuffle_buffers, sizes = order[kept], shuffle_buffers[kept], sizes[whole]
@@ -56,7 +80,7 @@ def form(
             firsts = np.arange(0, len(order), fixed)
         shuffle_buffers = np.repeat(shuffle_buffers[firsts], sizes)
     if not len(order):
-        return order, np.zeros(0, BATCH)
+        return Plan(chunks, order, np.zeros(0, BATCH))
     # The chunks of one pool may share a batch.
     pools = shuffle_buffers if len(class_firsts) == 1 else _pools(shuffle_buffers, class_firsts)
     lengths = computed(lambda at: catalog.padded(fed_lengths(chunks[at])), count, np.int32)
@@ -67,18 +91,27 @@ def form(
         lengths = gathered(lengths, by_length)
         del by_length
 
-    if budget and not fixed:
-        firsts = _cut_by_budget(lengths, pools, budget, config)
+    if fixed:
+        allowed = np.broadcast_to(np.int32(fixed), len(order))
+    else:
+        budget, bounds = catalog.frame_budget, (config.min_batch, config.max_batch)
+        allowed = computed(lambda at: np.clip(budget // lengths[at], *bounds), len(order), np.int32)
+        firsts = _cut_by_budget(allowed, pools)
+    copies = copies.in_order(order, count) if copies and fixed != 1 else None
+    if copies and len(copies.places) and (config.shuffle or bucket or copies.meet(firsts)):
+        key = rng.root(config.seed, epoch, "deal")
+        dealt, firsts = dealt_apart(copies, allowed, pools, key, config.collate == "crop")
+        order, lengths = gathered(order, dealt), gathered(lengths, dealt)
     batches = np.zeros(len(firsts), BATCH)
     batches["first"], batches["shuffle_buffer"] = firsts, shuffle_buffers[firsts]
     batches["size"] = np.diff(firsts, append=len(order))
     common = np.minimum if config.collate == "crop" else np.maximum
     batches["length"] = common.reduceat(lengths, firsts)
-    if config.drop_last and not fixed:
+    if drop_last and not fixed:
         batches = batches[batches["size"] >= config.min_batch]
-    if config.shuffle and (bucket or config.batch_by):
+    if config.shuffle and (bucket or config.batch_by or copies):
         batches = batches[rng.permutation(rng.root(config.seed, epoch, "batches"), len(batches))]
-    return order, batches[stable_order(batches["shuffle_buffer"])]
+    return Plan(chunks, order, batches[stable_order(batches["shuffle_buffer"])])
 
 
 def _cut_by_count(class_firsts: np.ndarray, count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -118,17 +151,13 @@ def _by_length(lengths: np.ndarray, pools: np.ndarray, config: Config, epoch: in
     return gathered(order, np.argsort(place, kind="stable"))  # Quick, as it is nearly sorted.
 
 
-def _cut_by_budget(
-    lengths: np.ndarray, pools: np.ndarray, budget: int, config: Config
-) -> np.ndarray:
-    """Where each batch begins: it takes chunks while its size times its longest fits."""
-    bounds = config.min_batch, config.max_batch
-    allowed = computed(lambda at: np.clip(budget // lengths[at], *bounds), len(lengths), np.int32)
+def _cut_by_budget(allowed: np.ndarray, pools: np.ndarray) -> np.ndarray:
+    """Where each batch begins: it takes chunks while each of them allows its size."""
     limits = allowed.data
     falls = np.flatnonzero(allowed[1:] < allowed[:-1]) + 1  # Only here can a batch be cut short.
-    next_falls, fall = iter([*falls.tolist(), len(lengths)]), 0
+    next_falls, fall = iter([*falls.tolist(), len(allowed)]), 0
     firsts, first = [], 0
-    for end in [*(np.flatnonzero(pools[1:] != pools[:-1]) + 1).tolist(), len(lengths)]:
+    for end in np.cumsum(run_lengths(pools)).tolist():
         while first < end:
             firsts.append(first)
             stop = min(first + limits[first], end)

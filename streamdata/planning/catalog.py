@@ -13,10 +13,11 @@ from streamdata.array_tools import computed
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
 from streamdata.format import Audio, Frames, Schema, index
-from streamdata.planning import selection
+from streamdata.planning import released, selection
 from streamdata.planning.chunks import fed_lengths
 from streamdata.planning.cuts import cut_for
 from streamdata.planning.lengths import Lengths
+from streamdata.planning.sampling import WeightedSampler
 from streamdata.planning.spans import Spans
 from streamdata.storage.shared_copies import shared_array
 
@@ -49,9 +50,9 @@ class Catalog(Lengths):
                 f"pad_to {self.pad_to} is above frame_budget {self.frame_budget}, so no batch "
                 "would fit. Lower pad_to, or raise the budget."
             )
-        rows = cut.rows([config.balance, config.weights])
-        self.weighted_sampler = selection.weighted_sampler(
-            rows, config, pack_sizes, cut.frames > 0, cut.samples
+        self._pack_sizes = pack_sizes
+        self.weighted_sampler = (
+            WeightedSampler(cut, config, pack_sizes) if selection.is_weighted(config) else None
         )
         self.batch_classes = self._batch_classes()
 
@@ -126,7 +127,9 @@ class Catalog(Lengths):
             first = int(index.text_offsets(text)[0])
             state.update(sizes.data)
             state.update(memoryview(text.buffers()[2])[first : first + int(sizes.sum())])
-        cut, drawn = self.cut.inputs, self.weighted_sampler or ()
+        cut, drawn = self.cut.inputs, []
+        if self.weighted_sampler:
+            drawn = released.weights_in_digest(self.cut, self.config, self._pack_sizes)
         both = (*cut, *drawn) if self.cut.reads else (*drawn, *cut)  # as released states have them
         for numbers in (self.frames, self.payload(), *both, self.batch_classes):
             state.update(b"" if numbers is None else np.ascontiguousarray(numbers).data)

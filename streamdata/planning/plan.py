@@ -6,21 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdata import rng
-from streamdata.array_tools import in_pieces, ranks_within
+from streamdata.array_tools import gathered, in_pieces, ranks_within, stable_order
 from streamdata.format import index
-from streamdata.planning import batches as batching
 from streamdata.planning import chunks as chunking
-from streamdata.planning import steady
+from streamdata.planning import released, steady
+from streamdata.planning.batches import Plan, Ungrouped, form
 from streamdata.planning.catalog import Catalog
+from streamdata.planning.copies import Copies, side_by_side
 from streamdata.planning.donors import Donors
 from streamdata.planning.mask_limit import check_masks
+from streamdata.planning.sampling import Draws
 from streamdata.planning.sharding import EpochSegment, Sharder, with_fillers, with_more
 from streamdata.planning.shuffle_buffers import ShuffleBuffers
 
-PLAN_VERSION = 2  # Version 1 differs only under `steady_steps`, where it could miss its count.
+PLAN_VERSION = 3  # `released` says how the earlier ones differ.
 _PIECE = 1 << 13
 _REGROUPINGS = 16
+_OTHER_LUCK = 1 << 64  # Added to an epoch, this gives one that no run reaches.
 
 
 class Schedule(NamedTuple):
@@ -56,17 +58,9 @@ def members(batches: np.ndarray) -> np.ndarray:
     return places
 
 
-class Plan(NamedTuple):
-    """One epoch for all ranks. Batches point into `order`, and `order` into `chunks`."""
-
-    chunks: np.ndarray
-    order: np.ndarray
-    batches: np.ndarray
-
-
 class Planner:
     def __init__(self, catalog: Catalog, version: int = PLAN_VERSION) -> None:
-        self.catalog, self.shuffle_buffers = catalog, ShuffleBuffers(catalog)
+        self.catalog, self.shuffle_buffers = catalog, ShuffleBuffers(catalog, version)
         self._versions, self._version = {version: self}, version
         config = catalog.config
         self.sharder = Sharder(config.shuffle and self.shuffle_buffers.count > 1, config.drop_last)
@@ -78,89 +72,97 @@ class Planner:
         return self._versions[version]
 
     def plan(self, epoch: int) -> Plan:
-        plan, config, version = self._natural_plan(epoch), self.catalog.config, self._version
+        plan, config = self._natural_plan(epoch), self.catalog.config
         if not config.steady_steps:
             return plan
-        count = self._steady_counts[version]
-        if version > 1:
+        count = self._steady_count
+        if self._version >= released.HOLDS_STEADY_COUNT_FROM:
             plan = (self._at_least if config.drop_last else self._at_most)(count, plan, epoch)
         if config.drop_last:
-            return plan._replace(batches=plan.batches[:count])
+            return plan._replace(batches=plan.batches[:count], spare=plan.batches[count:])
         return plan._replace(batches=with_more(plan.batches, max(count - len(plan.batches), 0)))
 
     @cached_property
-    def _steady_counts(self) -> dict[int, int]:
-        """The batches of every epoch under `steady_steps`, by the plan's version."""
-        chunks, _, batches = self._natural_plan(0)
-        return {
-            1: steady.near_first(self.catalog, len(batches)),
-            2: steady.steady_count(self.catalog, len(batches), chunks),
-        }
+    def _steady_count(self) -> int:
+        """The batches of every epoch under `steady_steps`."""
+        return steady.steady_count(self.catalog, self._natural_plan, self._version)
 
     def _at_most(self, count: int, plan: Plan, epoch: int) -> Plan:
         """For the rare epoch with too many batches: the same chunks, grouped with better luck."""
         for attempt in range(1, _REGROUPINGS):
             if len(plan.batches) <= count:
                 return plan
-            shuffle_buffers = self.shuffle_buffers.of_samples(epoch)
-            other_luck = epoch + (attempt << 64)  # No real epoch is so large.
-            formed = batching.form(self.catalog, plan.chunks, shuffle_buffers, other_luck)
-            plan = Plan(plan.chunks, *formed)
+            plan = self._grouped(self._cut(epoch), epoch + attempt * _OTHER_LUCK, drop_last=False)
         if self.catalog.weighted_sampler is None:
             return plan  # Every frame once matters more.
         return plan._replace(batches=plan.batches[:count])  # The summary counts what is dropped.
 
     def _at_least(self, count: int, plan: Plan, epoch: int) -> Plan:
         """For an epoch with too few full batches: weighted sampling draws on, or fillers follow."""
-        more = plan
         for attempt in range(1, count + _REGROUPINGS if self.catalog.weighted_sampler else 0):
             if (missing := count - len(plan.batches)) <= 0:
                 break
-            more = self._natural_plan(
-                epoch, first_draw=int(more.chunks["draw"].max(initial=attempt)) + 1
-            )
+            more = self._natural_plan(epoch + attempt * _OTHER_LUCK)
             batches, chunks = _compact(more.batches[:missing], more.chunks, more.order)
+            chunks["draw"] += plan.chunks["draw"].max() + 1
             batches["first"] += len(plan.order)
             batches["shuffle_buffer"] += attempt * self.shuffle_buffers.count
             order = np.arange(len(chunks), dtype=plan.order.dtype) + len(plan.chunks)
-            plan = Plan(*map(np.concatenate, zip(plan, (chunks, order, batches), strict=True)))
-        if 0 < len(plan.batches) < count:
-            return plan._replace(batches=with_fillers(plan.batches, count - len(plan.batches)))
+            plan = Plan(*map(np.concatenate, zip(plan, (chunks, order, batches), strict=False)))
+        if not len(plan.batches):  # A short batch is better than no step.
+            plan = self._grouped(self._cut(epoch), epoch, drop_last=False)
+        return plan._replace(batches=with_fillers(plan.batches, count - len(plan.batches)))
+
+    def _natural_plan(self, epoch: int) -> Plan:
+        return self._grouped(self._cut(epoch), epoch, self.catalog.config.drop_last)
+
+    def _grouped(self, ungrouped: Ungrouped, epoch: int, drop_last: bool) -> Plan:
+        plan = form(self.catalog, ungrouped, epoch, drop_last)
+        check_masks(self.catalog, plan.chunks, plan.order, plan.batches)
         return plan
 
-    def _natural_plan(self, epoch: int, first_draw: int = 0) -> Plan:
-        catalog, config = self.catalog, self.catalog.config
-        chunks, shuffle_buffers = (
-            catalog.cut.all_chunks(*self._draw(epoch, first_draw), epoch),
-            self.shuffle_buffers.of_samples(epoch),
-        )
+    def _cut(self, epoch: int) -> Ungrouped:
+        """The chunks of an epoch, in the order of their rows."""
+        catalog, buffers = self.catalog, self.shuffle_buffers
+        of_samples = buffers.of_samples(epoch)
+        if catalog.weighted_sampler:
+            ungrouped = self._cut_draws(catalog.weighted_sampler.draw(epoch), epoch)
+        else:
+            rows = np.arange(len(catalog.cut.frames), dtype=np.int32)
+            chunks = catalog.cut.all_chunks(rows, np.zeros(len(rows), np.int32), epoch)
+            of_chunks = gathered(of_samples, chunks["sample"]) if buffers.count > 1 else None
+            ungrouped = Ungrouped(chunks, of_chunks)
         if (able := catalog.donors()) is not None:
-            Donors(able, index.whole(catalog.table["group"]), shuffle_buffers).assign(
-                chunks, config.seed, epoch
-            )
-        plan = Plan(chunks, *batching.form(catalog, chunks, shuffle_buffers, epoch))
-        check_masks(catalog, *plan)
-        return plan
+            donors = Donors(able, index.whole(catalog.table["group"]), of_samples)
+            donors.assign(ungrouped.chunks, catalog.config.seed, epoch)
+        return ungrouped
 
-    def _draw(self, epoch: int, first_draw: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of this epoch, and which copy each is.
-
-        With `first_draw`, weighted sampling draws another set, and numbers its copies from there.
-        """
-        catalog, config = self.catalog, self.catalog.config
-        rows = len(catalog.cut.frames)
-        if catalog.weighted_sampler is None:
-            return np.arange(rows, dtype=np.int32), np.zeros(rows, np.int32)
-        key = rng.root(config.seed, epoch, f"draws from {first_draw}" if first_draw else "draws")
-        counts = catalog.weighted_sampler.counts(key, config.epoch_size or rows, rows)
-        drawn = np.repeat(np.arange(rows, dtype=np.int32), counts)
-        return drawn, (ranks_within(counts) + first_draw).astype(np.int32)
+    def _cut_draws(self, drawn: Draws, epoch: int) -> Ungrouped:
+        cut, buffers, (rows, numbers, draws, counts) = self.catalog.cut, self.shuffle_buffers, drawn
+        if cut.single_frames:
+            chunks = cut.chunks(rows, draws, numbers, epoch)
+            places = np.flatnonzero(counts > 1).astype(np.int32)
+        else:
+            chunks, each = cut.all_chunks(rows, draws, epoch), cut.counts(rows, draws, epoch)
+            places, counts = side_by_side(each, draws, counts), np.repeat(counts, each)
+        copies = Copies(places, cut.row_of(chunks)[places], counts[places])
+        shuffle = self.catalog.config.shuffle
+        if shuffle and buffers.count == 1:
+            return Ungrouped(chunks, None, copies)
+        times = buffers.times(chunks, counts, epoch)
+        order = None if shuffle else stable_order((times * 2**32).astype(np.int64))
+        return Ungrouped(chunks, (times * buffers.count).astype(np.int32), copies, order)
 
     def share(
         self, plan: Plan, rank: int, ranks: int, segments: Sequence[EpochSegment] = ()
     ) -> np.ndarray:
         """One rank's batches, of those that remain after `segments`."""
-        batches = self.sharder.even_out(self.sharder.remaining(plan.batches, segments), ranks)
+        batches, config = plan.batches, self.catalog.config
+        first_ranks = segments[0].ranks if segments else ranks
+        if config.steady_steps and config.drop_last and len(batches) < first_ranks:
+            batches = np.concatenate([batches, plan.spare])[:first_ranks]  # a step for each
+            batches = with_fillers(batches, first_ranks - len(batches))
+        batches = self.sharder.even_out(self.sharder.remaining(batches, segments), ranks)
         return batches[self.sharder.of_rank(len(batches), rank, ranks)]
 
     def schedule(
@@ -185,18 +187,20 @@ class Planner:
         covered = chunking.frames_covered(catalog.frames, plan.chunks)
         drawn = np.zeros(len(catalog), bool)
         drawn[plan.chunks["sample"]] = True
+        total = int(catalog.frames.sum())
+        left_out = int(catalog.frames[drawn].sum()) - covered if catalog.cut.leaves_out else 0
         return {
             "samples": len(catalog),
             "samples_too_short": int((catalog.frames == 0).sum()),
             "chunks": len(plan.chunks),
             "steps": len(batches) // ranks,
             "fillers": len(batches) - len(real),
-            "frames": int(catalog.frames.sum()),
+            "frames": total,
             "frames_scored": scored,
             "frames_cropped": int(spans.sum()) - scored,
             "frames_dropped": planned - int(spans.sum()),
-            "frames_not_drawn": int(catalog.frames[~drawn].sum()),
-            "frames_left_out": int(catalog.frames[drawn].sum()) - covered,
+            "frames_not_drawn": total - covered - left_out,
+            "frames_left_out": left_out,
             "frames_repeated": planned - covered,
             "frames_context": int(fed.sum()) - scored,
             "frames_padding": int((lengths - fed).sum()),

@@ -1,7 +1,6 @@
-"""Which samples take part, and how often each is drawn."""
+"""Which samples take part, and the index columns that the config names."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from streamdata import rng
-from streamdata.array_tools import computed, stable_order
+from streamdata.array_tools import computed
 from streamdata.config.sections import Split
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError, suggest
@@ -45,6 +44,10 @@ def batch_classes(table: pa.Table, names: Sequence[str]) -> np.ndarray:
     return classes
 
 
+def is_weighted(config: Config) -> bool:
+    return not (config.balance is None and config.weights is None and config.epoch_size is None)
+
+
 def select(table: pa.Table, config: Config, rows_are: str = "samples") -> np.ndarray | None:
     """The rows that `where`, `split` and `max_samples` leave; None for all."""
     if not len(table):
@@ -76,75 +79,6 @@ def _held_out(table: pa.Table, split: Split) -> np.ndarray:
         return np.fromiter((xxhash.xxh3_64_intdigest(text, seed) for text in texts), np.uint64)
 
     return (rng.unit(computed(hashes, len(names), np.uint64)) < split.fraction)[numbers]
-
-
-class WeightedSampler(NamedTuple):
-    """Draws with replacement: each stratum gets its share exactly, and members go by weight."""
-
-    members: np.ndarray  # sample numbers, stratum by stratum
-    reach: np.ndarray  # the running total of their weights, from 0
-    edges: np.ndarray  # where each stratum begins in `members`, then where the last ends
-    shares: np.ndarray  # the running total of the strata's shares, from 0 to 1
-
-    def counts(self, key: np.uint64, draws: int, samples: int) -> np.ndarray:
-        """How often each sample is drawn."""
-        chance = rng.unit(rng.fold(key, np.arange(draws + 1)))
-        quotas = np.diff(np.floor(self.shares * draws + chance[-1]).astype(np.int64))
-        first, last = np.repeat(self.edges[:-1], quotas), np.repeat(self.edges[1:], quotas)
-        points = self.reach[first] + chance[:-1] * (self.reach[last] - self.reach[first])
-        points.sort()  # Searching in order is far quicker; strata stay in place, as reach rises.
-        picks = np.clip(np.searchsorted(self.reach, points, side="right") - 1, first, last - 1)
-        return np.bincount(self.members[picks], minlength=samples)
-
-
-def weighted_sampler(
-    table: pa.Table,
-    config: Config,
-    pack_sizes: Sequence[int],
-    servable: np.ndarray,
-    samples: np.ndarray | slice = slice(None),
-) -> WeightedSampler | None:
-    """None when each row is simply served once. `samples` are those of rows that are spans."""
-    if config.balance is None and config.weights is None and config.epoch_size is None:
-        return None
-    if isinstance(config.weights, tuple):
-        strata = np.repeat(np.arange(len(pack_sizes)), pack_sizes)[samples]
-        weights = _pack_weights(config.weights, strata, len(pack_sizes)) * servable
-    else:
-        strata, weights = np.zeros(len(table), np.int32), _weights(table, config.weights) * servable
-    if config.balance is not None:
-        strata = codes(complete(table, config.balance, "balance"))[0]
-    members = np.flatnonzero(weights)
-    if not len(members):
-        raise ConfigError("Every sample has a weight of zero. Check weights.")
-    members = members[stable_order(strata[members])]
-    edges = np.flatnonzero(np.diff(strata[members], prepend=-1, append=-1))
-    reach = np.concatenate([[0], np.cumsum(weights[members])])
-    shares = np.arange(len(edges)) if config.balance is not None else reach[edges]
-    return WeightedSampler(members, reach, edges, shares / shares[-1])
-
-
-def _pack_weights(shares: tuple[float, ...], pack_of_row: np.ndarray, packs: int) -> np.ndarray:
-    if len(shares) != packs:
-        raise ConfigError(f"weights has {len(shares)} values for {packs} packs. Give one for each.")
-    sizes = np.bincount(pack_of_row, minlength=packs)
-    return np.divide(shares, np.maximum(sizes, 1))[pack_of_row]
-
-
-def _weights(table: pa.Table, name: str | None) -> np.ndarray:
-    if name is None:
-        return np.ones(len(table))
-    values = complete(table, name, "weights")
-    if index.is_text(values):
-        raise ConfigError(f"weights needs numbers, but {name!r} holds text. Try balance.")
-    weights = values.to_numpy().astype(np.float64)
-    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
-        at = int(wrong.argmax())
-        raise ConfigError(
-            f"Sample {table['sample_id'][at].as_py()!r} has the weight {weights[at]} in "
-            f"{name!r}. Weights must be zero or more."
-        )
-    return weights
 
 
 def complete(table: pa.Table, name: str, key: str) -> pa.ChunkedArray:

@@ -40,6 +40,8 @@ def with_more(batches: np.ndarray, missing: int) -> np.ndarray:
 
 def with_fillers(batches: np.ndarray, missing: int) -> np.ndarray:
     """`missing` more batches, which repeat the shortest and score nothing."""
+    if missing <= 0 or not len(batches):
+        return batches
     fillers = np.repeat(batches[[batches["length"].argmin()]], missing)
     fillers["filler"] = 1
     return np.concatenate([batches, fillers])

@@ -1,49 +1,67 @@
 """`steady_steps`: one number of batches that every epoch can be brought to."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from streamdata.array_tools import run_lengths
+from streamdata.planning import released
+from streamdata.planning.batches import Plan, fixed_size
 from streamdata.planning.catalog import Catalog
 
 _SURPRISE = math.log(10_000)  # At most one epoch in this many is beyond the bound.
+_FEW_CHUNKS, _TRIALS = 1 << 16, 8  # So small an epoch is quickly planned several times.
 
 
-def near_first(catalog: Catalog, first: int) -> int:
-    """A count that is enough unless weights draw samples of very different lengths.
+def steady_count(catalog: Catalog, natural_plan: Callable[[int], Plan], version: int) -> int:
+    """More batches than any epoch forms; or with `drop_last`, which can draw more, a few less."""
+    first, config, sampler = natural_plan(0), catalog.config, catalog.weighted_sampler
+    counts, is_released = [len(first.batches)], version < released.TRIES_EPOCHS_FROM
+    if not is_released and _cannot_vary(catalog):
+        return max(counts[0], 1)
+    if not is_released and len(first.chunks) <= _FEW_CHUNKS and (sampler or config.drop_last):
+        counts += [len(natural_plan(epoch).batches) for epoch in range(1, _TRIALS)]
+    margin = math.isqrt(2 * counts[0]) + 1  # Chance alone moves the count by a fraction of this.
+    if config.drop_last:
+        fewest = min(counts) if len(counts) > 1 else 0  # The margin is much of a small epoch.
+        return max(sum(counts) // len(counts) - margin, fewest, 1)
+    if sampler is None or catalog.cut.single_frames:
+        return max(counts) + margin
+    return max(max(counts) + margin, _most_drawn(catalog, sampler.expected(), first))
 
-    `first` is the number of batches that the first epoch forms. Others lie within a fraction of
-    its square root.
-    """
-    margin = math.isqrt(2 * first) + 1
-    return max(first - margin, 1) if catalog.config.drop_last else first + margin
+
+def _most_drawn(catalog: Catalog, expected: np.ndarray, first: Plan) -> int:
+    """The batches of an epoch in which it is the long samples whose draws are rounded up."""
+    costs, rows, draws = (
+        _batches_filled(catalog),
+        catalog.cut.row_of(first.chunks),
+        first.chunks["draw"],
+    )
+    drawn_first = rows[np.cumsum(run_lengths(rows, draws)) - 1]
+    costs *= len(first.batches) / costs[drawn_first].sum()  # Real batches are not full to the brim.
+    most, chances = costs @ np.floor(expected), expected % 1
+    if rounded_up := round(chances.sum()):
+        costs, chances = costs[chances > 0], chances[chances > 0] / chances.sum()
+        most += min(_most(costs, chances, rounded_up), np.sort(costs)[-rounded_up:].sum())
+    return math.floor(most)
 
 
-def steady_count(catalog: Catalog, first: int, first_chunks: np.ndarray) -> int:
-    """More batches than any epoch forms; or with `drop_last`, which can draw more, a few less.
-
-    `first` and `first_chunks` are the batches and chunks of the first epoch.
-    """
-    count, sampler, config = near_first(catalog, first), catalog.weighted_sampler, catalog.config
-    if sampler is None or config.drop_last:
-        return count
-    costs = _batches_filled(catalog)
-    rows, draws = catalog.cut.row_of(first_chunks), first_chunks["draw"]
-    drawn_first = rows[(np.diff(rows, prepend=-1) != 0) | (np.diff(draws, prepend=-1) != 0)]
-    scale = first / costs[drawn_first].sum()  # Real batches are not filled to the brim.
-
-    weights = np.diff(sampler.reach)
-    of_stratum = np.diff(sampler.shares) / np.diff(sampler.reach[sampler.edges])
-    chances = weights * np.repeat(of_stratum, np.diff(sampler.edges))
-    most = _most(costs[sampler.members] * scale, chances, config.epoch_size or len(costs))
-    return max(count, math.floor(most))
+def _cannot_vary(catalog: Catalog) -> bool:
+    """Does every epoch form the same number of batches anyway?"""
+    config, cut, (chunks, _) = catalog.config, catalog.cut, catalog.cut.estimates()
+    if catalog.weighted_sampler:
+        same_chunks = (cut.single_frames or np.ptp(chunks[chunks > 0]) == 0) and not config.batch_by
+        return bool(same_chunks and fixed_size(catalog))
+    same_batches = fixed_size(catalog) or not (config.shuffle or config.jitter)
+    return bool(same_batches and not (chunks % 1).any())
 
 
 def _batches_filled(catalog: Catalog) -> np.ndarray:
     """About how many batches the chunks of each sample, or each span, fill."""
     config, (chunks, length) = catalog.config, catalog.cut.estimates()
-    if config.batch_size or not catalog.frame_budget:
-        return chunks / (config.batch_size or config.max_batch or 1)
+    if size := fixed_size(catalog):
+        return chunks / size
     fitting = catalog.frame_budget // catalog.padded(length)
     return chunks / np.clip(fitting, config.min_batch, config.max_batch)
 

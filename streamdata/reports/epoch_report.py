@@ -122,7 +122,10 @@ def _losses(facts: Facts, pipeline: Pipeline) -> Iterator[str]:
             "Set drop_last=false, or make the batches smaller."
         )
     if (share := facts["frames_not_drawn"] / facts["frames"]) > _NOT_DRAWN:
-        yield f"Weighted sampling passes over {share:.1%} of the frames. Raise epoch_size."
+        yield (
+            f"Weighted sampling passes over {share:.1%} of the frames in one epoch. Raise "
+            "epoch_size, unless you train for many epochs."
+        )
     if short := facts["samples_too_short"]:
         yield (
             f"{short:,} of the samples are shorter than one model frame, and are never served. "
@@ -156,7 +159,8 @@ def _overheads(facts: Facts, pipeline: Pipeline, batches: np.ndarray) -> Iterato
         change = "Lower shuffle_window" if facts["shuffle_window"] else "Set shuffle_window=256MiB"
         yield (
             f"On S3, a request brings only {format_size(fetched / requests)}. {change}, so that "
-            "neighbours come together, or give the stream a cache."
+            "neighbours come together, on a pack from `convert --shuffle`; or give the stream a "
+            "cache."
         )
     if (times := fetched / max(facts["bytes_stored"], 1)) > _FETCHED_TIMES:
         yield (

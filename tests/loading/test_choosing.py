@@ -53,13 +53,13 @@ def test_balance_draws_each_value_equally_often(faces, ranks):
     }
     many = Counter(m["number"] for m in drawn(faces, ranks, balance="dataset", epoch_size=3600))
     assert sum(many.values()) == 3600
-    assert all(abs(count / (100 if n % 4 else 300) - 1) < 0.35 for n, count in many.items())
+    assert all(count == (100 if n % 4 else 300) for n, count in many.items())
 
 
 def test_a_column_of_weights_sets_the_odds(faces):
     counts = Counter(m["number"] for m in drawn(faces, weights="number", epoch_size=276 * 30))
     assert 0 not in counts
-    assert all(abs(counts[n] - 30 * n) < 4 * (30 * n) ** 0.5 for n in range(1, 24))
+    assert all(counts[n] == 30 * n for n in range(1, 24))
 
 
 @pytest.mark.parametrize(("weight", "message"), [(-1.0, "zero or more"), (None, "lacks")])

@@ -203,11 +203,21 @@ def test_spans_are_selected_and_drawn_by_their_columns(pack):
     assert starts(max_samples=2) == {25: 1, 0: 1}
     assert starts(balance="label", epoch_size=60, batch_size=60)[0] == 30
     drawn = starts(weights="weight", epoch_size=400, batch_size=400)
-    assert drawn.keys() == {25, 1} and 270 < drawn[1] < 330
+    assert drawn == {25: 100, 1: 300}
     sides = [starts(split={"side": side, "fraction": 0.5, "seed": 1}) for side in ("train", "val")]
     assert sides[0] + sides[1] == starts() and (25 in sides[0]) == (1 in sides[0])
     labels = batches(pack, spans=SPANS, batch_by="label", batch_size=4, columns=["label"])
     assert [batch["label"] for batch in labels] == [["hold"] * 3, ["shift"]]
+
+
+def test_weighted_positions_serve_each_marked_frame_and_the_others_in_turn(pack):
+    keys = {"positions": {"keep": "flags", "count": "flagged", "rest": 0.25}, "batch_size": 16}
+    flags = {(name, at): f for name, own in RECORDINGS.items() for at, f in enumerate(own["flags"])}
+    size = sum(4 if flag else 1 for flag in flags.values())
+    for epochs, keys["epoch_size"] in [(1, size), (size // 25 + 1, 25)]:
+        served = Counter(one[:2] for epoch in range(epochs) for one in places(pack, epoch, **keys))
+        extra = [served[place] - (4 if flag else 1) for place, flag in flags.items()]
+        assert set(extra) <= ({0} if epochs == 1 else {0, 1})
 
 
 def test_a_state_notices_other_spans_but_not_a_moved_file(pack, tmp_path):

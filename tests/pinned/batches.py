@@ -22,6 +22,9 @@ class Case(NamedTuple):
     def config(self):
         return sd.Config.load(self.preset, **self.keys) if self.preset else sd.Config(**self.keys)
 
+    def is_weighted(self):
+        return bool(self.keys.keys() & {"balance", "weights", "epoch_size"})
+
 
 def case(packs, *parts, preset=None, ranks=1, **keys):
     """Later parts, and then keywords, replace the keys of earlier ones."""
@@ -437,7 +440,7 @@ RANKS_AND_DAMAGE = {
     ),
 }
 
-CASES = {
+ALL = {
     **PRESETS,
     **ALL_KINDS,
     **FRAME_FIELDS,
@@ -450,6 +453,9 @@ CASES = {
     **SAMPLES_AND_ORDER,
     **RANKS_AND_DAMAGE,
 }
+# That release drew with replacement, so these are held to the definition instead of to pins.
+WEIGHTED = {name: one for name, one in ALL.items() if name == "meld_train" or one.is_weighted()}
+CASES = {name: one for name, one in ALL.items() if name not in WEIGHTED}
 
 
 def _pinnable(batch):

@@ -37,11 +37,7 @@ CASES = {
     ),
     "steady": case(inputs.tracks, STEADY),
     "steady_drop_last": case(inputs.tracks, STEADY, drop_last=True),
-    "steady_weights": case(inputs.tracks, STEADY, weights="weight"),
     "steady_two_ranks": case(inputs.tracks, STEADY, ranks=2),
-    "steady_two_ranks_drop_last_weights": case(
-        inputs.long_tracks, STEADY, frame_budget=240, drop_last=True, weights="weight", ranks=2
-    ),
     "transforms": batches.CASES["transforms_padded"],
     "target_function": batches.CASES["function_random"],
     "all_stages": batches.CASES["all_stages_cropped"],

@@ -1,8 +1,11 @@
 """Batches are those of release 41fd0fd: the same keys, dtypes, shapes and values."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
+import streamdata as sd
 from streamdata.planning import timeline
 from tests.pinned import batches, snapshots
 
@@ -33,3 +36,31 @@ def test_dataset(name, packs):
     case, pinned = batches.CASES[name], snapshots.load(f"batches/{name}")
     snapshots.assert_same(batches.items(case, packs), pinned["items"], name)
     snapshots.assert_same(batches.collated(case, packs), pinned["batches"], name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", batches.WEIGHTED)
+def test_weighted_sampling_draws_each_as_often_as_expected(name, packs):
+    case = batches.WEIGHTED[name]
+    snapshots.assert_same(batches.collated(case, packs), batches.streamed(case, packs), name)
+
+    def drawn(config):
+        """The meta of each sample or position, and how often it comes."""
+        dataset = sd.Dataset(packs.urls(case.packs), config)
+        items = [dataset[number] for number in range(len(dataset))]
+        firsts = [item for item in items if config.positions or item["scored"][0]]
+        keys = [(item["sample_id"], int(item["start"])) for item in firsts]
+        return {key: item["meta"] for key, item in zip(keys, firsts, strict=True)}, Counter(keys)
+
+    config = case.config()
+    metas, _ = drawn(config.replace(balance=None, weights=None, epoch_size=None))
+    odds = np.array([meta.get(config.weights, 1.0) for meta in metas.values()])
+    if isinstance(config.weights, tuple):
+        in_second = np.array([key[0].startswith("other") for key in metas], int)
+        odds = (config.weights / np.bincount(in_second))[in_second]
+    if config.balance:
+        _, values = np.unique([m[config.balance] for m in metas.values()], return_inverse=True)
+        odds = odds / np.bincount(values, odds)[values]
+    counts, size = drawn(config)[1], config.epoch_size or len(metas)
+    assert counts.total() == size
+    assert (abs([counts[key] for key in metas] - odds / odds.sum() * size) < 1).all()

@@ -105,14 +105,15 @@ def test_the_summary_accounts_for_every_frame(lengths, keys, ranks):
     assert summary["frames_padding" if keys["collate"] == "crop" else "frames_cropped"] == 0
 
 
+weighted = st.sampled_from([{}, {}, {"weights": "marked"}, {"balance": "marked", "epoch_size": 50}])
 segments = st.lists(st.tuples(st.integers(1, 64), st.integers(1, 4), st.floats(0, 1)), max_size=4)
 
 
 @pytest.mark.slow
 @settings(max_examples=120)
-@given(lengths, configs, segments, st.integers(1, 8))
-def test_any_run_of_legs_serves_each_chunk_once(lengths, keys, changes, last_ranks):
-    made = planner(lengths, **keys)
+@given(lengths, configs, weighted, segments, st.integers(1, 8))
+def test_any_run_of_legs_serves_each_chunk_once(lengths, keys, weights, changes, last_ranks):
+    made = planner(lengths, **keys, **weights)
     plan, done, served = made.plan(0), [], []
     for ranks, workers, part in [*changes, (last_ranks, 2, 1)]:
         shares = [made.share(plan, rank, ranks, done) for rank in range(ranks)]
@@ -136,7 +137,7 @@ def test_batches_regroup_each_epoch(lengths):
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_steady_steps_give_every_epoch_one_length(drop_last):
     lengths = np.random.default_rng(0).lognormal(4, 0.8, 300) + 1
-    keys = {"window": 100, "jitter": True, "frame_budget": 400, "shuffle": True, "epoch_size": 300}
+    keys = {"window": 100, "jitter": True, "frame_budget": 400, "shuffle": True, "epoch_size": 170}
     free, steady = (planner(lengths, **keys, drop_last=drop_last, steady_steps=s) for s in (0, 1))
     assert len({len(free.plan(epoch).batches) for epoch in range(40)}) > 3
     assert len({len(steady.plan(epoch).batches) for epoch in range(40)}) == 1
@@ -181,9 +182,14 @@ def test_donors_are_drawn_evenly():
     assert max(donors.values()) < 75
 
 
-def test_auto_chooses_by_the_size_of_samples():
-    assert planner([400] * 5).shuffle_buffers.size is None
-    assert planner([20] * 5).shuffle_buffers.size == 256 << 20
+def test_the_default_shuffle_is_exact():
+    keys = {"shuffle": True, "batch_size": 64}
+    default, exact = (
+        planner([100] * 4000, **keys),
+        planner([100] * 4000, **keys, shuffle_window=None),
+    )
+    assert default.of_version(2).shuffle_buffers.count == 4 and not default.sharder.in_runs
+    assert default.schedule(0, 1, 2).chunks.tolist() == exact.schedule(0, 1, 2).chunks.tolist()
 
 
 def test_the_plan_of_released_states_has_not_changed():

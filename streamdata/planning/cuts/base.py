@@ -85,6 +85,13 @@ class Cut:
 
     # Rows
 
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        """What weighted sampling draws: `[rows, kinds]` counts of units, and the odds of each kind.
+
+        A unit is a whole row. With `single_frames` it is a chunk, and they are numbered by kind.
+        """
+        return np.minimum(self.frames, 1)[:, None], np.ones(1)
+
     def row_of(self, chunks: np.ndarray) -> np.ndarray:
         """The row that each chunk was cut from."""
         return chunks["sample"]

@@ -16,3 +16,6 @@ class FrameCut(Cut):
     def place(self, chunks: np.ndarray, numbers: np.ndarray, epoch: int) -> None:
         chunks["start"] = chunks["begin"] = numbers
         chunks["end"] = numbers + 1
+
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.frames[:, None], np.ones(1)

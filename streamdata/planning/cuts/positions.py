@@ -1,7 +1,7 @@
 """`positions`: some frames are items. The plan knows how many, and the data says which.
 
 A planned chunk holds its item's number in place of a frame: first come the frames that are always
-kept, and then the others that were picked.
+kept, and then the others that were picked. Weighted sampling picks for itself, among all others.
 """
 
 import numpy as np
@@ -49,6 +49,9 @@ class PositionCut(FrameCut):
     def estimates(self) -> tuple[np.ndarray, np.ndarray]:
         return self._kept + (self.frames - self._kept) * self._rest, np.ones(len(self.frames))
 
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.stack([self._kept, self.frames - self._kept], axis=1), np.array([1, self._rest])
+
     def settle(
         self, chunks: np.ndarray, values: np.ndarray, damaged: np.ndarray, epoch: int
     ) -> np.ndarray:
@@ -61,11 +64,12 @@ class PositionCut(FrameCut):
                 f"positions.count says that sample {sample_id!r} keeps {self._kept[samples[at]]} "
                 f"frames, but {self.reads!r} marks {kept[at]}. Name the column that counts them."
             )
-        numbers = chunks["begin"]
-        keys = draw_keys(self._config.seed, epoch, samples, chunks["draw"])
-        others = self._among_others(numbers, kept, np.maximum(frames - kept, 1), keys)
+        places = numbers = chunks["begin"]
+        if not selection.is_weighted(self._config):
+            keys = draw_keys(self._config.seed, epoch, samples, chunks["draw"])
+            others = self._among_others(numbers, kept, np.maximum(frames - kept, 1), keys)
+            places = np.where(numbers < kept, numbers, kept + others)
         kept_first = np.argsort(~keep, axis=1, kind="stable")
-        places = np.where(numbers < kept, numbers, kept + others)
         settled = chunks.copy()
         self.place(settled, kept_first[np.arange(len(chunks)), places], epoch)
         return settled

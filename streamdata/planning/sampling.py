@@ -1,0 +1,148 @@
+"""Weighted sampling: which units each epoch draws. A unit is a row of the cut, or a single frame.
+
+An epoch draws exactly `size` units, and gives each unit and each stratum its expected number of
+draws, rounded up or down. What the rounding owes is paid in later epochs. That needs no state:
+units of one weight form a group, `quotas` says how many draws a group has had before any epoch, and
+the group's draws go round and round one keyed permutation of its units.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamdata import rng
+from streamdata.array_tools import computed, ranks_within, run_lengths, sorted_places, stable_order
+from streamdata.config.settings import Config
+from streamdata.errors import ConfigError
+from streamdata.format import index
+from streamdata.planning import selection
+from streamdata.planning.cuts import Cut
+from streamdata.planning.quotas import quotas
+
+
+class Draws(NamedTuple):
+    """An epoch's draws, in the order of their units."""
+
+    rows: np.ndarray
+    numbers: np.ndarray  # of the unit in its row
+    draws: np.ndarray  # which of its unit's copies this is
+    copies: np.ndarray  # how many of those there are
+
+
+class WeightedSampler:
+    def __init__(self, cut: Cut, config: Config, pack_sizes: Sequence[int]) -> None:
+        # A run is a row's units of one kind, which all have the same weight.
+        sizes, odds = cut.units()
+        units, self._kinds = sizes @ odds, len(odds)
+        self.size = config.epoch_size or max(round(units.sum()), 1)
+        self.strata, weights = strata_and_weights(cut, config, pack_sizes, units)
+        weights = (np.outer(weights, odds) * (sizes > 0)).ravel()
+        if not weights.any():
+            raise ConfigError("Every sample has a weight of zero. Check weights.")
+        self._runs = runs = _by_stratum_and_weight(np.repeat(self.strata, self._kinds), weights)
+        strata, weights = self.strata[runs // self._kinds], weights[runs] / weights.max()
+        in_group = run_lengths(strata, weights)
+        firsts = np.cumsum(in_group) - in_group
+
+        # The units are numbered run after run, in this order.
+        self._run_edges: np.ndarray | None = None  # if any run has several
+        self._group_edges = np.append(firsts, len(runs))
+        if cut.single_frames:
+            self._run_edges = np.append(0, np.cumsum(sizes.ravel()[runs], dtype=np.int64))
+            self._group_edges = self._run_edges[self._group_edges]
+            self._first_numbers = (sizes.cumsum(axis=1) - sizes).ravel()[runs]
+
+        shares, strata = weights[firsts] * np.diff(self._group_edges), strata[firsts]
+        if config.balance is not None:
+            shares /= np.bincount(strata, shares)[strata]
+        self._expected = shares * (self.size / shares.sum())
+        self._in_stratum, self._seed = run_lengths(strata), config.seed
+
+    def expected(self) -> np.ndarray:
+        """The draws from each row in an average epoch."""
+        edges = np.arange(len(self._runs) + 1) if self._run_edges is None else self._run_edges
+        groups = np.searchsorted(self._group_edges, edges[:-1], side="right") - 1
+        each = (self._expected / np.diff(self._group_edges))[groups] * np.diff(edges)
+        return np.bincount(self._runs // self._kinds, each, len(self.strata))
+
+    def draw(self, epoch: int) -> Draws:
+        key = rng.root(self._seed, "quotas")
+        before, counts = quotas(self._expected, self._in_stratum, epoch, key)
+        ends, key = np.cumsum(counts), rng.root(self._seed, "units")
+
+        def units_at(at: slice) -> np.ndarray:
+            draws = np.arange(at.start, at.stop)
+            groups = np.searchsorted(ends, draws, side="right")
+            turns = before[groups] + counts[groups] + draws - ends[groups]
+            firsts, stops = self._group_edges[groups], self._group_edges[groups + 1]
+            places = firsts + rng.permuted(rng.fold(key, groups), turns, stops - firsts)
+            return self._row_and_number(places)
+
+        units = computed(units_at, self.size, np.int64)
+        units.sort()
+        rows, numbers, runs = (
+            (units >> 32).astype(np.int32),
+            units.astype(np.int32),
+            run_lengths(units),
+        )
+        del units
+        copies = np.repeat(runs.astype(np.int32), runs)
+        return Draws(rows, numbers, ranks_within(runs).astype(np.int32), copies)
+
+    def _row_and_number(self, places: np.ndarray) -> np.ndarray:
+        """The units at these places, each as its row above 32 bits of its number there."""
+        if self._run_edges is None:
+            return self._runs[places].astype(np.int64) << 32
+        places = np.sort(places)  # Searching in order is far quicker.
+        at = np.searchsorted(self._run_edges, places, side="right") - 1
+        numbers = self._first_numbers[at] + places - self._run_edges[at]
+        return (self._runs[at] // self._kinds).astype(np.int64) << 32 | numbers
+
+
+def _by_stratum_and_weight(strata: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The places of the positive weights. Such floats sort as their bits do."""
+    spare = np.uint64(len(weights).bit_length())
+    order = sorted_places(lambda at: weights[at].view(np.uint64) >> spare, len(weights))
+    order = order[weights[order] > 0]
+    return order[stable_order(strata[order])]
+
+
+def strata_and_weights(
+    cut: Cut, config: Config, pack_sizes: Sequence[int], units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's value of `balance` or else its pack, and the weight of each of its `units`."""
+    table = cut.rows([config.balance, config.weights])
+    if isinstance(config.weights, tuple):
+        strata = np.repeat(np.arange(len(pack_sizes), dtype=np.int32), pack_sizes)[cut.samples]
+        weights = _pack_weights(config.weights, np.bincount(strata, units, len(pack_sizes)))[strata]
+    else:
+        strata, weights = np.zeros(len(table), np.int32), _weights(table, config.weights)
+    if config.balance is not None:
+        strata = selection.codes(selection.complete(table, config.balance, "balance"))[0]
+    return strata, weights
+
+
+def _pack_weights(shares: tuple[float, ...], units: np.ndarray) -> np.ndarray:
+    if len(shares) != len(units):
+        raise ConfigError(
+            f"weights has {len(shares)} values for {len(units)} packs. Give one for each."
+        )
+    return np.divide(shares, np.where(units > 0, units, 1))
+
+
+def _weights(table: pa.Table, name: str | None) -> np.ndarray:
+    if name is None:
+        return np.ones(len(table))
+    values = selection.complete(table, name, "weights")
+    if index.is_text(values):
+        raise ConfigError(f"weights needs numbers, but {name!r} holds text. Try balance.")
+    weights = values.to_numpy().astype(np.float64)
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        at = int(wrong.argmax())
+        raise ConfigError(
+            f"Sample {table['sample_id'][at].as_py()!r} has the weight {weights[at]} in "
+            f"{name!r}. Weights must be zero or more."
+        )
+    return weights
