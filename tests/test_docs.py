@@ -36,8 +36,6 @@ COVERED_ELSEWHERE = {
     "tools/newest": "itself, since it runs the README's example",
     "tools/test": "this run",
 }
-# Their examples start workers with no `__main__` guard, and so run only where workers are forked.
-UNGUARDED = {"distributed.md", "quickstart.md"}
 
 
 def blocks(page):
@@ -74,12 +72,12 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture
-def script(page, tmp_path, monkeypatch):
+def script(tmp_path, monkeypatch):
     """Stands for the user's program. Workers are spawned, as on macOS, and so import its file."""
     module, before = types.ModuleType("__main__"), multiprocessing.get_start_method()
     module.__file__ = str(tmp_path / "script.py")
     monkeypatch.setitem(sys.modules, "__main__", module)
-    multiprocessing.set_start_method("fork" if page.name in UNGUARDED else "spawn", force=True)
+    multiprocessing.set_start_method("spawn", force=True)
     yield module
     multiprocessing.set_start_method(before, force=True)
     vars(module).clear()  # This ends its loaders' workers.

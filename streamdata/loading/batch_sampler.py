@@ -1,13 +1,16 @@
 """A Dataset's batch sampler, and the indices that it hands out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch.utils.data
 
-from streamdata.loading.frameworks import accelerate
-from streamdata.loading.frameworks.samplers import FirstLength
+from streamdata.integrations import accelerate
+from streamdata.integrations.dataloader import Follower
+from streamdata.integrations.samplers import EpochSampler
 from streamdata.loading.ranks import RankInfo
+from streamdata.planning.state import Place
 from streamdata.stages.items import Layouts
 
 
@@ -31,41 +34,59 @@ class TicketIndex(int):
         return index
 
 
-class BatchSampler(torch.utils.data.Sampler[list[int]]):
+class BatchSampler(Follower, torch.utils.data.Sampler[list[int]]):
     """One rank's batches of a Dataset's epoch, as lists of indices. It shards them itself."""
 
     def __init__(self, dataset: Any, rank: int | None, world_size: int | None) -> None:
         self._dataset, self._given_rank = dataset, (rank, world_size)
-        self._first_length = FirstLength()
+        self._progress = dataset._progress
 
     @property
-    def sampler(self) -> Self:
+    def sampler(self) -> EpochSampler:
         """Where Lightning and Accelerate look for `set_epoch`."""
-        return self
+        return EpochSampler(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the dataset's epoch, a whole number from 0."""
-        with self._first_length.watching(self, epoch):
-            self._dataset.set_epoch(epoch)
+        self._dataset.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        """The steps of the running pass, or else of the next. They are the same on every rank."""
+        course = self._dataset._course._replace(epoch_length=self._epoch_length)
+        return self._dataset._length(course) * accelerate.copies_needed()
+
+    def __iter__(self) -> Iterator[list[int]]:
+        if start := self._dataset._starting:  # Its DataLoader keeps count, and may read ahead.
+            return self._batches(start.place)
+        return self._counted()
+
+    def _counted(self) -> Iterator[list[int]]:
+        start = self._progress.upcoming(self._dataset._course)
+        yield from self._progress.follow(start, self._batches(start.place), lambda _: start)
+
+    def _follow(self, loader: Any, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        return self._dataset._follow(loader, begin)
+
+    def _rejoin(self, trained: int, failed: bool) -> int:
+        self._progress.ask(self._dataset.epoch, trained)  # It has no state but Lightning's count.
+        return trained
 
     def _rank_info(self, guess: bool) -> RankInfo:
         if self._given_rank == (None, None):
             return self._dataset._rank_info(guess=guess)
         return self._dataset._worker_state.launch().with_arguments(*self._given_rank, guess)
 
-    def __len__(self) -> int:
-        """The steps of the current epoch, which are the same on every rank."""
-        rank_info = self._rank_info(guess=True)
-        batches = self._dataset._pipeline.planner.share(self._dataset._plan()[1], *rank_info)
-        return len(batches) * accelerate.copies_needed(rank_info.world_size)
+    def _share(self, place: Place, guess: bool) -> np.ndarray:
+        plan = self._dataset._plan(place)[1]
+        return self._dataset._planner(place).share(plan, *self._rank_info(guess))
 
-    def __iter__(self) -> Iterator[list[int]]:
-        rank_info, (epoch, plan) = self._rank_info(guess=False), self._dataset._plan()
-        copies = accelerate.copies_needed(rank_info.world_size)
-        for batch in self._dataset._pipeline.planner.share(plan, *rank_info).repeat(copies):
+    def _epoch_length(self, place: Place) -> int:
+        return len(self._share(place, guess=True))
+
+    def _batches(self, place: Place) -> Iterator[list[int]]:
+        share, (epoch, plan) = self._share(place, guess=False), self._dataset._plan(place)
+        for batch in share[place.step :].repeat(accelerate.copies_needed()):
             first, size, frames, _, filler = batch.tolist()
             numbers = plan.order[first : first + size]
-            described = zip(numbers.tolist(), plan.chunks[numbers].tolist(), strict=True)
-            yield [
-                TicketIndex.of(n, Ticket(epoch, chunk, frames, filler)) for n, chunk in described
-            ]
+            tickets = (Ticket(epoch, c, frames, filler) for c in plan.chunks[numbers].tolist())
+            yield list(map(TicketIndex.of, numbers.tolist(), tickets))

@@ -1,7 +1,7 @@
 """The map-style dataset."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from streamdata.loading.batching.batch_chunks import BatchChunks
 from streamdata.loading.corpus import Sources
 from streamdata.loading.dataset_base import DatasetBase
 from streamdata.loading.fetching.downloads import Downloads
+from streamdata.loading.position import Position
 from streamdata.loading.runner import Tensors, as_tensors, naming_samples
 from streamdata.planning.batches import BATCH
 from streamdata.planning.chunks import CHUNK
 from streamdata.planning.plan import Plan, Schedule
+from streamdata.planning.state import Place
 from streamdata.stages.items import Item
 
 _TICKET = "_ticket"
@@ -27,7 +29,8 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
     """The chunks of the current epoch, of all ranks, one an item.
 
     An item has a batch's keys without the first axis. With its own sampler and collate, it gives
-    the batches that a `Stream` gives. It stays on its epoch until `set_epoch`.
+    the batches that a `Stream` gives. Each pass of a DataLoader is a new epoch, unless you
+    call `set_epoch`.
 
         DataLoader(dataset, batch_sampler=dataset.batch_sampler(), collate_fn=dataset.collate)
 
@@ -37,6 +40,7 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
         rank: This process's number, for `batch_sampler`. By default it is found anew for each
             pass, from torch.distributed or the launcher's environment.
         world_size: The number of processes that share each epoch, found likewise.
+        group: Instead of those, the data-parallel process group or device mesh.
         **options: Keywords of `sd.open`, for the packs that aren't open yet.
 
     Raises:
@@ -50,20 +54,50 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
         *,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Any = None,
         **options: Any,
     ) -> None:
-        super().__init__(packs, config, rank, world_size, options)
-        self._planned: tuple[int, Plan] | None = None
+        super().__init__(packs, config, rank, world_size, group, options)
+        self._planned: tuple[Place, Plan] | None = None
+        self._starting: Position | None = None  # of the pass that a DataLoader is beginning
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_planned": None}
 
-    def _plan(self) -> tuple[int, Plan]:
-        epoch, planned = self.epoch, self._planned  # Another thread may replace it.
-        if planned is None or planned[0] != epoch:
+    def _plan(self, place: Place | None = None) -> tuple[int, Plan]:
+        """The epoch that `place` lies in, by default the current one, and its plan."""
+        place = (place or self._place)._replace(step=0)
+        planned = self._planned  # Another thread may replace it.
+        if planned is None or planned[0] != place:
             self._planned = planned = None  # Let go of the old one first.
-            self._planned = planned = epoch, self._pipeline.planner.plan(epoch)
-        return planned
+            self._planned = planned = place, self._planner(place).plan(place.epoch)
+        return place.epoch, planned[1]
+
+    def _epoch_length(self, place: Place) -> int:
+        return self.batch_sampler()._epoch_length(place)
+
+    def _follow(self, loader: Any, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        start = self._progress.upcoming(self._course)
+        self._post(start.place)
+
+        def batches() -> Iterator[Any]:
+            self._starting = start
+            try:
+                begun = begin()
+            finally:
+                self._starting = None
+            yield from begun
+
+        yield from self._progress.follow(start, batches(), lambda _: start)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the passes to come. It reaches workers that are already running.
+
+        Args:
+            epoch: A whole number from 0. With the config's seed, it decides order and draws.
+        """
+        self._progress.ask(epoch)
+        self._post()
 
     def __len__(self) -> int:
         """The chunks of the current epoch, on all ranks together."""

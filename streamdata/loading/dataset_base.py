@@ -1,7 +1,7 @@
 """What `Stream` and `Dataset` have in common."""
 
+import copy
 import inspect
-import operator
 import os
 import warnings
 from collections.abc import Mapping
@@ -11,9 +11,13 @@ from torch.utils.data import get_worker_info
 
 from streamdata.config import Config
 from streamdata.errors import ConfigError, suggest
+from streamdata.integrations.callers import trainer_asks_for_length
+from streamdata.integrations.dataloader import Follower
+from streamdata.integrations.parallelism import share_in
 from streamdata.loading.buffer_pool import BufferPool
 from streamdata.loading.corpus import Sources
 from streamdata.loading.pipeline import Pipeline
+from streamdata.loading.position import Course, Progress
 from streamdata.loading.ranks import Launch, RankInfo, checked_rank, find_launch
 from streamdata.loading.runner import Tensors
 from streamdata.loading.statistics import Stats
@@ -28,6 +32,7 @@ from streamdata.loading.workers.shared_memory import (
 from streamdata.packs import Pack
 from streamdata.packs import open as open_pack
 from streamdata.planning.idle_keys import idle_keys
+from streamdata.planning.plan import Planner
 from streamdata.planning.state import Place
 from streamdata.stages.rows import Allocate
 
@@ -59,15 +64,20 @@ class WorkerState:
         return found
 
 
-class DatasetBase:
+class DatasetBase(Follower):
     def __init__(
         self,
         packs: Sources,
         config: Config,
         rank: int | None,
         world_size: int | None,
+        group: Any,
         options: Mapping[str, Any],
     ) -> None:
+        if group is not None:
+            if (rank, world_size) != (None, None):
+                raise ConfigError("group decides the rank and world_size. Give it or them.")
+            rank, world_size = share_in(group)
         if rank is not None and world_size is not None:
             checked_rank(rank, world_size)
         self._given_rank = rank, world_size
@@ -76,13 +86,15 @@ class DatasetBase:
         self._shared_pipeline = SharedReadOnly(Pipeline(listed, config, options))
         for text in idle_keys(self._pipeline.catalog):
             warnings.warn(text, stacklevel=3)
-        self._shared = WorkerState(Mark(Place(0)))
+        self._shared, self._progress = WorkerState(Mark(Place(0))), Progress()
+        self._steady = False  # A trainer counts on one length, which the config doesn't give.
+        self._steady_planner: Planner | None = None
         self._batch_buffers, self._fetch_buffers = BufferPool(), BufferPool()
 
     def __getstate__(self) -> dict[str, Any]:
         if spawning():
             self._worker_state.launch()
-        return self.__dict__
+        return self.__dict__ | {"_steady_planner": None}
 
     @property
     def _pipeline(self) -> Pipeline:
@@ -98,6 +110,46 @@ class DatasetBase:
     def _rank_info(self, *, guess: bool = False) -> RankInfo:
         """The rank to serve now. With `guess`, rank 0 stands in for one that isn't known yet."""
         return self._worker_state.launch().with_arguments(*self._given_rank, guess)
+
+    @property
+    def _world_size(self) -> int:
+        return self._rank_info(guess=True).world_size
+
+    @property
+    def _course(self) -> Course:
+        return Course(self._epoch_length, self._steady)
+
+    def _epoch_length(self, place: Place) -> int:
+        """This rank's steps in the epoch that `place` lies in, before it and after it."""
+        raise NotImplementedError
+
+    def _length(self, course: Course) -> int:
+        """What `len` says. A trainer that keeps the answer gets one that fits every epoch."""
+        if not trainer_asks_for_length():
+            return self._progress.length(course)
+        self._steady = _lengths_vary(self.config)
+        course = course._replace(steady=self._steady)
+        return course.length(course.start(self._progress.current(course).number))
+
+    def _planner(self, place: Place) -> Planner:
+        if place.steady and self._steady_planner is None:
+            catalog = copy.copy(self._pipeline.catalog)
+            catalog.config = catalog.config.model_copy(update={"steady_steps": True})
+            self._steady_planner = Planner(catalog)
+        planner = (place.steady and self._steady_planner) or self._pipeline.planner
+        return planner.of_version(place.plan_version)
+
+    @property
+    def _place(self) -> Place:
+        """Where the running or latest pass is, or the one that was set or loaded since."""
+        if get_worker_info() is not None:
+            return self._worker_state.bookmark.read().place
+        return self._progress.current(self._course).place
+
+    def _post(self, place: Place | None = None) -> None:
+        """Tell the workers of stock loaders where to begin, and on which rank."""
+        self._worker_state.launch()
+        self._worker_state.bookmark.post(place or self._place, self._progress.is_set)
 
     def _allocator(self) -> Allocate:
         return self._worker_state.arena.enter() if get_worker_info() else self._batch_buffers
@@ -121,20 +173,8 @@ class DatasetBase:
 
     @property
     def epoch(self) -> int:
-        """The epoch that is being served, counted from 0."""
-        return self._worker_state.bookmark.read().place.epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. It reaches workers that are already running.
-
-        Args:
-            epoch: A whole number from 0. With the config's seed, it decides order and draws.
-        """
-        self._start_at(Place(whole_number(epoch, "epoch")))
-
-    def _start_at(self, place: Place) -> None:
-        self._worker_state.launch()  # Workers that are running learn the rank from this.
-        self._worker_state.bookmark.set(place)
+        """The epoch of the running or latest pass, or the one that was set or loaded since."""
+        return self._place.epoch
 
     def summary(self) -> dict[str, int]:
         """What this epoch serves on all ranks together, and what it leaves out. Reads no shard.
@@ -142,13 +182,19 @@ class DatasetBase:
         Returns:
             Counts of samples, chunks, steps, fillers and frames, as `streamdata plan` prints them.
         """
-        return self._pipeline.planner.summary(self.epoch, self._rank_info(guess=True).world_size)
+        place = self._place
+        return self._planner(place).summary(place.epoch, self._world_size)
 
 
-def whole_number(value: int, name: str) -> int:
-    if operator.index(value) < 0:
-        raise ConfigError(f"The {name} is {value}, but {name}s count from 0.")
-    return operator.index(value)
+def _lengths_vary(config: Config) -> bool:
+    """Can epochs differ in their number of batches?"""
+    if config.steady_steps:
+        return False
+    weighted = bool(config.balance or config.weights or config.epoch_size)
+    if config.frame_budget and not config.batch_size:
+        return bool(weighted or config.shuffle or config.jitter or config.positions)
+    chunked = config.window and not config.clips
+    return bool(config.positions or (weighted and (chunked or config.batch_by)))
 
 
 def _in_order(packs: Sources, config: Config) -> list[Any]:

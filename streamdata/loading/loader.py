@@ -6,17 +6,16 @@ from typing import Any, Self
 
 import torch
 import webdataset
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader
 
 from streamdata.errors import ConfigError
-from streamdata.loading.chain import CACHES, ENDLESS, Chain
+from streamdata.integrations import lightning
+from streamdata.integrations.samplers import Steps
+from streamdata.integrations.webloader import CACHES, ENDLESS, Chain
 from streamdata.loading.device_transfer import DeviceTransfer
 from streamdata.loading.feed import Feeder
-from streamdata.loading.frameworks import accelerate, lightning
-from streamdata.loading.frameworks.samplers import FirstLength, Steps, StepSampler
-from streamdata.loading.passes import Pass
-from streamdata.loading.progress import Progress
-from streamdata.loading.runner import Tensors
+from streamdata.loading.position import Course
+from streamdata.loading.resumable import Resumable
 from streamdata.loading.stream import Stream
 from streamdata.loading.workers.pool import unchanged
 from streamdata.planning.state import Place
@@ -44,24 +43,12 @@ class _NoLengthError(ConfigError, TypeError):
     """`list`, tqdm and trainers take a TypeError to mean that there is no length."""
 
 
-class _FirstStep(IterableDataset[Tensors]):
-    """What stands first in a Loader's `pipeline`, where a WebLoader has its DataLoader."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def __iter__(self) -> Iterator[Tensors]:
-        return self._progress.run(Chain((), 1, None))
-
-    def close(self) -> None:
-        self._progress.close()
-
-
-class Loader(webdataset.WebLoader):
+class Loader(Resumable, webdataset.WebLoader):
     """A `wds.WebLoader` over a `Stream`, with a length, epochs, and a state to resume from.
 
-    After a full pass the next one is the next epoch; after a `break` it is the same one again.
-    The copies that `map` and the like return share their place with the original.
+    Each pass is a new epoch, but taking one batch to look at it is no pass. Once you call
+    `set_epoch`, a `break` is followed by the same epoch again. The loader shares its place with
+    its stream, and with the copies that `map` and the like return.
 
         loader = sd.Loader(stream, device="cuda", dtypes={"faces": "float32"})
 
@@ -103,9 +90,19 @@ class Loader(webdataset.WebLoader):
                 f"for workers there are {', '.join(_WORKER_OPTIONS)}."
             )
         transfer = DeviceTransfer(device, pin_memory, dtypes)
-        self._stream, self._feeder = stream, Feeder(stream, num_workers, transfer, options)
-        self._progress, self._first_length = Progress(self._feeder), FirstLength()
-        webdataset.DataPipeline.__init__(self, _FirstStep(self._progress))
+        self._feeder = Feeder(stream, num_workers, transfer, options)
+        self._stream, self._progress = stream, stream._progress
+        self.sampler = stream.sampler  # Fabric's and Ray's wrappers copy only attributes.
+        webdataset.DataPipeline.__init__(self, self._feeder)
+
+    @property
+    def __class__(self) -> type:
+        """Fabric takes only a DataLoader, which other trainers would take apart and rebuild."""
+        return DataLoader if lightning.fabric_checks_loader() else type(self)
+
+    @__class__.setter
+    def __class__(self, kind: type) -> None:  # `with_length` does this.
+        vars(object)["__class__"].__set__(self, kind)
 
     @property
     def _chain(self) -> Chain:
@@ -113,29 +110,24 @@ class Loader(webdataset.WebLoader):
         epochs, limit = self.repetitions, self.nsamples
         if epochs == 1 or limit <= 0:
             limit = None
-        elif epochs != ENDLESS and limit >= epochs * self._stream._length(Place(0), 1):
+        elif epochs != ENDLESS and limit >= epochs * self._stream._epoch_length(Place(0)):
             limit = None  # `repeat(epochs, limit)` runs out of epochs first.
         return Chain(tuple(self.pipeline[1:]), epochs, limit)
 
     @property
-    def _world_size(self) -> int:
-        return self._stream._rank_info(guess=True).world_size
+    def _course(self) -> Course:
+        return self._feeder.course(self._chain)
 
     def __iter__(self) -> Iterator[Any]:
         """One pass. A second one inside the loop, to peek at a batch, doesn't disturb it."""
-        chain, world_size = self._chain, self._world_size
-        if (
-            chain.uncountable not in (None, "rsample")
-            and chain.epochs != ENDLESS
-            and world_size > 1
-        ):
+        chain, ranks = self._chain, self._stream._world_size
+        if chain.uncountable not in (None, "rsample") and chain.epochs != ENDLESS and ranks > 1:
             warnings.warn(
                 f"After {chain.uncountable}, ranks take unequal numbers of steps, and training "
                 "hangs. Add with_epoch(n), or choose samples and batches with the config.",
                 stacklevel=2,
             )
-        copies = accelerate.copies_needed(world_size)
-        return accelerate.with_copies(self._progress.run(chain), copies)
+        return self._feeder.run(chain)
 
     def iterator(self) -> Iterator[Any]:
         """One pass, as `iter(loader)` gives."""
@@ -143,7 +135,7 @@ class Loader(webdataset.WebLoader):
 
     def iterator1(self) -> Iterator[Any]:
         """One epoch, whatever `with_epoch` or `repeat` say."""
-        return self._progress.run(self._chain._replace(epochs=1, limit=None))
+        return self._feeder.run(self._chain._replace(epochs=1, limit=None))
 
     def __len__(self) -> int:
         """The steps of the running pass, or else of the next. They are the same on every rank.
@@ -159,7 +151,7 @@ class Loader(webdataset.WebLoader):
                 f"After {chain.uncountable}, the number of steps isn't known beforehand. Add "
                 "with_epoch(n), or choose samples and batches with the config."
             )
-        return self._progress.length(chain) * accelerate.copies_needed(self._world_size)
+        return self._stream._length(self._course)
 
     def with_epoch(self, nsamples: int = -1, nbatches: int = -1) -> Self:
         """Make each pass so many steps long, and let it go on where the last one stopped.
@@ -188,63 +180,15 @@ class Loader(webdataset.WebLoader):
     @property
     def epoch(self) -> int:
         """The epoch of the running or latest pass, or the one that was set or loaded since."""
-        return self._stream.epoch
-
-    def set_epoch(self, epoch: int, *, step: int = 0) -> None:
-        """Choose where the next pass starts.
-
-        Args:
-            epoch: A whole number from 0. Naming that of a loaded state keeps its place.
-            step: How many of the stream's batches the next pass leaves out, without reading them.
-        """
-        with self._first_length.watching(self, epoch), lightning.resuming(self._progress, epoch):
-            self._stream.set_epoch(epoch, step=step)
+        course = self._course
+        return course.epoch(self._progress.current(course))
 
     @property
-    def sampler(self) -> StepSampler:
-        """Where trainers look for `set_epoch`."""
-        return StepSampler(self)
-
-    batch_sampler = sampler
-
-    @property
-    def dataset(self) -> Steps:
+    def batch_sampler(self) -> Steps:
         """What Accelerate's `skip_first_batches` reads the remaining steps from."""
         return Steps(self)
 
-    def state_dict(self) -> dict[str, Any]:
-        """A little JSON, the same on every rank, that counts the batches handed over so far.
-
-        Raises:
-            ConfigError: Batches are waiting in a later step, such as `shuffle`.
-        """
-        run = self._progress.current(self._chain)
-        if run.waiting_in is not None:
-            problem = (
-                f"Batches may be waiting in {run.waiting_in}, so a state can't tell which you have "
-                "received. Save after a whole epoch, or use the config, map and select instead."
-            )
-            if not lightning.is_saving():
-                raise ConfigError(problem)
-            # The model's weights are worth more than the loader's place.
-            warnings.warn(f"{problem} This checkpoint will repeat some.", stacklevel=2)
-            run.steps = run.steps if run.finished else 0  # So that the resume warns too.
-        counts = run.number, run.steps
-        as_the_stream = counts == (run.place.epoch, run.place.steps_taken)
-        return self._stream._save(run.place, counts=None if as_the_stream else counts)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from a saved state. Nothing before it is read again.
-
-        Args:
-            state: A Loader's or a Stream's `state_dict`, from any number of ranks and workers.
-
-        Raises:
-            ConfigError: It was saved for other samples or another config.
-        """
-        saved = self._stream._load(state)
-        number, steps = saved.counts or (saved.epoch, saved.place.steps_taken)
-        self._progress.load(Pass(number, saved.place, steps), self._chain)
+    dataset = batch_sampler
 
     def report(self) -> dict[str, float]:
         """Totals so far: counts, and `seconds_*` summed over threads and workers."""

@@ -9,6 +9,7 @@ import torch.cuda
 import torch.distributed
 
 from streamdata.errors import ConfigError
+from streamdata.integrations.parallelism import trainers_share
 from streamdata.storage.process import usable_cores
 
 _MOST_THREADS = 8  # Memory bandwidth and the GIL leave nothing to gain beyond this.
@@ -26,9 +27,12 @@ class Launch(NamedTuple):
     rank: int | None
     world_size: int
     unused_tasks: int = 0  # of a Slurm job that this process runs in, but not as one of them
+    share: tuple[int, int] | None = None  # rank and world size, if a trainer counts them otherwise
 
     def with_arguments(self, rank: int | None, world_size: int | None, guess: bool) -> RankInfo:
         """The rank to serve. A `guess` is good for counting steps, which all ranks share."""
+        if self.share is not None:
+            return Launch(*self.share).with_arguments(rank, world_size, guess)
         if self.unused_tasks and world_size is None and not guess:
             warnings.warn(
                 f"This Slurm job has {self.unused_tasks} tasks, but srun did not start this "
@@ -63,6 +67,10 @@ def _number(name: str) -> int | None:
 
 def find_launch() -> Launch:
     """As things stand now: ask again for each pass, since a process group may start later."""
+    return _find_process()._replace(share=trainers_share())
+
+
+def _find_process() -> Launch:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return Launch(torch.distributed.get_rank(), torch.distributed.get_world_size())
     rank, world_size, local_rank = _number("RANK"), _number("WORLD_SIZE"), _number("LOCAL_RANK")
@@ -111,7 +119,7 @@ def default_threads(workers: int, launch: Launch) -> int:
 
 
 def _local_ranks(world_size: int) -> int:
-    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"):
+    for name in ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"):
         if count := _number(name):
             return max(count, 1)
     if world_size == (_number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS")):

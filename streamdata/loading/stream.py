@@ -4,9 +4,9 @@ import contextlib
 import functools
 import itertools
 import json
+import operator
 import warnings
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset, get_worker_info
@@ -14,15 +14,15 @@ from torch.utils.data import IterableDataset, get_worker_info
 from streamdata.config import Config
 from streamdata.errors import ConfigError
 from streamdata.format.text import parse_size
+from streamdata.integrations.dataloader import followers_in
+from streamdata.integrations.samplers import EpochSampler
 from streamdata.loading import runner
 from streamdata.loading.corpus import Sources
-from streamdata.loading.dataset_base import DatasetBase, whole_number
-from streamdata.loading.frameworks import accelerate
-from streamdata.loading.frameworks.samplers import EpochSampler, FirstLength
-from streamdata.loading.passes import OpenPasses, Pass
+from streamdata.loading.dataset_base import DatasetBase
+from streamdata.loading.position import Position
 from streamdata.loading.ranks import RankInfo, default_threads
+from streamdata.loading.resumable import Resumable
 from streamdata.loading.runner import Tensors
-from streamdata.loading.workers.bookmark import Mark
 from streamdata.planning import state
 from streamdata.planning.arguments import arguments_in
 from streamdata.planning.batches import BATCH
@@ -46,12 +46,17 @@ class Assignment(NamedTuple):
     def after(self, steps: int) -> Place:
         return self.start.after(self.rank_info.world_size, self.workers, steps)
 
+    def position(self, steps: int) -> Position:
+        place = self.after(steps)
+        return Position(place, place.epoch, place.steps_taken, steps == self.steps_left)
 
-class Stream(DatasetBase, IterableDataset[Tensors]):
+
+class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
     """This rank's batches of one or more packs, as dicts of tensors.
 
     Iterate it directly, or hand it to `sd.Loader`, or to any DataLoader with `batch_size=None`,
-    whose workers then share its batches. It stays on its epoch until `set_epoch`.
+    whose workers then share its batches. Each pass is a new epoch, unless you call `set_epoch`.
+    Taking one batch to look at it is no pass.
 
         stream = sd.Stream("s3://bucket/ava", sd.Config.load("asd_train"))
         for batch in wds.WebLoader(stream, batch_size=None, num_workers=2): ...
@@ -62,6 +67,7 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         rank: This process's number. By default it is found anew for each pass, from
             torch.distributed or the launcher's environment.
         world_size: The number of processes that share each epoch, found likewise.
+        group: Instead of those, the data-parallel process group or device mesh.
         threads: How many assemble batches in each reading process. By default they share out
             the cores. Small batches get none: they are made when they are asked for.
         read_ahead: The most fetched bytes that each reading process holds, unless a shuffle
@@ -79,6 +85,7 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         *,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Any = None,
         threads: int | None = None,
         read_ahead: int | str = READ_AHEAD,
         **options: Any,
@@ -86,144 +93,79 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         if threads is not None and threads < 1:
             raise ConfigError(f"threads is {threads}. Give 1 or more, or leave it out.")
         self._threads, self._read_ahead = threads, parse_size(read_ahead, "read_ahead")
-        super().__init__(packs, config, rank, world_size, options)
+        super().__init__(packs, config, rank, world_size, group, options)
         self._arguments = arguments_in(config)
         self._lengths: dict[str, int] = {}
-        self._passes, self._serial = OpenPasses(), 0  # in this process, since that bookmark
-        self._first_length, self._worker_passes = FirstLength(), 0
-        self._worker_resumes: Pass | None = None
 
     def __len__(self) -> int:
-        """The steps of the current epoch, which are the same on every rank.
+        """The steps of the running pass, or else of the next. They are the same on every rank.
 
         After a resume, the earlier steps count too.
         """
-        run = self._current_pass()
-        running = run is not None and self._passes.is_open(run)
-        place = run.place if run and running else self._worker_state.bookmark.read().next_place
-        steps = self._length(place, place.segments[-1].workers if place.segments else 1)
-        return steps * accelerate.copies_needed(self._rank_info(guess=True).world_size)
+        if get_worker_info() is not None:
+            return self._epoch_length(self._place)
+        return self._length(self._course)
 
     def __iter__(self) -> Iterator[Tensors]:
         """One pass over this rank's batches; in a DataLoader's worker, over that worker's."""
-        copies = accelerate.copies_needed(self._rank_info(guess=True).world_size)
-        bookmark = self._worker_state.bookmark
-        run = self._begin_in_worker() if get_worker_info() else self._begin(bookmark.read())
-        batches = self._iterate(run, self._passes, self._serial)
-        weakref.finalize(batches, self._passes.close, run).atexit = False
-        return accelerate.with_copies(batches, copies)
+        if (info := get_worker_info()) is None:
+            return self._iterate()
+        self._worker_state.bookmark.begin()
+        return self._iterate_in_worker(info)
 
-    def set_epoch(self, epoch: int, *, step: int = 0) -> None:
-        """Choose where the next pass starts. It reaches workers that are already running.
-
-        Args:
-            epoch: A whole number from 0. Naming that of a loaded state keeps its place.
-            step: How many of this rank's batches the next pass leaves out, without reading
-                them. Later passes are whole again.
-        """
-        accelerate.refuse_dispatcher(self._rank_info(guess=True).world_size)
-        self._start_at(Place(whole_number(epoch, "epoch"), step=whole_number(step, "step")))
+    @property
+    def _stream(self) -> "Stream":
+        return self
 
     @property
     def sampler(self) -> EpochSampler:
         """Where Lightning looks for `set_epoch`."""
         return EpochSampler(self)
 
-    def state_dict(self) -> dict[str, Any]:
-        """A little JSON that counts the batches which this process has taken from the stream.
+    # Passes
 
-        torchdata's `StatefulDataLoader` calls it in each worker. The parent of other workers
-        can't know what it has received: use `sd.Loader`, or count steps for `set_epoch`.
-        """
-        run, info = self._current_pass(), get_worker_info()
-        if run is not None and info is not None:
-            ranks = self._rank_info(guess=True).world_size
-            return self._save(run.place, worker=(info.id, info.num_workers, ranks, run.steps))
-        if run is not None:
-            return self._save(run.place)
-        mark = self._worker_state.bookmark.read()
-        if info is None and (mark.used or mark.readers):
+    def _iterate(self) -> Iterator[Tensors]:
+        """It begins at its first `next`, since trainers set the epoch after `iter`."""
+        assignment = self._assign(self._progress.upcoming(self._course).place, 1)
+        batches = map(operator.itemgetter(0), self._serve(assignment))
+        yield from self._progress.follow(assignment.position(0), batches, assignment.position)
+
+    def _follow(self, loader: Any, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        return self._follow_workers(loader, begin) if loader.num_workers else begin()
+
+    def _follow_workers(self, loader: Any, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        place = self._progress.upcoming(self._course).place
+        self._post(place)
+        batches, mark = begin(), self._worker_state.bookmark.read()
+        assignment = self._assign(mark.resumed or mark.place, loader.num_workers)
+        start = assignment.position(0)
+        one_for_one = self._is_bare(loader.dataset) and loader.batch_size is None
+        if one_for_one and loader.in_order and not mark.resumed:
+            yield from self._progress.follow(start, batches, assignment.position)
+        else:  # What has arrived doesn't say which of our batches have.
+            end = assignment.position(assignment.steps_left)
+            unknown = start._replace(finished=False, waiting_in="a DataLoader's workers")
+            yield from self._progress.follow(start, batches, lambda _: unknown, end)
+
+    def _is_bare(self, dataset: Any) -> bool:
+        """Does a DataLoader over `dataset` get our batches just as we make them?"""
+        return dataset is self and type(self).__iter__ is Stream.__iter__
+
+    def _iterate_in_worker(self, info: Any) -> Iterator[Tensors]:
+        if not (self._progress.is_set or self in followers_in(info.dataset)):
             warnings.warn(
-                "A loader serves this stream, so its own state stays at the start of the pass. "
-                "Save that of an sd.Loader or a StatefulDataLoader, or resume with "
-                "set_epoch(epoch, step=n).",
+                "This stream is hidden from its DataLoader, so new workers serve the same epoch "
+                "again. Call set_epoch, or make the stream an attribute of the dataset around it.",
                 stacklevel=2,
             )
-        return self._save(mark.place)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from a saved state, in its epoch.
-
-        Args:
-            state: From the `state_dict` of a Stream or a Loader, on any number of ranks. A
-                worker's state fits only the same worker, among as many workers and ranks.
-
-        Raises:
-            ConfigError: It was saved for other samples or another config.
-        """
-        saved, info, bookmark = self._load(state), get_worker_info(), self._worker_state.bookmark
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        turns = saved.worker[3] if saved.worker else 0
-        # StatefulDataLoader loads only as a pass begins, when the next epoch may be set already.
-        mark = bookmark.read()
-        moved_on = not mark.used and mark.place.epoch > saved.epoch
-        if moved_on:
-            left = self._assign(saved.place, workers, guess=True).steps_left
-            moved_on = left <= worker + turns * workers
-        if info is not None:
-            self._worker_resumes = Pass(saved.epoch, saved.place, steps=turns)
-        if not moved_on:
-            self._worker_state.launch()
-            bookmark.set(saved.place, loaded=True, used=info is not None)
-
-    # Passes of its own
-
-    def _current_pass(self) -> Pass | None:
-        if get_worker_info() is None and self._serial != self._worker_state.bookmark.read().serial:
-            return None
-        return self._passes.current
-
-    def _begin(self, mark: Mark) -> Pass:
-        if mark.serial != self._serial:
-            self._passes, self._serial = OpenPasses(), mark.serial
-        run = Pass(mark.place.epoch, mark.next_place, steps=mark.next_place.steps_taken)
-        self._passes.begin(run)
-        return run
-
-    def _begin_in_worker(self) -> Pass:
-        """A worker's pass keeps the place where all began, and counts its own turns as steps."""
-        info: Any = get_worker_info()
-        self._worker_passes += 1
-        run, self._worker_resumes = self._worker_resumes, None
-        if run is None:
-            pass_id = info.seed - info.id, self._worker_passes  # the same in all its workers
-            place = self._worker_state.bookmark.take(pass_id, info.id, info.num_workers).next_place
-            run = Pass(place.epoch, place)
-        self._passes = OpenPasses()
-        self._passes.begin(run)
-        return run
-
-    def _iterate(self, run: Pass, passes: OpenPasses, serial: int) -> Iterator[Tensors]:
-        info = get_worker_info()
-        # The bookmark is used up only now, since Lightning sets the epoch after `iter`.
-        if info is None and (mark := self._worker_state.bookmark.take()).serial != serial:
-            run, passes = self._begin(mark), self._passes
         # A wrapper may keep a batch that it hands on, so the parent must get a copy of its own.
-        wrapped = info is not None and not (
-            info.dataset is self and type(self).__iter__ is Stream.__iter__
-        )
-        try:
-            assignment = self._assign(run.place, info.num_workers if info else 1)
-            for batch, _ in self._serve(assignment, run.steps if info else 0, wrapped):
-                run.steps, run.handed = run.steps + 1, run.handed + 1
-                if info is None:
-                    run.place = assignment.after(run.handed)
-                    run.finished = run.handed == assignment.steps_left
-                passes.moved(run)
-                yield batch
-                del batch  # Its memory can serve the next.
-        finally:
-            passes.close(run)
+        wrapped = not self._is_bare(info.dataset)
+        bookmark = self._worker_state.bookmark
+        assignment = self._assign(bookmark.start, info.num_workers)
+        for batch, _ in self._serve(assignment, bookmark.turns, wrapped):
+            bookmark.turns += 1
+            yield batch
+            del batch  # Its memory can serve the next.
 
     # For itself and for a Loader
 
@@ -233,28 +175,10 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         stats = pipeline.stats.digest() if pipeline.stats else None
         return state.fingerprint(pipeline.catalog, stats, pipeline.stage_inputs)
 
-    def _save(self, place: Place, **more: Any) -> dict[str, Any]:
-        # What has changed since the stream was made is a counter or a cache, not an argument.
-        arguments = dict(sorted(arguments_in(self.config).items() & self._arguments.items()))
-        return state.save(place, self._valid_for, arguments=arguments, **more)
-
-    def _load(self, given: Any) -> state.SavedState:
-        saved, info = state.load(given, self._valid_for, self._arguments), get_worker_info()
-        if saved.worker is not None:
-            worker, workers, ranks, _ = saved.worker
-            here = info and (info.id, info.num_workers, self._rank_info().world_size)
-            if here != (worker, workers, ranks):
-                raise ConfigError(
-                    f"This state is that of worker {worker} of {workers}, on {ranks} ranks. Resume "
-                    "with as many workers and ranks, or use sd.Loader, which can change both."
-                )
-        return saved
-
     def _assign(self, place: Place, workers: int, *, guess: bool = False) -> Assignment:
         """What this rank has left to serve after `place`."""
         rank_info = self._rank_info(guess=guess)
-        sharder = self._pipeline.planner.of_version(place.plan_version).sharder
-        workers = max(workers, 1) if sharder.in_runs else 1
+        workers = max(workers, 1) if self._planner(place).sharder.in_runs else 1
         start = place.opened(rank_info.world_size, workers)
         key = _schedule_key(start, rank_info)
         if key not in self._lengths:
@@ -273,8 +197,9 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
             max(steps - start.step, 0),
         )
 
-    def _length(self, place: Place, workers: int) -> int:
-        """The steps of the epoch that `place` lies in, before it and after it."""
+    def _epoch_length(self, place: Place, workers: int | None = None) -> int:
+        if workers is None:  # A stock loader's, which we don't know yet.
+            workers = place.segments[-1].workers if place.segments else 1
         assignment = self._assign(place, workers, guess=True)
         return assignment.start.steps_taken + assignment.steps_left
 
@@ -284,9 +209,8 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         shared, wanted = self._worker_state.schedule, _schedule_key(start, rank_info)
         with shared.locked():
             if shared.read()[0] != wanted:
-                epoch, segments, _, version = start
-                planner = self._pipeline.planner.of_version(version)
-                planned = planner.schedule(epoch, *rank_info, segments)
+                epoch, segments = start.epoch, start.segments
+                planned = self._planner(start).schedule(epoch, *rank_info, segments)
                 if not (len(planned.batches) or segments):
                     warnings.warn(
                         f"Epoch {epoch} has no steps: drop_last leaves fewer full batches than "
@@ -308,7 +232,7 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
         """This worker's turns in an assignment, after the first `turns_taken` of them."""
         info, start = get_worker_info(), assignment.start
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        sharder = self._pipeline.planner.of_version(start.plan_version).sharder
+        sharder = self._planner(start).sharder
         for first in itertools.count(turns_taken, _STEPS_HELD):
             with self._schedule(start, assignment.rank_info) as schedule:
                 by_step = sharder.by_step(len(schedule.batches), workers)
@@ -336,4 +260,4 @@ class Stream(DatasetBase, IterableDataset[Tensors]):
 
 
 def _schedule_key(start: Place, rank_info: RankInfo) -> str:
-    return json.dumps([start.epoch, start.segments, start.plan_version, rank_info])
+    return json.dumps([start._replace(step=0), rank_info])

@@ -18,7 +18,7 @@ from streamdata.planning.sharding import EpochSegment
 from streamdata.stages import Stage
 from streamdata.stages.stage_list import is_built_in
 
-VERSION = 1
+VERSION = 2  # Version 1 left out the keys with a default, and had dicts in place of pairs.
 _CHANGE_NO_BATCH = ("verify", "on_damage")
 
 _Epoch = Annotated[int, pydantic.Field(ge=0, lt=1 << 63)]
@@ -33,6 +33,7 @@ class Place(NamedTuple):
     segments: tuple[EpochSegment, ...] = ()
     step: int = 0
     plan_version: int = PLAN_VERSION
+    steady: bool = False  # It is planned with `steady_steps`, though the config doesn't say so.
 
     @property
     def steps_taken(self) -> int:
@@ -46,30 +47,42 @@ class Place(NamedTuple):
 
     def after(self, ranks: int, workers: int, steps: int) -> "Place":
         """Where these readers are, `steps` later."""
-        epoch, segments, step, plan_version = self.opened(ranks, workers)
-        if step + steps:
-            segments += (EpochSegment(ranks, workers, step + steps),)
-        return Place(epoch, segments, 0, plan_version)
+        start = self.opened(ranks, workers)
+        served = (EpochSegment(ranks, workers, start.step + steps),) if start.step + steps else ()
+        return start._replace(segments=start.segments + served, step=0)
+
+
+def _from_pairs(value: Any) -> Any:
+    is_pairs = isinstance(value, list) and all(isinstance(pair, list | tuple) for pair in value)
+    return {str(name): text for name, text in value} if is_pairs else value
+
+
+_Texts = Annotated[dict[str, str], pydantic.BeforeValidator(_from_pairs)]
 
 
 class SavedState(pydantic.BaseModel):
-    """What `state_dict` returns. Keys with a default are left out where they don't apply."""
+    """What `state_dict` returns.
+
+    torch.distributed.checkpoint restores only the keys that a fresh state has, and takes a nested
+    dict's keys for its own. So every key is always there, and dicts are saved as lists of pairs.
+    """
 
     version: int
     epoch: _Epoch
     legs: Annotated[list[tuple[_Readers, _Readers, _Steps]], pydantic.Field(max_length=10_000)]
     samples: tuple[int, str]
-    config: dict[str, str]
+    config: _Texts
     step: _Steps = 0
     plan: Annotated[int, pydantic.Field(ge=1)] = 1
-    arguments: dict[str, str] = {}  # of the user's own functions
+    steady: bool = False
+    arguments: _Texts = {}  # of the user's own functions
     counts: tuple[_Epoch, _Steps] | None = None  # a Loader's pass and step, if not the stream's
     worker: tuple[_Steps, _Readers, _Readers, _Steps] | None = None  # id, workers, ranks, turns
 
     @property
     def place(self) -> Place:
         segments = tuple(EpochSegment(*segment) for segment in self.legs)
-        return Place(self.epoch, segments, self.step, self.plan)
+        return Place(self.epoch, segments, self.step, self.plan, self.steady)
 
 
 def _describe(value: Any) -> Any:
@@ -109,11 +122,28 @@ def _is_default(key: str, value: Any) -> bool:
     return type(value) is type(default) and value == default
 
 
-def save(place: Place, valid_for: Mapping[str, Any], **more: Any) -> dict[str, Any]:
-    """`place` as plain JSON. `more` are further keys of `SavedState`."""
-    optional = {"step": place.step, "plan": place.plan_version, **more}
-    state = {"version": VERSION, "epoch": place.epoch, "legs": place.segments, **valid_for}
-    return json.loads(json.dumps(state | {key: item for key, item in optional.items() if item}))
+def save(
+    place: Place,
+    valid_for: Mapping[str, Any],
+    arguments: Mapping[str, str],
+    counts: tuple[int, int] | None = None,
+    worker: tuple[int, int, int, int] | None = None,
+) -> dict[str, Any]:
+    """`place` as plain JSON, with the other keys of `SavedState`."""
+    state = {
+        "version": VERSION,
+        "epoch": place.epoch,
+        "legs": place.segments,
+        "step": place.step,
+        "plan": place.plan_version,
+        "steady": place.steady,
+        "counts": None if counts == (place.epoch, place.steps_taken) else counts,
+        "worker": worker,
+        "samples": valid_for["samples"],
+        "config": sorted(valid_for["config"].items()),
+        "arguments": sorted(arguments.items()),
+    }
+    return json.loads(json.dumps(state))
 
 
 def load(state: Any, valid_for: Mapping[str, Any], arguments: Mapping[str, str]) -> SavedState:

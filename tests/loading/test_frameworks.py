@@ -76,8 +76,9 @@ def fit(loader, folder, resume=None, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_lightning_resumes_from_its_own_checkpoints(tmp_path, faces, workers):
-    config = small(balance="dataset", steady_steps=True, max_samples=8)
-    epochs = [digests(through("stream", faces, config, epoch=epoch)) for epoch in range(3)]
+    config = small(balance="dataset", max_samples=8)
+    steady = config.replace(steady_steps=True)
+    epochs = [digests(through("stream", faces, steady, epoch=epoch)) for epoch in range(3)]
     wanted, steps = [batch for epoch in epochs for batch in epoch], len(epochs[0])
     assert fit(through("loader", faces, config, workers), tmp_path, max_epochs=3) == wanted
     for step in (3, steps, steps + 2):
@@ -91,8 +92,3 @@ def test_lightning_sets_the_epoch_of_either_front(tmp_path, faces):
     wanted = [d for epoch in (0, 1) for d in digests(through("stream", faces, config, epoch=epoch))]
     for front in ("loader", "dataset"):
         assert fit(through(front, faces, config), tmp_path / front, max_epochs=2) == wanted
-
-
-def test_epochs_of_unequal_length_are_reported_under_lightning(tmp_path, faces):
-    with pytest.warns(UserWarning, match="steady_steps=True"):
-        fit(through("loader", faces, small(balance="dataset")), tmp_path, max_epochs=3)

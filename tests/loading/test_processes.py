@@ -102,7 +102,7 @@ def test_an_epoch_is_planned_once_for_all_workers(faces, monkeypatch):
 
     monkeypatch.setattr(Planner, "plan", counted)
     stream = sd.Stream(faces, small())
-    assert len(list(wds.WebLoader(stream, batch_size=None, num_workers=3))) == len(stream)
+    assert len(stream) == len(list(wds.WebLoader(stream, batch_size=None, num_workers=3)))
     assert calls.value == 1
 
 
@@ -118,6 +118,7 @@ def test_the_rank_comes_from_the_environment_at_first_use(faces, monkeypatch):
 
 def test_a_forked_rank_takes_its_own_place(faces):
     stream, results = sd.Stream(faces, small()), multiprocessing.SimpleQueue()
+    stream.set_epoch(0)
     whole = digests(stream)
 
     def rank():
@@ -214,6 +215,7 @@ def test_many_shards_and_kept_batches_need_few_descriptors_and_no_dev_shm(tmp_pa
         "kept = [batch for _ in range(12) for batch in loader]\n"
         "named = [m.path for m in psutil.Process().memory_maps() if m.size > 1 << 16]\n"
         "print(len(kept), any('/dev/shm' in path for path in named))\n"
+        "stream.set_epoch(11)\n"
         "print(all((a['faces'] == b['faces']).all() for a, b in zip(kept[-13:], stream)))",
         tmp_path,
     )

@@ -65,8 +65,8 @@ def test_place_layout_threads_and_front_change_no_byte(
 def test_workers_change_no_byte(everything, everything_on_s3, front, shuffle, window):
     config = mixed(shuffle=shuffle, shuffle_window=window, frame_budget=100)
     stream = sd.Stream(everything, config)
-    wanted = digests(stream)
-    assert len(wanted) == len(stream)
+    steps, wanted = len(stream), digests(stream)
+    assert len(wanted) == steps
     for url, workers in [(everything, 1), (everything_on_s3, 3)]:
         found = digests(through(front, url, config, workers))
         assert sorted(found) == sorted(wanted)
@@ -114,8 +114,8 @@ def test_ranks_score_every_frame_once_in_equal_steps(everything, keys, ranks):
     config = mixed(**keys | {"collate": "pad", "balance": None, "normalize": None})
     pack = sd.open(everything)
     streams = [sd.Stream(pack, config, rank=rank, world_size=ranks) for rank in range(ranks)]
-    served = [list(stream) for stream in streams]
-    assert len({*map(len, streams), *map(len, served)}) == 1
+    lengths, served = list(map(len, streams)), list(map(list, streams))
+    assert len({*lengths, *map(len, served)}) == 1
     batches = [batch for share in served for batch in share]
     assert scored_frames(batches) == every_frame(everything, keys["fps"])
     if keys["window"]:  # Timed rows are shared out among the chunks too.
@@ -158,6 +158,7 @@ def test_no_later_batch_overwrites_one_that_is_held(tmp_path, front, workers):
 
 def test_changing_a_batch_changes_no_other(everything):
     stream = sd.Stream(everything, mixed(window=None))
+    stream.set_epoch(0)
     wanted, found = digests(stream), []
     for batch in stream:
         found.append(digest(batch))

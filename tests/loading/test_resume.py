@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch.distributed.checkpoint as dcp
 from hypothesis import strategies as st
 
 import streamdata as sd
@@ -67,7 +68,8 @@ def test_ranks_and_workers_may_change_again_and_again(everything, window):
             loader_of(everything, config, workers, state, rank=rank, world_size=ranks)
             for rank in range(ranks)
         ]
-        shares = [list(itertools.islice(loader, steps)) for loader in loaders]
+        running = list(map(iter, loaders))
+        shares = [list(itertools.islice(batches, steps)) for batches in running]
         state = loaders[-1].state_dict()
         assert len({len(share) for share in shares}) == len(set(map(len, loaders))) == 1
         assert all(loader.state_dict() == state for loader in loaders)
@@ -105,8 +107,9 @@ def test_set_epoch_keeps_the_place_of_a_loaded_state(faces):
     assert digests(resumed) == digests(loader)
 
 
-def test_a_full_pass_moves_on_and_a_broken_one_starts_again(faces):
+def test_after_set_epoch_a_full_pass_moves_on_and_a_broken_one_starts_again(faces):
     loader = loader_of(faces, small())
+    loader.set_epoch(0)
     first = digests(itertools.islice(loader, 3))
     whole = digests(itertools.islice(loader, len(loader)))  # It never sees the end.
     assert whole[:3] == first
@@ -128,7 +131,7 @@ def test_a_state_for_something_else_says_what_differs(tmp_path, faces):
         with pytest.raises(sd.StreamDataError, match=message):
             loader_of(url, config, state=state)
     with pytest.raises(sd.StreamDataError, match="Upgrade"):
-        loader_of(faces, small(), state=state | {"version": 2})
+        loader_of(faces, small(), state=state | {"version": 3})
     assert len(loader_of(faces, small(verify=True), state=state))
 
 
@@ -137,11 +140,28 @@ def test_a_state_stays_small_with_a_long_list_of_ids(faces):
     assert len(json.dumps(loader_of(faces, config).state_dict())) < 1000
 
 
-def test_a_released_state_still_resumes():
+@pytest.mark.parametrize("name", ["1", "1-steady", "1-passes", "2"])
+def test_a_state_of_each_version_still_resumes(name):
     fixtures = Path(__file__).parents[1] / "fixtures"
-    saved = json.loads((fixtures / "state-1.json").read_text())
+    saved = json.loads((fixtures / f"state-{name}.json").read_text())
     loader = loader_of(fixtures / "format-1", sd.Config(**saved["config"]), state=saved["state"])
+    if "with_epoch" in saved:
+        assert loader.with_epoch(saved["with_epoch"]).epoch == saved["pass"]
     assert [[b["sample_id"], b["start"].tolist()] for b in loader] == saved["rest"]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_state_survives_torchs_distributed_checkpoint(faces, tmp_path):
+    def fresh(config):
+        return loader_of(faces, config).with_epoch(4)
+
+    loader = fresh(config := small(seed=3))
+    digests(loader), digests(itertools.islice(running := iter(loader), 2))
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path)
+    dcp.load({"loader": (restored := fresh(config))}, checkpoint_id=tmp_path)
+    assert (restored.epoch, digests(restored)) == (1, digests(running))
+    with pytest.raises(sd.StreamDataError, match="seed was 3"):
+        dcp.load({"loader": fresh(small())}, checkpoint_id=tmp_path)
 
 
 numbers = st.integers(-2, 9) | st.integers() | st.floats() | st.none() | st.text(max_size=2)
@@ -155,6 +175,6 @@ def test_a_mangled_state_is_refused_or_served(faces):
         loader.load_state_dict(loader.state_dict() | {key: value})
         assert len(list(loader)) <= len(loader)
 
-    keys = st.sampled_from(["version", "epoch", "legs", "samples", "config"])
+    keys = st.sampled_from(["version", "epoch", "legs", "samples", "config", "counts", "worker"])
     counts = count_outcomes(check, sd.StreamDataError, keys, values, max_examples=150)
     assert counts["checked"] >= 3 and counts["refused"] >= 50, counts

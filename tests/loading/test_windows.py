@@ -66,7 +66,8 @@ def epoch(packs, config, ranks, steps, then):
     for rank in range(ranks):
         loader = sd.Loader(sd.Stream(disk, config, rank=rank, world_size=ranks))
         assert len(loader) == len(wanted)
-        batches += itertools.islice(loader, steps)
+        running = iter(loader)  # Once it is gone, a single step counts as a peek.
+        batches += itertools.islice(running, steps)
     state, rests = loader.state_dict(), []
     for rank in range(then):
         loader = sd.Loader(sd.Stream(s3, config, layout="tar", rank=rank, world_size=then))

@@ -9,13 +9,14 @@ the environment that their launcher would give them.
 import functools
 import json
 import multiprocessing
-import operator
 import os
 import signal
 import sys
 from pathlib import Path
 
 import accelerate
+import lightning
+import pytest
 import torch
 import torch.distributed as dist
 import webdataset as wds
@@ -24,7 +25,6 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from transformers import Trainer, TrainingArguments
 
 import streamdata as sd
-from tests.loading.packs import digests
 from tests.trainers import lightning_run
 from tests.trainers.logs import EPOCHS, TRAIN, VALIDATE, Log
 from tools.services.minio import free_port
@@ -48,6 +48,40 @@ def stock_webloader(pack, log):
                 saved.write_text(json.dumps([epoch, step + 1]))
         first_step = 0
         validate(log, wds.WebLoader(sd.Stream(pack, VALIDATE), batch_size=None))
+
+
+def stock_webloader_with_a_state(pack, log):
+    """It never sets an epoch, and only the first rank looks at a batch beforehand."""
+    dist.init_process_group("gloo")
+    stream, saved = sd.Stream(pack, TRAIN), log.folder / "state.json"
+    loader = wds.WebLoader(stream, batch_size=None, num_workers=2)
+    if saved.exists():
+        stream.load_state_dict(json.loads(saved.read_text()))
+    for _ in range(stream.epoch, EPOCHS):
+        assert dist.get_rank() or next(iter(loader))
+        for batch in loader:
+            log.trained(batch)
+            if dist.get_rank() == 0:
+                saved.write_text(json.dumps(stream.state_dict()))
+        validate(log, sd.Stream(pack, VALIDATE))
+
+
+def fabric(pack, log):
+    fabric, saved = (
+        lightning.Fabric(accelerator="cpu", strategy="ddp", devices=2),
+        log.folder / "saved.ckpt",
+    )
+    loader = sd.Loader(sd.Stream(pack, TRAIN)).map(dict)
+    fabric.launch()
+    batches, held_out = fabric.setup_dataloaders(loader, sd.Loader(sd.Stream(pack, VALIDATE)))
+    if saved.exists():
+        fabric.load(saved, {"loader": loader})
+    for _ in range(loader.epoch, EPOCHS):
+        assert fabric.global_rank or next(iter(batches))
+        for batch in batches:
+            log.trained(batch)
+            fabric.save(saved, {"loader": loader})
+        validate(log, held_out)
 
 
 def torchdata(pack, log):
@@ -118,16 +152,10 @@ def accelerate_with_a_dataset(pack, log):
         first_step = 0
         validate(log, held_out)
 
-    accelerator.dataloader_config.dispatch_batches = False
-    one_by_one = DataLoader(sd.Stream(pack, TRAIN), collate_fn=operator.itemgetter(0))
-    assert digests(accelerator.prepare(one_by_one)) == digests(sd.Stream(pack, TRAIN))
-    accelerator.dataloader_config.dispatch_batches = None
-    try:
-        next(iter(accelerator.prepare(DataLoader(sd.Stream(pack, TRAIN), batch_size=None))))
-    except sd.StreamDataError as error:
-        assert "only rank 0's share" in str(error)
-    else:
-        raise AssertionError("Accelerate read a stream on one rank alone.")
+    for dispatch, batch_size in [(None, None), (False, 1)]:
+        accelerator.dataloader_config.dispatch_batches = dispatch
+        with pytest.raises(sd.StreamDataError, match="share out one rank's batches again"):
+            next(iter(accelerator.prepare(DataLoader(sd.Stream(pack, TRAIN), batch_size))))
 
 
 def hugging_face(pack, log):
@@ -154,24 +182,24 @@ def hugging_face(pack, log):
 
 def lightning_under_srun(pack, log):
     rank = os.environ.pop("RANK")
-    for name in ("WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
+    for name in ("WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"):
         del os.environ[name]
     os.environ.update(SLURM_JOB_ID="7", SLURM_STEP_ID="0", SLURM_NTASKS="2", SLURM_NODEID="0")
     os.environ.update(SLURM_PROCID=rank, SLURM_LOCALID=rank, SLURM_NTASKS_PER_NODE="2")
     lightning_run.fit(pack, log)
 
 
-def as_rank(run, pack, folder, rank, port):
+def as_rank(run, rank, count, port):
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), RANK=str(rank))
-    os.environ.update(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", LOCAL_RANK=str(rank))
-    run(pack, Log(pack, folder))
+    os.environ.update(WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count), LOCAL_RANK=str(rank))
+    os.environ.update(TORCHELASTIC_RUN_ID="test", GROUP_RANK="0")
+    run()
     dist.barrier()
 
 
-def launch(run, pack, folder):
+def launch(run, count=2):
     port, fork = free_port(), multiprocessing.get_context("fork")
-    start = functools.partial(as_rank, run, pack, folder, port=port)
-    ranks = [fork.Process(target=start, args=[rank]) for rank in range(2)]
+    ranks = [fork.Process(target=as_rank, args=[run, rank, count, port]) for rank in range(count)]
     for rank in ranks:
         rank.start()
     for rank in ranks:
@@ -184,6 +212,7 @@ if __name__ == "__main__":
     pack, root, *names = sys.argv[1:]
     for name in names:
         (folder := Path(root, name)).mkdir()
-        codes = [launch(globals()[name], pack, folder) for _ in range(2)]
+        run = globals()[name]
+        codes = [launch(functools.partial(run, pack, Log(pack, folder))) for _ in range(2)]
         if codes == [[-signal.SIGKILL] * 2, [0, 0]]:
             (folder / "killed-and-finished").touch()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -63,14 +64,14 @@ def test_other_arguments_are_refused_and_the_same_are_not(numbers, make):
         return loader_of(numbers, SHUFFLED.replace(transforms=[make(gain)]))
 
     loader = loader_with(2)
-    assert next(iter(loader))
-    assert ids(resumed(loader_with(2), loader)) == epochs(numbers, 0)[1:]
+    assert ids(itertools.islice(loader, 2))
+    assert ids(resumed(loader_with(2), loader)) == epochs(numbers, 0)[2:]
     with pytest.raises(sd.errors.ConfigError, match=r"other arguments.*transforms\[0\]"):
         resumed(loader_with(3), loader)
     state = loader.state_dict()
     del state["arguments"]
     (changed := loader_with(3)).load_state_dict(state)
-    assert len(ids(changed)) == 11
+    assert len(ids(changed)) == 10
 
 
 def test_the_arguments_of_a_target_function_count(numbers):

@@ -60,7 +60,7 @@ def trainer(*callbacks, **options):
 
 def fit(data, *callbacks, resume=None, estimates=True, **options):
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Lightning resumes|Epoch . has")
+        warnings.filterwarnings("error", "The checkpoint was saved")
         task = Task(estimates)
         trainer(*callbacks, **options).fit(task, data, ckpt_path=resume)
     return task
@@ -122,5 +122,6 @@ def test_a_resume_that_loses_its_place_warns(numbers, tmp_path):
     data = Data(numbers, lambda: loader_of(numbers, SIXES).shuffle(4))
     with pytest.warns(UserWarning, match="This checkpoint will repeat some"):
         trainer(saver).fit(Task(), data)
-    with pytest.warns(UserWarning, match="Lightning resumes epoch 1 at step 2, but the loader"):
-        trainer().fit(Task(), data, ckpt_path=tmp_path / "step=6.ckpt")
+    with pytest.warns(UserWarning, match="saved at step 2, but holds no place"):
+        trainer().fit(task := Task(), data, ckpt_path=tmp_path / "step=6.ckpt")
+    assert sorted(task.trained) == sorted(epochs(numbers, 1, 2, config=SIXES))

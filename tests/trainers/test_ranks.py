@@ -86,6 +86,7 @@ def test_a_batch_script_is_not_one_of_its_jobs_tasks(numbers, launched):
     [
         ("", 8),
         ("RANK=0 WORLD_SIZE=16 LOCAL_WORLD_SIZE=4", 3),
+        ("RANK=0 WORLD_SIZE=16 LOCAL_SIZE=2", 6),
         ("WORLD_SIZE=4 LOCAL_RANK=1 NODE_RANK=0", 3),
         (f"{SRUN} SLURM_PROCID=1 SLURM_STEP_TASKS_PER_NODE=2,1", 6),
         (f"{SRUN} SLURM_PROCID=1 SLURM_CPUS_ON_NODE=30", 5),

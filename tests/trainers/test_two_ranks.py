@@ -14,7 +14,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 ROOT = Path(__file__).parents[2]
 RUNS = [
     "stock_webloader",
+    "stock_webloader_with_a_state",
     "torchdata",
+    "fabric",
     "accelerate_with_a_loader",
     "accelerate_with_a_dataset",
     "hugging_face",
@@ -44,7 +46,8 @@ def runs(tracks, tmp_path_factory):
 def test_each_frame_is_scored_once(tracks, runs, name):
     folder, errors = runs
     assert (folder / name / "killed-and-finished").exists(), errors
-    logs.check(tracks, folder / name)
+    keeps_length = name.startswith(("hugging_face", "lightning"))
+    logs.check(tracks, folder / name, logs.STEADY if keeps_length else logs.TRAIN)
 
 
 def test_lightnings_own_launcher_after_an_early_len(tracks, tmp_path):
@@ -52,4 +55,4 @@ def test_lightnings_own_launcher_after_an_early_len(tracks, tmp_path):
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     resumed = python("lightning_run", tracks, tmp_path)
     assert resumed.returncode == 0, resumed.stderr
-    logs.check(tracks, tmp_path)
+    logs.check(tracks, tmp_path, logs.STEADY)

@@ -1,5 +1,6 @@
 """A Stream in other people's loaders, and the methods that a Loader inherits."""
 
+import contextlib
 import itertools
 import shutil
 
@@ -9,6 +10,7 @@ import webdataset as wds
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import streamdata as sd
+from streamdata.stages import TimeMask
 from tests.loading.packs import face_tracks, write_faces
 from tests.trainers.loaders import SHUFFLED, epochs, ids, loader_of, resumed
 
@@ -22,7 +24,8 @@ def test_the_stock_loader_starts_at_a_step_once(numbers, window, workers, persis
     stream = sd.Stream(numbers, SHUFFLED.replace(shuffle_window=window))
     options = {"num_workers": workers, "persistent_workers": persistent}
     loader = wds.WebLoader(stream, batch_size=None, **options)
-    stream.set_epoch(3, step=5)
+    with pytest.warns(match="as many ranks and workers") if window else contextlib.nullcontext():
+        stream.set_epoch(3, step=5)
     assert len(stream) == 12
     rest, whole = ids(loader), ids(loader)
     assert len(whole) == 12 and rest == whole[5:]
@@ -56,8 +59,7 @@ def test_streams_and_loaders_take_each_others_states(numbers):
         12,
         wanted[7:],
     )
-    with pytest.warns(UserWarning, match="A loader serves this stream"):
-        stream.state_dict()
+    assert ids(resumed(loader_of(numbers), stream)) == epochs(numbers, 3)
 
 
 @pytest.mark.slow
@@ -154,9 +156,10 @@ def test_inherited_methods_keep_length_and_place(numbers, name):
         assert list(resumed(make(), loader)) == list(loader) == second
     for steps in range(len(whole)):
         loader = make()
-        assert list(itertools.islice(loader, steps)) == whole[:steps]
+        assert list(itertools.islice(running := iter(loader), steps)) == whole[:steps]
         later = resumed(make(), loader)
         assert [list(later), list(later)] == [whole[steps:], second]
+        assert list(running) == whole[steps:]
 
 
 def test_map_adds_no_key(numbers):
@@ -189,9 +192,14 @@ def test_unequal_steps_on_several_ranks_are_reported(numbers):
 
 
 def test_a_cache_holds_a_whole_epoch_that_never_changes(numbers):
-    with pytest.raises(sd.errors.ConfigError, match="first epoch for ever"):
-        loader_of(numbers).mcached()
     config = sd.Config(batch_size=2)
+    for keys in [
+        {"shuffle": True},
+        {"stages": [TimeMask("x", longest=2)]},
+        {"transforms": [lambda chunk, generator: chunk | {"x": generator.random()}]},
+    ]:
+        with pytest.raises(sd.errors.ConfigError, match="first epoch for ever"):
+            loader_of(numbers, config.replace(**keys)).mcached()
     loader, wanted = loader_of(numbers, config), epochs(numbers, 0, config=config)
     list(itertools.islice(loader, 5))
     cached = resumed(loader_of(numbers, config).mcached(), loader)

@@ -1,6 +1,6 @@
-"""Where a stream's next pass begins. The parent sets it, and its workers read it."""
+"""Where the workers of a stock DataLoader begin. Their parent posts it for each pass."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streamdata.loading.workers.shared_memory import SharedValue
 from streamdata.planning.state import Place
@@ -8,47 +8,48 @@ from streamdata.planning.state import Place
 
 class Mark(NamedTuple):
     place: Place
-    serial: int = 0  # It rises each time that the bookmark is set.
-    loaded: bool = False  # The place came from a saved state.
-    used: bool = False  # A pass has begun there, so later ones begin with the epoch.
-    pass_id: Any = None  # The pass whose readers are taking it,
-    readers: frozenset[int] = frozenset()  # and those of them who have.
-
-    @property
-    def next_place(self) -> Place:
-        return Place(self.place.epoch) if self.used else self.place
+    stays: bool = False  # A worker that goes round again, unasked, serves the same epoch.
+    serial: int = 0
+    resumed: Place | None = None  # where workers go on instead, from states of their own
 
 
 class Bookmark:
-    """A place in mid-epoch is good for one pass. The epoch stays until it is set again."""
-
     def __init__(self, mark: Mark) -> None:
-        self._mark = SharedValue(mark)
+        self._shared, self._posted = SharedValue(mark), mark
+        # In a worker: where its pass began, and how many batches it has made since.
+        self.start, self.turns = mark.place, 0
+        self._serial: int | None = None  # of the mark that it took last
+        self._resumes = False
 
     def read(self) -> Mark:
-        return self._mark.get()
+        return self._shared.get()
 
-    def set(self, place: Place, *, loaded: bool = False, used: bool = False) -> Mark:
-        """Naming only the epoch of a loaded state that is still unused keeps its place."""
+    def post(self, place: Place, stays: bool) -> None:
+        self.start, mark = place, Mark(place, stays, self._posted.serial + 1)
+        self._posted = self._shared.change(lambda old: mark._replace(resumed=old.resumed))
 
-        def moved(mark: Mark) -> Mark:
-            if (
-                mark.loaded
-                and not (mark.used or loaded or used)
-                and place == Place(mark.place.epoch)
-            ):
-                return Mark(mark.place, mark.serial + 1, loaded=True)
-            return Mark(place, mark.serial + 1, loaded, used)
+    def begin(self) -> None:
+        """In a worker, as it begins a pass."""
+        if self._resumes:
+            self._resumes, self._serial = False, -1
+            return
+        mark = self._shared.change(lambda mark: mark._replace(resumed=None))
+        if self._serial is None and mark.serial != self._posted.serial:
+            mark = self._posted  # Another pass has begun while this worker was starting.
+        again = mark.serial == self._serial
+        self.start = _later(self.start, 0 if mark.stays else 1) if again else mark.place
+        self._serial, self.turns = mark.serial, 0
 
-        return self._mark.change(moved)[1]
+    def resume(self, place: Place, turns: int) -> None:
+        """In a worker that has loaded its state. If that pass is over, the next follows at once."""
 
-    def take(self, pass_id: Any = None, reader: int = 0, readers: int = 1) -> Mark:
-        """The mark for one of a pass's readers. It is used up once all of them have taken it."""
+        def resumed(mark: Mark) -> Mark:
+            following = mark.place if mark.stays else _later(place, 1)
+            return mark._replace(place=following, resumed=place)
 
-        def taken(mark: Mark) -> Mark:
-            if mark.used:
-                return mark
-            so_far = (mark.readers if mark.pass_id == pass_id else frozenset()) | {reader}
-            return mark._replace(used=len(so_far) == readers, pass_id=pass_id, readers=so_far)
+        self._shared.change(resumed)
+        self.start, self.turns, self._resumes = place, turns, True
 
-        return self._mark.change(taken)[0]
+
+def _later(place: Place, epochs: int) -> Place:
+    return Place(place.epoch + epochs, steady=place.steady)

@@ -115,13 +115,13 @@ class SharedValue(Generic[T]):
         with self._file.locked():
             os.pwrite(self._file.fd, pickle.dumps(value), 0)
 
-    def change(self, function: Callable[[T], T]) -> tuple[T, T]:
-        """Replaces the value by `function` of it, at one stroke. Returns the old and the new."""
+    def change(self, function: Callable[[T], T]) -> T:
+        """Replaces the value by `function` of it, at one stroke. Returns the new one."""
         with self._file.locked():
             old = self._read()
             if (new := function(old)) != old:
                 os.pwrite(self._file.fd, pickle.dumps(new), 0)
-            return old, new
+            return new
 
     def _read(self) -> T:
         # Only this process and its workers can write the file; it is never anything stored.

@@ -1,1 +1,0 @@
-"""What trainers and wrappers need of a loader, beyond iterating it."""
