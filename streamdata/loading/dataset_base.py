@@ -87,7 +87,7 @@ class DatasetBase(Follower):
         for text in idle_keys(self._pipeline.catalog):
             warnings.warn(text, stacklevel=3)
         self._shared, self._progress = WorkerState(Mark(Place(0))), Progress()
-        self._steady = False  # A trainer counts on one length, which the config doesn't give.
+        self._steady = False  # A trainer needs `steady_steps`, though the config doesn't ask.
         self._steady_planner: Planner | None = None
         self._batch_buffers, self._fetch_buffers = BufferPool(), BufferPool()
 
@@ -127,7 +127,7 @@ class DatasetBase(Follower):
         """What `len` says. A trainer that keeps the answer gets one that fits every epoch."""
         if not trainer_asks_for_length():
             return self._progress.length(course)
-        self._steady = _lengths_vary(self.config)
+        self._steady = not self.config.steady_steps
         course = course._replace(steady=self._steady)
         return course.length(course.start(self._progress.current(course).number))
 
@@ -184,17 +184,6 @@ class DatasetBase(Follower):
         """
         place = self._place
         return self._planner(place).summary(place.epoch, self._world_size)
-
-
-def _lengths_vary(config: Config) -> bool:
-    """Can epochs differ in their number of batches?"""
-    if config.steady_steps:
-        return False
-    weighted = bool(config.balance or config.weights or config.epoch_size)
-    if config.frame_budget and not config.batch_size:
-        return bool(weighted or config.shuffle or config.jitter or config.positions)
-    chunked = config.window and not config.clips
-    return bool(config.positions or (weighted and (chunked or config.batch_by)))
 
 
 def _in_order(packs: Sources, config: Config) -> list[Any]:

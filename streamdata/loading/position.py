@@ -117,8 +117,8 @@ class Progress:
     def upcoming(self, course: Course) -> Position:
         """Where a pass would begin now."""
         last, asked = self._last, self._asked
-        if self._loaded and not (last.steps or last.place.steps_taken):
-            last = last._replace(place=last.place._replace(steady=course.steady))
+        if self._loaded and not (last.steps or last.place.steps_taken):  # Any plan will do.
+            last = last._replace(place=course.place(last.place.epoch))
         if asked is None:
             if self._loaded:
                 return course.after(last) if course.is_complete(last) else last

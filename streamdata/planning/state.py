@@ -82,7 +82,9 @@ class SavedState(pydantic.BaseModel):
     @property
     def place(self) -> Place:
         segments = tuple(EpochSegment(*segment) for segment in self.legs)
-        return Place(self.epoch, segments, self.step, self.plan, self.steady)
+        # A partial load by torch.distributed.checkpoint leaves today's plan in an older state.
+        plan = min(self.plan, 2) if self.version == 1 else self.plan
+        return Place(self.epoch, segments, self.step, plan, self.steady)
 
 
 def _describe(value: Any) -> Any:

@@ -50,6 +50,19 @@ def test_the_training_tool_resumes_under_torchrun(tmp_path, faces_on_s3):
     assert "average precision" in first.stdout and "average precision" in second.stdout
 
 
+@pytest.mark.slow
+def test_the_training_tool_resumes_with_workers_that_are_not_forked(tmp_path, faces):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import multiprocessing\nmultiprocessing.set_start_method('forkserver')"
+    )
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{tmp_path}"}
+    command = [sys.executable, ROOT / "tools/train", faces, "--front=webloader", "--workers=1"]
+    for epoch in range(2):
+        options = [f"--epochs={epoch + 1}", "--checkpoint", tmp_path / "run.pt", "--device=cpu"]
+        run = subprocess.run([*command, *options], env=environment, capture_output=True, text=True)
+        assert re.findall(r"epoch (\d): loss", run.stdout) == [str(epoch)], run.stderr
+
+
 class Recorder(lightning.LightningModule):
     def __init__(self):
         super().__init__()

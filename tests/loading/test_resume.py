@@ -140,7 +140,16 @@ def test_a_state_stays_small_with_a_long_list_of_ids(faces):
     assert len(json.dumps(loader_of(faces, config).state_dict())) < 1000
 
 
-@pytest.mark.parametrize("name", ["1", "1-steady", "1-passes", "2"])
+def test_a_released_state_of_weighted_sampling_resumes_at_its_step():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    saved = json.loads((fixtures / "state-1.json").read_text())
+    loader = loader_of(fixtures / "format-1", sd.Config(**saved["config"]), state=saved["state"])
+    whole = loader_of(fixtures / "format-1", sd.Config(**saved["config"]))
+    whole.set_epoch(2)
+    assert loader.epoch == 2 and digests(loader) == digests(whole)[3:]
+
+
+@pytest.mark.parametrize("name", ["1-steady", "1-passes", "2"])
 def test_a_state_of_each_version_still_resumes(name):
     fixtures = Path(__file__).parents[1] / "fixtures"
     saved = json.loads((fixtures / f"state-{name}.json").read_text())
@@ -162,6 +171,17 @@ def test_a_state_survives_torchs_distributed_checkpoint(faces, tmp_path):
     assert (restored.epoch, digests(restored)) == (1, digests(running))
     with pytest.raises(sd.StreamDataError, match="seed was 3"):
         dcp.load({"loader": fresh(small())}, checkpoint_id=tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_released_state_loads_from_a_distributed_checkpoint(tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    saved = json.loads((fixtures / "state-1-steady.json").read_text())
+    dcp.save({"loader": saved["state"]}, checkpoint_id=tmp_path)
+    loader = loader_of(fixtures / "format-1", sd.Config(**saved["config"]))
+    planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
+    dcp.load({"loader": loader}, checkpoint_id=tmp_path, planner=planner)
+    assert [[b["sample_id"], b["start"].tolist()] for b in loader] == saved["rest"]
 
 
 numbers = st.integers(-2, 9) | st.integers() | st.floats() | st.none() | st.text(max_size=2)

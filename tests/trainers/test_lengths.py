@@ -8,15 +8,12 @@ import numpy as np
 import pytest
 import torch
 import webdataset as wds
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 import streamdata as sd
 from streamdata.config.documents import presets
-from streamdata.loading.dataset_base import _lengths_vary
 from tests.loading.packs import (
     digests,
     every_frame,
@@ -141,35 +138,10 @@ def test_every_preset_runs_each_epoch_to_its_end_and_validates(
     plain = sd.Stream(url, config)
     for epoch in range(EPOCHS):
         served, wanted = chunks(model.batches[epoch * steps :][:steps]), chunks(plain)
-        if config.drop_last and _lengths_vary(config):  # It drops its surplus, as it was told to.
+        if config.drop_last and config.positions:  # Its count varies, so it drops a surplus.
             assert not served - wanted and served.total() > wanted.total() / 2
         else:
             assert served == wanted
-
-
-@settings(max_examples=60)
-@given(
-    st.sampled_from([{"batch_size": 3}, {"frame_budget": 150}, {"max_batch": 4}]),
-    st.sampled_from(
-        [
-            {},
-            {"window": 30},
-            {"window": 30, "jitter": True},
-            {"window": 30, "clips": 2},
-            {"offsets": {"labels": [0, 1]}},
-        ]
-    ),
-    st.sampled_from([{}, {"balance": "dataset"}, {"epoch_size": 9}, {"weights": "number"}]),
-    st.sampled_from([{}, {"shuffle": True}, {"shuffle": True, "shuffle_window": 2000}]),
-    st.sampled_from([{}, {"batch_by": "dataset"}, {"drop_last": True}]),
-)
-def test_epochs_that_are_not_made_steady_have_one_length(tracks, sizes, cut, draws, order, more):
-    config = sd.Config(fields=["labels"], **sizes, **cut, **draws, **order, **more)
-    stream, lengths = sd.Stream(tracks, config), set()
-    for epoch in range(0 if _lengths_vary(config) else 8):
-        stream.set_epoch(epoch)
-        lengths.add(len(stream))
-    assert len(lengths) == (not _lengths_vary(config))
 
 
 def test_a_length_that_a_hook_asks_for_changes_no_plan(tracks, numbers, tmp_path):

@@ -22,6 +22,7 @@ NAMES = [
     "lightning.pytorch.loops.fetchers:_PrefetchDataFetcher",
     "lightning.pytorch.trainer.trainer:Trainer",
     "lightning.pytorch.utilities.combined_loader:CombinedLoader._state_dicts",
+    "ray.train.torch.train_loop_utils:_WrappedDataLoader",
     "torch.distributed.distributed_c10d:_world.pg_map",
     "transformers.trainer:Trainer",
 ]
