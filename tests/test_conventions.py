@@ -69,7 +69,7 @@ def test_no_two_classes_share_a_name():
     texts = (path.read_text() for path in Path(sd.__file__).parent.rglob("*.py"))
     names = Counter(name for text in texts for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
     # The second Layout is that of an item, in stages/items.py.
-    assert {name for name, count in names.items() if count > 1} <= {"Layout"}
+    assert {name for name, count in names.items() if count > 1} == set()
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -116,6 +116,7 @@ def test_every_import_is_a_declared_dependency():
     paths, owners = (ROOT / "streamdata").rglob("*.py"), packages_distributions()
     imported = {name.partition(".")[0] for path in paths for name in imported_names(path)}
     foreign = imported - sys.stdlib_module_names - {"streamdata"}
+    foreign.remove("torchdata")  # Its loader is followed only where the user has installed it.
     assert {"torch", "cv2"} <= foreign
     assert not {name for name in foreign if not declared & set(map(plain, owners.get(name, [])))}
 

@@ -1,6 +1,6 @@
 """Storing a column's rows compressed, in groups that each decode alone."""
 
-from streamdata.codecs.base import GROUP, Codec, CodedFile, Destination
+from streamdata.codecs.base import GROUP, Codec, CodedFile
 from streamdata.codecs.flac import Flac
 from streamdata.codecs.pictures import H264, Copy, Jpeg, PictureCodec
 from streamdata.codecs.specs import canonical_spec, parse_codec
@@ -12,7 +12,6 @@ __all__ = [
     "Codec",
     "CodedFile",
     "Copy",
-    "Destination",
     "Flac",
     "Jpeg",
     "PictureCodec",

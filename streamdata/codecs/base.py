@@ -1,9 +1,9 @@
 """What every codec offers, and the file that it makes of one sample's rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import xxhash
@@ -46,13 +46,6 @@ class CodedFile:
         return cls(np.frombuffer(whole, np.uint8), np.array(entries, GROUP), (count, *row_shape))
 
 
-class Destination(NamedTuple):
-    """Some rows of a group, and where they go: in effect, `out[...] = decoded[rows]`."""
-
-    rows: slice | np.ndarray
-    out: np.ndarray
-
-
 @dataclass(frozen=True)
 class Codec(ABC):
     """A way to store rows. A subclass's dataclass fields are its options.
@@ -73,18 +66,18 @@ class Codec(ABC):
         """Encode one sample's rows, which come at `rate` a second. Equal rows give equal bytes."""
 
     @abstractmethod
-    def decode(
-        self,
-        group: memoryview,
-        dtype: np.dtype,
-        shape: tuple[int, ...],
-        destinations: Iterable[Destination],
-    ) -> None:
-        """Decode a group, once, into each of `destinations`.
+    def decode(self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+        """All rows of a group.
 
         `shape` is what the index says of the group: its row count, then the shape of a row.
         Anything else in the bytes raises a DamageError, whose text continues "the group ...".
         """
+
+    def decode_some(
+        self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...], rows: Sequence[int]
+    ) -> Iterator[np.ndarray]:
+        """These rows of a group, which rise, one at a time. A codec may skip the others."""
+        return map(self.decode(group, dtype, shape).__getitem__, rows)
 
     @abstractmethod
     def typical_ratio(self, shape: Shape) -> float:

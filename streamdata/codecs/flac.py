@@ -3,13 +3,12 @@
 import io
 import math
 import threading
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streamdata.codecs.base import PACKET_PADDING, Codec, CodedFile, Destination, Shape
+from streamdata.codecs.base import PACKET_PADDING, Codec, CodedFile, Shape
 from streamdata.errors import DamageError, SampleError
 
 _BLOCK = 4096  # samples in a FLAC frame
@@ -46,13 +45,7 @@ class Flac(Codec):
             at += size
         return CodedFile.of(header, groups, rows.shape[1:])
 
-    def decode(
-        self,
-        group: memoryview,
-        dtype: np.dtype,
-        shape: tuple[int, ...],
-        destinations: Iterable[Destination],
-    ) -> None:
+    def decode(self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         import av
 
         channels = math.prod(shape[1:])
@@ -69,9 +62,7 @@ class Flac(Codec):
         ):
             raise DamageError(f"does not decode to {dtype} {shape}")
         parts = [np.frombuffer(f.planes[0], np.int16, f.samples * channels) for f in frames]
-        decoded = np.concatenate(parts).reshape(shape)
-        for rows, out in destinations:
-            out[...] = decoded[rows]
+        return np.concatenate(parts).reshape(shape)
 
     def typical_ratio(self, shape: Shape) -> float:
         return 1.8

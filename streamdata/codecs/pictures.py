@@ -3,13 +3,13 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from streamdata.codecs.base import Codec, CodedFile, Destination, Shape
+from streamdata.codecs.base import Codec, CodedFile, Shape
 from streamdata.errors import SampleError
 
 if TYPE_CHECKING:
@@ -64,17 +64,17 @@ class PictureCodec(Codec):
     def _track(self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float) -> "Track":
         """Encode pictures whose `shape` is (H, W) or (H, W, 3)."""
 
-    def decode(
-        self,
-        group: memoryview,
-        dtype: np.dtype,
-        shape: tuple[int, ...],
-        destinations: Iterable[Destination],
-    ) -> None:
+    def decode(self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+        return np.stack(list(self.decode_some(group, dtype, shape, range(shape[0]))))
+
+    def decode_some(
+        self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...], rows: Sequence[int]
+    ) -> Iterator[np.ndarray]:
         from streamdata.codecs.video import decoding
 
         size, rgb = picture_size(shape[1:]), is_rgb(shape[1:])
-        decoding.decode_group(group, shape[0], size, rgb, destinations)
+        for picture in decoding.decode_group(group, shape[0], size, rgb, rows):
+            yield picture if picture.shape == shape[1:] else picture.reshape(shape[1:])
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Lossless storage of any rows: a filter that suits the dtype, then Zstandard."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from streamdata.codecs.base import Codec, CodedFile, Destination, Shape
+from streamdata.codecs.base import Codec, CodedFile, Shape
 from streamdata.errors import DamageError
 
 _PLAIN, _DIFFERENCES = 0, 1  # the filter, which a group's first decompressed byte names
@@ -49,13 +48,7 @@ class Zstd(Codec):
             results.append(compressor.compress(content, asbytes=True))
         return min(results, key=len)
 
-    def decode(
-        self,
-        group: memoryview,
-        dtype: np.dtype,
-        shape: tuple[int, ...],
-        destinations: Iterable[Destination],
-    ) -> None:
+    def decode(self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         size = 1 + dtype.itemsize * math.prod(shape)
         try:
             content = np.frombuffer(pa.decompress(group, size, "zstd"), np.uint8)
@@ -66,9 +59,7 @@ class Zstd(Codec):
         numbers = _interleaved(content[1:], dtype.itemsize).reshape(shape[0], -1)
         if content[0] == _DIFFERENCES:
             numbers = _running_sums(numbers)
-        decoded = numbers.view(dtype).reshape(shape)
-        for rows, out in destinations:
-            out[...] = decoded[rows]
+        return numbers.view(dtype).reshape(shape)
 
     def typical_ratio(self, shape: Shape) -> float:
         return 1.6

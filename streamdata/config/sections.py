@@ -7,9 +7,7 @@ import pydantic
 from pydantic import Field
 
 from streamdata.errors import suggest
-from streamdata.stages.arguments import AnyCase, Count, Positive, Share
-
-Effect = Literal["none", "mirror", "crop", "rotate"]
+from streamdata.stages.arguments import AnyCase, Count, Degrees, Effects, Positive, Scales, Share
 
 
 class Section(pydantic.BaseModel):
@@ -41,14 +39,9 @@ class Augment(Section):
     audio_snr_db: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] = (-5.0, 5.0)
     substitute_audio_prob: Share = 0.0
     silences: tuple[str, ...] = ("labels",)
-    effects: Annotated[tuple[Annotated[Effect, AnyCase], ...], Field(min_length=1)] = (
-        "none",
-        "mirror",
-        "crop",
-        "rotate",
-    )
-    crop_scale: tuple[Annotated[Share, Field(gt=0)], Annotated[Share, Field(gt=0)]] = (0.7, 1.0)
-    rotate_degrees: Annotated[float, Field(ge=0, le=180)] = 15.0
+    effects: Effects = ("none", "mirror", "crop", "rotate")
+    crop_scale: Scales = (0.7, 1.0)
+    rotate_degrees: Degrees = 15.0
 
 
 PICTURE_KEYS = frozenset({"effects", "crop_scale", "rotate_degrees"})

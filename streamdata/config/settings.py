@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -23,19 +24,9 @@ from streamdata.config.stage_entries import for_fields, keys_made, parse_stages,
 from streamdata.config.windows import check_ways_to_cut, parse_offsets, parse_spans
 from streamdata.errors import ConfigError
 from streamdata.format.text import parse_size
-from streamdata.stages.arguments import AnyCase, Count, Positive, Span
+from streamdata.stages.arguments import AnyCase, Count, Dtype, Positive, Span
 
 FIELD_STAGES = ("normalize", "augment", "sample_rate", "pool", "ragged", "dtypes")
-
-
-def _dtype(value: Any) -> str:
-    name = str(value).removeprefix("torch.") if str(value).startswith("torch.") else value
-    try:
-        if (dtype := np.dtype(name.lower() if isinstance(name, str) else name)).kind in "biuf":
-            return dtype.name
-    except (TypeError, ValueError, SyntaxError):
-        pass
-    raise ValueError(f"{value!r} is not a NumPy dtype such as 'float32'")
 
 
 def _where(value: Any) -> Any:
@@ -116,7 +107,7 @@ class Config(Section):
     augment: dict[str, Augment] = {}
     pool: dict[str, str] = {}
     ragged: dict[str, Lists] = {}
-    dtypes: dict[str, Annotated[str, PlainValidator(_dtype)]] = {}
+    dtypes: dict[str, Dtype] = {}
     columns: Annotated[dict[str, str], pydantic.BeforeValidator(_columns)] = {}
     aliases: dict[str, str] = {}
     stages: Annotated[tuple[Any, ...], PlainValidator(parse_stages)] = ()
@@ -139,7 +130,7 @@ class Config(Section):
     shuffle_window: Annotated[int | str, PlainValidator(_shuffle_window)] | None = "auto"
     seed: int = 0
     # Integrity
-    verify: bool = False
+    verify: bool = True
     on_damage: Annotated[Literal["raise", "mask"], AnyCase] = "raise"
 
     def __init__(self, /, **keys: Any) -> None:
@@ -241,7 +232,14 @@ def _follow_keys(keys: dict[str, Any], made_before: set[str]) -> None:
 
 def _for_fields(keys: dict[str, Any], fields: list[str]) -> dict[str, Any]:
     """`keys` without the stages that name other fields."""
-    targets = keys.get("targets")
+    named = [name for key in FIELD_STAGES if isinstance(keys.get(key), dict) for name in keys[key]]
+    named += [
+        name
+        for stage in parse_stages(keys.get("stages") or ())
+        for name in stage.sources().values()
+    ]
+    named += [targets.get("from")] if isinstance(targets := keys.get("targets"), dict) else []
+    fields = [*fields, *(name for name in named if any(fnmatchcase(str(name), f) for f in fields))]
     if isinstance(targets, dict) and targets.get("from") not in fields:
         keys["targets"] = None
     kept = [*fields, *(["targets"] if keys.get("targets") else [])]

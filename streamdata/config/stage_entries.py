@@ -7,15 +7,15 @@ from typing import Any
 
 from streamdata import stages as built_in
 from streamdata.errors import ConfigError, suggest
-from streamdata.stages import Stage, SwapChannels, ToDevice
-from streamdata.stages.base import FieldStage
+from streamdata.stages import Stage, SwapChannels, TargetFunction, ToDevice, Transform
+from streamdata.stages.base import FieldStage, ReadingStage
 from streamdata.stages.stage_list import full_names, is_built_in, name_of, short_names
 
 Stages = tuple[Stage, ...]
 
 
 def parse_stages(entries: Any) -> Stages:
-    """Each entry is a stage, its name, or its name with its arguments: `{crop: {size: 88}}`."""
+    """Each is a stage, a transform, a name, or a name with arguments: `{crop: {size: 88}}`."""
     if not isinstance(entries, list | tuple):
         raise ConfigError("give a list, as in [{crop: {field: video, size: 88}}, to_device]")
     stages = tuple(map(_parse_stage, entries))
@@ -32,7 +32,7 @@ def _parse_stage(entry: Any) -> Stage:
     if isinstance(entry, type) and issubclass(entry, Stage):
         raise ConfigError(f"{entry.__name__} is a class. Write {entry.__name__}(...)")
     if callable(entry):
-        raise ConfigError("a function is no stage. Put it in `transforms`, or subclass Stage")
+        return Transform(entry)
     if not (isinstance(entry, Mapping) and len(entry) == 1):
         raise ConfigError(
             "each entry needs one name, with the arguments indented below it, as in "
@@ -118,13 +118,14 @@ def for_fields(entries: Any, fields: Collection[str]) -> Stages:
     """The built-in stages, without their work on other fields; and the user's own."""
     kept, known = [], set(fields)
     for stage in parse_stages(entries):
-        if isinstance(stage, FieldStage | SwapChannels):
+        if isinstance(stage, FieldStage | SwapChannels | ReadingStage | TargetFunction):
             pairs = {key: source for key, source in stage.sources().items() if source in known}
             if not pairs:
                 continue
             if len(pairs) < len(stage.sources()):
                 argument = "field" if isinstance(stage, FieldStage) else "fields"
-                changes = {argument: list(pairs.values()), "into": stage.into and list(pairs)}
+                into = getattr(stage, "into", None)
+                changes = {argument: list(pairs.values()), "into": into and list(pairs)}
                 stage = dataclasses.replace(stage, **changes)  # type: ignore[arg-type]
         known |= stage.sources().keys()
         kept.append(stage)

@@ -8,18 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
+from streamdata.batch import timeline
+from streamdata.batch.requests import RowRequest
 from streamdata.config.documents import split_url
 from streamdata.errors import ConfigError, PackError, SampleError, UnknownSampleError, suggest
 from streamdata.format import Array, Frames
-from streamdata.loading.buffer_pool import BufferPool
 from streamdata.loading.corpus import open_corpus
-from streamdata.loading.fetching.direct import DirectReads
-from streamdata.loading.fetching.downloads import Downloads
-from streamdata.loading.fetching.prefetch import PrefetchBuffer, ReadPlan
-from streamdata.loading.fetching.row_source import RowRequest, RowSource, locate
 from streamdata.loading.pipeline import Pipeline
 from streamdata.packs import Url
-from streamdata.planning import timeline
+from streamdata.reading.source import source_for
 
 _AVA_COLUMNS = [
     "video_id",
@@ -129,7 +126,7 @@ class Predictions(Mapping[str, np.ndarray]):
                 (video, *place, "SPEAKING_AUDIBLE", sample_id, score)
                 for place, score in zip(rows[:, 1:].tolist(), picked.tolist(), strict=True)
             )
-        store, name = split_url(url, self._pipeline.options.get("storage_options"))
+        store, name = split_url(url, self._pipeline.corpus.options.get("storage_options"))
         store.write_bytes(name, text.getvalue().encode())
 
     def _scores(self, fill: float | None) -> list[np.ndarray]:
@@ -172,25 +169,21 @@ class Predictions(Mapping[str, np.ndarray]):
 
     def _read(self, name: str, kind: type, shape: tuple[int | None, ...]) -> list[np.ndarray]:
         """A field of every sample, whether or not the batches held it."""
-        pipeline, known = self._pipeline, self._pipeline.known
+        pipeline, known = self._pipeline, self._pipeline.corpus.known
         if not (isinstance(known.get(name), kind) and getattr(known[name], "shape", 0) == shape):
             hint = "Pack AVA from a table with boxes." if kind is Array else suggest(name, known)
             raise ConfigError(
                 f"Scoring needs {name!r} as {kind.__name__} of shape {shape}, but in the pack it "
                 f"is {known.get(name, 'missing')}. {hint}"
             )
-        config = pipeline.config.replace(fields=[name], verify=False, on_damage="raise")
-        reader = open_corpus(pipeline.sources, config, pipeline.options).reader
+        config = pipeline.config.replace(fields=[name])
+        reader = open_corpus(pipeline.sources, config, pipeline.corpus.options).reader
         if not reader.ids.equals(pipeline.reader.ids):
             raise PackError("The pack has changed since the stream opened it. Evaluate again.")
         request = RowRequest(name, np.arange(len(self)))
-        ranges = locate(reader, config, request)
-        if (absent := ranges.file < 0).any():
+        if (absent := reader.extents[name].file < 0).any():
             raise ConfigError(
                 f"Sample {self._catalog.sample_id(absent.argmax())!r} lacks {name!r}. Select the "
                 "samples that have it, with `where`."
             )
-        with Downloads(reader, BufferPool()) as downloads:
-            plan = ReadPlan.of([ranges], np.zeros(len(self), np.int64))
-            find = PrefetchBuffer(downloads, DirectReads(reader), plan).find
-            return RowSource(reader, config, find, np.zeros(len(self), bool)).read(request).arrays
+        return source_for(reader, [request], "raise" if config.verify else "ignore").arrays(request)

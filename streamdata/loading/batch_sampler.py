@@ -11,7 +11,6 @@ from streamdata.integrations.dataloader import Follower
 from streamdata.integrations.samplers import EpochSampler
 from streamdata.loading.ranks import RankInfo
 from streamdata.planning.state import Place
-from streamdata.stages.items import Layouts
 
 
 class Ticket(NamedTuple):
@@ -19,7 +18,6 @@ class Ticket(NamedTuple):
     chunk: tuple[int, ...]
     frames: int = 0  # of its planned batch, if it has one
     filler: int = 0
-    layouts: Layouts = {}  # of the item's arrays, once it has been made
 
 
 class TicketIndex(int):

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,52 +14,72 @@ from streamdata import packs
 from streamdata.config import Config
 from streamdata.config.windows import with_offsets_by_name
 from streamdata.errors import ConfigError, suggest
-from streamdata.format import Field, Frames, Schema
+from streamdata.format import Field, Frames, Schema, Timed
 from streamdata.format.columns import sizes_text
 from streamdata.layouts.group_table import GroupTable
-from streamdata.layouts.locations import DataFile, Extents, Locations
+from streamdata.layouts.locations import Extents, Locations
 from streamdata.loading.span_table import select_rows
 from streamdata.packs import Pack, Url
-from streamdata.packs.reading.row_reader import RowReader
-from streamdata.planning.catalog import Catalog, StoredSizes
+from streamdata.planning.catalog import Catalog
 from streamdata.planning.cuts import field_to_read
+from streamdata.reading.files import DataFiles
+from streamdata.reading.reader import RowReader
+from streamdata.stages.selection import Selection
 from streamdata.storage.shared_copies import shared_array, shared_table
 
 Sources = Url | Pack | Sequence[Url | Pack]
 
 
-class Corpus(NamedTuple):
+@dataclasses.dataclass(kw_only=True, eq=False)
+class Corpus(Selection):
     """The catalog and the reader number the selected samples alike."""
 
     catalog: Catalog
-    reader: RowReader
-    served: list[str]  # the fields of a batch; stages may read others too
+    unserved: list[str]  # the fields that only stages read
     known: dict[str, Field]  # every field of the packs
+    options: Mapping[str, Any]  # of `sd.open`
+    others: list["Corpus"] = dataclasses.field(default_factory=list)  # that stages have opened
+
+    @property
+    def config(self) -> Config:
+        return self.catalog.config
+
+    def open(self, pack: Any, fields: Any = None) -> "Corpus":
+        if not isinstance(pack, Pack | str | os.PathLike):
+            raise ConfigError(f"give a pack, or its path or URL, not a {type(pack).__name__}.")
+        # It need not have the layout that the user chose for the corpus.
+        options = {name: value for name, value in self.options.items() if name != "layout"}
+        pack = pack if isinstance(pack, Pack) else packs.open(pack, **options)
+        config = Config(fields=fields(pack) if callable(fields) else fields)
+        self.others.append(open_corpus(pack, config, options, self.reader.files))
+        return self.others[-1]
+
+    def is_turned_off(self, key: str) -> bool:
+        """Whether a preset may name this key, though the config or the samples leave it out."""
+        absent = self.known.keys() - set(self.served)
+        absent |= {key for stage in self.config.stages if stage.is_off for key in stage.sources()}
+        made = {key for stage in self.config.stages if not stage.is_off for key in stage.sources()}
+        absent |= set() if self.config.targets else {"targets"}
+        return key not in (*self.served, *made) and bool({key, key.rpartition("_")[0]} & absent)
 
 
 def open_corpus(
-    sources: Sources,
-    config: Config,
-    options: Mapping[str, Any],
-    files: list[DataFile] | None = None,
+    sources: Sources, config: Config, options: Mapping[str, Any], files: DataFiles | None = None
 ) -> Corpus:
-    """Given another corpus's `files`, this one adds its own to that list, and shares it."""
+    """Given another corpus's `files`, this one adds its own to those, and shares them."""
     listed = [sources] if isinstance(sources, str | os.PathLike | Pack) else list(sources)
     opened = [pack if isinstance(pack, Pack) else packs.open(pack, **options) for pack in listed]
     if not opened:
         raise ConfigError("Give at least one pack.")
     known = {name: field for pack in opened for name, field in pack.schema.items()}
     config = with_offsets_by_name(config, [n for n, f in known.items() if isinstance(f, Frames)])
-    served = config.fields or [name for name in known if name not in config.exclude]
-    read = [*served, config.targets.source] if config.targets else list(served)
-    read += [name] if (name := field_to_read(config)) else []
-    for name in read:
-        if name not in known:
-            raise ConfigError(
-                f"The config needs the field {name!r}, which {opened[0].url} lacks. "
-                f"{suggest(name, known)}"
-            )
-    schema = Schema({name: _common_field(name, opened) for name in read})
+    served = _served_fields(config, known, opened[0].url)
+    made_from = [pair for s in config.stages if not s.is_off for pair in s.sources().items()]
+    unserved = [source for key, source in made_from if key != source and source in known]
+    unserved += _matching([config.targets.source], known, opened[0].url) if config.targets else []
+    unserved = [name for name in dict.fromkeys(unserved) if name not in served]
+    settles = _matching([name], known, opened[0].url) if (name := field_to_read(config)) else []
+    schema = Schema({name: _common_field(name, opened) for name in [*served, *unserved, *settles]})
 
     table = _joined_index(opened, schema)
     sizes = np.array([len(pack) for pack in opened])
@@ -66,15 +87,68 @@ def open_corpus(
     if rows is not None:
         table = shared_table(table.column_names, (column.take(rows) for column in table.columns))
         sizes = np.diff(np.searchsorted(rows, np.cumsum(sizes)), prepend=0)
-    files = [] if files is None else files
-    extents = {name: _joined_extents(name, opened, rows, len(files)) for name in schema.columns}
-    files += [file for pack in opened for file in pack.reader.files]
+    extents = {name: _joined_extents(name, opened, rows) for name in schema.columns}
     coded = [name for name in schema.columns if any(name in p.reader.groups for p in opened)]
     groups = {name: _joined_groups(name, opened, rows) for name in coded}
-    reader = RowReader(schema.columns, Locations(files, extents, groups), table)
-    present = [name for name in dict.fromkeys(served) if (extents[name].file >= 0).any()]
-    catalog = Catalog(table, schema, config, sizes.tolist(), _stored_sizes(reader), spans)
-    return Corpus(catalog, reader, present, known | dict(schema))
+    locations = Locations([file for pack in opened for file in pack.reader.files], extents, groups)
+    reader = RowReader(schema.columns, locations, table, files)
+    catalog = Catalog(table, schema, config, sizes.tolist(), spans)
+    cut = catalog.cut
+    seconds = np.minimum(catalog.frames, cut.longest) / catalog.fps(np.arange(len(catalog)))
+    return Corpus(
+        index=table,
+        schema=schema,
+        served=[name for name in served if (extents[name].file >= 0).any()],
+        reader=reader,
+        timeline=catalog,
+        longest=cut.longest,
+        longest_seconds=float(np.nanmax(seconds, initial=0)),
+        crops=config.collate == "crop",
+        single_frames=cut.single_frames,
+        whole_samples=cut.whole_samples,
+        has_parts=_has_parts(catalog),
+        tiles=not (cut.overlaps or cut.leaves_out),
+        own_columns=cut.columns,
+        pad_values={config.aliases.get(key, key): v for key, v in config.pad_values.items()},
+        time_axes=config.time_axes,
+        masks=["scored", *(f"{name}_scored" for name in schema.of_kind(Timed))],
+        catalog=catalog,
+        unserved=unserved,
+        known=known | dict(schema),
+        options=options,
+    )
+
+
+def _served_fields(config: Config, known: Mapping[str, Field], url: str) -> list[str]:
+    """`exclude` leaves a field out, unless `fields` names it in full."""
+    excluded = set(_matching(config.exclude, known, url)) - set(config.fields or ())
+    served = [
+        name for name in _matching(config.fields or ["*"], known, url) if name not in excluded
+    ]
+    if not served:
+        raise ConfigError("exclude leaves no field to serve. Remove a name from it.")
+    return served
+
+
+def _matching(patterns: Iterable[str], known: Mapping[str, Field], url: str) -> list[str]:
+    names: list[str] = []
+    for pattern in patterns:
+        if not (found := [name for name in known if fnmatchcase(name, pattern)]):
+            raise ConfigError(
+                f"The config names the field {pattern!r}, which {url} lacks. "
+                + suggest(pattern, known)
+            )
+        names += found
+    return list(dict.fromkeys(names))
+
+
+def _has_parts(catalog: Catalog) -> bool:
+    """Whether the first chunk of some sample, or of some span, is less than the whole sample."""
+    cut = catalog.cut
+    # Among samples, the longest is the first to be cut.
+    rows = np.flatnonzero(cut.frames) if len(cut.columns) else np.array([cut.frames.argmax()])
+    chunks = cut.chunks(rows, 0 * rows, 0 * rows, 0)
+    return bool((chunks["end"] - chunks["start"] < catalog.frames[chunks["sample"]]).any())
 
 
 def _common_field(name: str, opened: Sequence[Pack]) -> Field:
@@ -128,10 +202,8 @@ def _joined_index(opened: Sequence[Pack], schema: Schema) -> pa.Table:
     return shared_table(joined.column_names, joined.columns)
 
 
-def _joined_extents(
-    column: str, opened: Sequence[Pack], rows: np.ndarray | None, files_before: int
-) -> Extents:
-    parts = []
+def _joined_extents(column: str, opened: Sequence[Pack], rows: np.ndarray | None) -> Extents:
+    parts, files_before = [], 0
     for pack in opened:
         part = pack.reader.extents.get(column)
         if part is None:
@@ -148,17 +220,3 @@ def _joined_groups(column: str, opened: Sequence[Pack], rows: np.ndarray | None)
     parts = [pack.reader.groups.get(column) or GroupTable.of_raw(len(pack)) for pack in opened]
     joined = GroupTable.joined(parts)
     return joined if rows is None else joined.take(rows)
-
-
-def _stored_sizes(reader: RowReader) -> StoredSizes | None:
-    if not reader.groups:
-        return None
-    total, group = np.zeros((2, len(reader.ids)), np.int64)
-    for name, extents in reader.extents.items():
-        sizes = extents.rows * reader.row_bytes(name)
-        if table := reader.groups.get(name):
-            coded, counts = table.file_sizes(extents.rows)
-            sizes = np.where(table.codec >= 0, coded, sizes)
-            group += coded // np.maximum(counts, 1)
-        total += sizes
-    return StoredSizes(shared_array(total), shared_array(group))

@@ -1,28 +1,35 @@
 """The map-style dataset."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch.utils.data
 
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.items import Item, Origins
+from streamdata.batch.records import CHUNK
 from streamdata.config import Config
 from streamdata.errors import ConfigError, UnknownSampleError
 from streamdata.loading.batch_sampler import BatchSampler, Ticket, TicketIndex
-from streamdata.loading.batching.batch_chunks import BatchChunks
 from streamdata.loading.corpus import Sources
 from streamdata.loading.dataset_base import DatasetBase
-from streamdata.loading.fetching.downloads import Downloads
 from streamdata.loading.position import Position
 from streamdata.loading.runner import Tensors, as_tensors, naming_samples
-from streamdata.planning.batches import BATCH
-from streamdata.planning.chunks import CHUNK
-from streamdata.planning.plan import Plan, Schedule
+from streamdata.planning.plan import Plan
 from streamdata.planning.state import Place
-from streamdata.stages.items import Item
+from streamdata.reading.read_ahead import fetch_now
 
 _TICKET = "_ticket"
+
+
+class _Receipt(str):
+    """What `collate` must know of an item. It is text, so PyTorch's own collate lets it pass."""
+
+    ticket: Ticket
+    origins: Origins
 
 
 class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
@@ -110,17 +117,23 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         """Several items, fetched at once; `DataLoader` calls this by itself."""
         tickets, pipeline = list(map(self._ticket, indices)), self._pipeline
-        chunks = self._chunks(tickets)
-        together = Schedule(
-            np.array([(0, len(chunks), chunks.frames, 0, 0)], BATCH), chunks.records
-        )
-        with naming_samples(chunks), Downloads(pipeline.reader, self._fetch_buffers) as downloads:
-            prefetched = pipeline.prefetch(downloads, chunks.epoch, together)
-            items, layouts = pipeline.assembler.items(chunks, prefetched.find, self._batch_buffers)
-        return [
-            as_tensors(item) | {_TICKET: ticket._replace(layouts=layout)}
-            for item, ticket, layout in zip(items, tickets, layouts, strict=True)
-        ]
+        chunks, assembler, allocate = self._chunks(tickets), pipeline.assembler, self._batch_buffers
+        if assembler.crops_items:
+            chunks = self._chunks(tickets, np.array([one.frames for one in tickets]))
+        with naming_samples(chunks):
+            held = (
+                fetch_now(pipeline.reader.files, pipeline.locate(chunks))
+                if pipeline.fetches
+                else []
+            )
+            source = pipeline.source(chunks, held, allocate)
+            made = assembler.items(assembler.begin(chunks, source, allocate, defaultdict(float)))
+        items = []
+        for ticket, (item, origins) in zip(tickets, made, strict=True):
+            receipt = _Receipt()
+            receipt.ticket, receipt.origins = ticket, origins
+            items.append(as_tensors(item) | {_TICKET: receipt})
+        return items
 
     def _ticket(self, index: int) -> Ticket:
         if isinstance(index, TicketIndex):
@@ -132,10 +145,13 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
             )
         return Ticket(epoch, plan.chunks[operator.index(index)].tolist())
 
-    def _chunks(self, tickets: Sequence[Ticket], frames: int | None = None) -> BatchChunks:
+    def _chunks(self, tickets: Sequence[Ticket], frames: np.ndarray | None = None) -> Chunks:
+        """Where `frames` has 0, a chunk has no batch yet."""
         records = np.array([ticket.chunk for ticket in tickets], CHUNK)
         fillers = np.array([ticket.filler for ticket in tickets], bool)
-        return BatchChunks(self._pipeline.catalog, tickets[0].epoch, records, frames, fillers)
+        if frames is not None:
+            frames = np.where(frames, frames, records["end"] - records["start"])
+        return Chunks(self._pipeline.catalog, tickets[0].epoch, records, frames, fillers)
 
     def collate(self, items: Sequence[Item]) -> Tensors:
         """Items as a batch, cropped or padded as the config says.
@@ -148,15 +164,18 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
                 f"collate needs items of this dataset, with their {_TICKET!r} key. A Hugging Face "
                 "Trainer keeps it with remove_unused_columns=False."
             )
-        tickets = [item[_TICKET] for item in items]
+        tickets = [item[_TICKET].ticket for item in items]
         lengths = self._chunks(tickets).whole
         frames = int(lengths.min() if self.config.collate == "crop" else lengths.max())
         frames = self._pipeline.catalog.padded(frames)
         if len(planned := {ticket.frames for ticket in tickets}) == 1:
             frames = planned.pop() or frames  # The parts of a split batch keep its length.
-        bare = [{key: value for key, value in item.items() if key != _TICKET} for item in items]
-        layouts, chunks = [ticket.layouts for ticket in tickets], self._chunks(tickets, frames)
-        batch = self._pipeline.assembler.collate(bare, layouts, chunks, self._allocator())
+        bare = [
+            ({k: v for k, v in item.items() if k != _TICKET}, item[_TICKET].origins)
+            for item in items
+        ]
+        chunks = self._chunks(tickets, np.full(len(tickets), frames))
+        batch = self._pipeline.assembler.collate(bare, chunks, self._allocator())
         return self._for_sending(as_tensors(batch))
 
     def batch_sampler(

@@ -9,12 +9,13 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
+from streamdata.batch.buffer_pool import BufferPool
+from streamdata.batch.rows import Allocate
 from streamdata.config import Config
 from streamdata.errors import ConfigError, suggest
 from streamdata.integrations.callers import trainer_asks_for_length
 from streamdata.integrations.dataloader import Follower
 from streamdata.integrations.parallelism import share_in
-from streamdata.loading.buffer_pool import BufferPool
 from streamdata.loading.corpus import Sources
 from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.position import Course, Progress
@@ -34,7 +35,6 @@ from streamdata.packs import open as open_pack
 from streamdata.planning.idle_keys import idle_keys
 from streamdata.planning.plan import Planner
 from streamdata.planning.state import Place
-from streamdata.stages.rows import Allocate
 
 
 class WorkerState:

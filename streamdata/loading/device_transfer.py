@@ -5,13 +5,18 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 
+from streamdata.batch.stopwatch import Report
 from streamdata.errors import ConfigError, suggest
 from streamdata.loading.batching.assembler import Assembler
 from streamdata.loading.batching.handover import HANDOVER
 from streamdata.loading.runner import Tensors, as_tensors
-from streamdata.stages.stopwatch import Report
+from streamdata.stages.dtypes import check_fits
+
+# The types that may not hold a value of another.
+_NARROW = {getattr(torch, n): n for n in ("uint8", "int8", "int16", "int32", "int64", "float16")}
 
 
 class DeviceTransfer:
@@ -74,6 +79,8 @@ class DeviceTransfer:
                 advice = suggest(key, tensors)
                 raise ConfigError(f"dtypes names {key!r}, which is no tensor. {advice}")
             for key, tensor in tensors.items():  # Copy first: the narrow dtype crosses the bus.
+                if key in self._dtypes and (name := _NARROW.get(self._dtypes[key])):
+                    check_fits(key, tensor, np.dtype(name))
                 tensor = self._move(tensor).to(self._dtypes.get(key, tensor.dtype))
                 batch[key] = tensor.pin_memory() if self._pin and tensor.is_cpu else tensor
             return batch, side.record_event() if side else None

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
+from streamdata.batch.stopwatch import Report
 from streamdata.errors import StreamDataError
 from streamdata.integrations.webloader import ENDLESS, Chain, Tally
 from streamdata.loading.device_transfer import DeviceTransfer
@@ -17,7 +18,6 @@ from streamdata.loading.runner import Tensors
 from streamdata.loading.stream import Assignment, Stream
 from streamdata.loading.workers.pool import WorkerPool
 from streamdata.planning.state import Place
-from streamdata.stages.stopwatch import Report
 from streamdata.storage.process import PerProcess
 
 

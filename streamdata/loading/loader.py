@@ -194,4 +194,5 @@ class Loader(Resumable, webdataset.WebLoader):
         """Totals so far: counts, and `seconds_*` summed over threads and workers."""
         totals = self._feeder.report.copy()  # Another thread may be adding to it.
         counts = {name: int(totals.get(name, 0)) for name in _COUNTS}
+        counts["bytes_preloaded"] = self._stream._pipeline.bytes_preloaded
         return counts | {name: totals[name] for name in sorted(totals) if name not in counts}

@@ -1,97 +1,101 @@
 """Everything that packs and a config decide, which never changes once it is built."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from streamdata.codecs import Zstd
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.rows import Allocate
 from streamdata.config import Config
-from streamdata.errors import ConfigError
-from streamdata.format import Encoded
+from streamdata.errors import ConfigError, DamageError
 from streamdata.loading.batching.assembler import Assembler
-from streamdata.loading.batching.batch_chunks import BatchChunks
-from streamdata.loading.batching.config_checks import check_config
-from streamdata.loading.batching.dry_run import DryRun, dry_run
-from streamdata.loading.batching.loans import open_lenders
+from streamdata.loading.batching.joining import Joiner
 from streamdata.loading.corpus import Sources, open_corpus
-from streamdata.loading.fetching.direct import DirectReads
-from streamdata.loading.fetching.downloads import Downloads
-from streamdata.loading.fetching.prefetch import DiskWatch, PrefetchBuffer, ReadPlan
-from streamdata.loading.joining import Joiner
 from streamdata.loading.statistics import stats_for
-from streamdata.planning.chunks import fed_lengths
 from streamdata.planning.plan import Planner, Schedule
-from streamdata.stages import Bins, ClassIds, Standardize, SwapChannels, Tokenize
+from streamdata.reading.files import Ranges
+from streamdata.reading.finding import Finder, Held
+from streamdata.reading.read_ahead import DiskWatch
+from streamdata.reading.small_columns import Preloaded, small_columns
+from streamdata.reading.source import OnDamage, RowSource, reader_for
 from streamdata.storage.process import PerProcess
 
-_LIGHT_BYTES = 4 << 20
-_LIGHT_STAGES = (Bins, ClassIds, Standardize, SwapChannels, Tokenize)
-_RANDOM = ("shuffle", "jitter", "augment", "balance", "weights", "epoch_size", "positions")
+_RANDOM = ("shuffle", "jitter", "balance", "weights", "epoch_size", "positions")
 
 
 class Pipeline:
-    """With `fit=False`, no shard is read for statistics: enough to plan, but not to assemble."""
+    """With `plan_only`, no shard is read: that is enough to plan, but not to assemble."""
 
     def __init__(
-        self, sources: Sources, config: Config, options: Mapping[str, Any], *, fit: bool = True
+        self,
+        sources: Sources,
+        config: Config,
+        options: Mapping[str, Any],
+        *,
+        plan_only: bool = False,
     ) -> None:
         if not isinstance(config, Config):
             raise ConfigError(f"config is {config!r}. Pass sd.Config.load(...) or sd.Config(...).")
-        corpus = open_corpus(sources, config, options)
-        check_config(corpus)
-        lenders = open_lenders(corpus, options)
-        self.config, self.catalog = corpus.catalog.config, corpus.catalog
-        self.reader = corpus.reader
-        self.sources, self.options, self.known = sources, options, corpus.known  # for reports
-        stores = {id(file.store): file.store for file in corpus.reader.files}.values()
+        self.corpus = corpus = open_corpus(sources, config, options)
+        self.config, self.catalog, self.reader = corpus.config, corpus.catalog, corpus.reader
+        self.sources, self.planner = sources, Planner(corpus.catalog)
+        self.checks = config.verify or config.on_damage == "mask"
+        self.on_damage: OnDamage = config.on_damage if self.checks else "ignore"
+
+        chunks = corpus.catalog.cut.estimates()[0].sum() if config.shuffle else 0
+        remote = self.reader.files.remote | plan_only  # A plan is told as if the packs were on S3.
+        self.small_columns, self.small_spans = small_columns(self.reader, chunks, remote)
+        self.preloaded: list[Held] = []
+        if self.small_columns and not plan_only:
+            with contextlib.suppress(DamageError):  # It is raised for the chunks that it concerns.
+                self.preloaded = [Preloaded(self.reader.files, self.small_spans)]
+        self.stats = None if plan_only else stats_for(corpus, self.on_damage, self.preloaded)
+        corpus.stats = self.stats
+        self.assembler = Assembler(corpus, try_all=plan_only)
+        self.joiner = Joiner(corpus, self.assembler.entries)
+        if self.checks and not plan_only:
+            for one in (corpus, *corpus.others):
+                one.reader.checksums  # noqa: B018  Made here, it is shared with all workers.
+
+        stores = {id(file.store): file.store for file in self.reader.files}.values()
         self.remote_stores = [store for store in stores if not store.is_local]
-        self.stats = stats_for(corpus) if fit else None
-        self.planner = Planner(corpus.catalog)
-        self.assembler = Assembler(corpus, self.stats, lenders)
-        self.dry_run = DryRun()
-        if config.stages:
-            self.dry_run = dry_run(corpus, Assembler(corpus, self.stats, lenders))
+        all_small = len(self.small_columns) == len(self.reader.columns) and not corpus.others
+        self.fetches = bool(self.remote_stores) and not all_small
+        self.disk = PerProcess(DiskWatch)
         # What the stages take from outside the config, wherever it lies. A saved state checks it.
-        self.stage_inputs = [one.catalog.digest for one in lenders.values()]
-        self.stage_inputs += map(str, self.dry_run.token_ids)
-        self.joiner = Joiner(corpus)
-        self.direct = DirectReads(corpus.reader)
-        self._disk = PerProcess(DiskWatch)
+        self.stage_inputs = [other.catalog.digest for other in corpus.others]
+        self.stage_inputs += map(str, self.assembler.trial.token_ids)
 
     @property
     def varies_by_epoch(self) -> bool:
         """Can the batches of one epoch differ from those of another?"""
-        return any(getattr(self.config, key) for key in (*_RANDOM, "stages", "transforms"))
+        return self.assembler.trial.may_draw or any(getattr(self.config, key) for key in _RANDOM)
 
-    def is_light(self, schedule: Schedule) -> bool:
-        """Are the batches so small that a thread would cost more than it hides?
+    @property
+    def bytes_preloaded(self) -> int:
+        """The size of the small columns that were fetched whole."""
+        return int(self.small_spans.sizes.sum()) if self.preloaded else 0
 
-        Making such a batch takes about a millisecond and holds the GIL, so it can't overlap with
-        the caller's Python. A thread adds 30 to 80%, in hand-overs and in cold caches.
-        """
-        config, catalog, batches = self.config, self.catalog, schedule.batches[:64]
-        if config.transforms or config.sample_rate or catalog.schema.of_kind(Encoded):
-            return False
-        if not all(isinstance(one.stage, _LIGHT_STAGES) for one in self.assembler.listed.all):
-            return False
-        codecs = (codec for table in self.reader.groups.values() for codec in table.codecs)
-        if not all(isinstance(codec, Zstd) for codec in codecs):
-            return False
-        chunks = schedule.chunks[: batches["size"].sum()]
-        shares = fed_lengths(chunks) / catalog.frames[chunks["sample"]]
-        return (catalog.payload(chunks["sample"]) * shares).sum() < _LIGHT_BYTES * len(batches)
+    def chunks_of(self, epoch: int, schedule: Schedule, batches: slice) -> Chunks:
+        """Those of some consecutive batches of a compact schedule."""
+        chosen = schedule.batches[batches]
+        first, sizes = chosen["first"].item(0), chosen["size"]
+        frames, fillers = chosen["length"].repeat(sizes).astype(np.int64), chosen["filler"] > 0
+        records = schedule.chunks[first : first + len(frames)]
+        return Chunks(self.catalog, epoch, records, frames, fillers.repeat(sizes))
 
-    def prefetch(self, downloads: Downloads, epoch: int, schedule: Schedule) -> PrefetchBuffer:
-        """Start fetching what a compact schedule needs."""
-        busy = self._disk.value.is_busy()
-        plan = self.read_plan(epoch, schedule) if busy or self.remote_stores else ReadPlan.none()
-        return PrefetchBuffer(downloads, self.direct, plan, announce=busy)
+    def locate(self, chunks: Chunks) -> list[tuple[Ranges, np.ndarray]]:
+        """The bytes to fetch for these chunks, each range with the chunk that needs it."""
+        return [
+            located
+            for request in self.assembler.requests(chunks)
+            if request.pack not in (None, self.corpus) or request.column not in self.small_columns
+            for located in reader_for(request, self.reader).locate(request, self.checks)
+        ]
 
-    def read_plan(self, epoch: int, schedule: Schedule) -> ReadPlan:
-        sizes = schedule.batches["size"]
-        uses = np.repeat(np.arange(len(sizes)), sizes)
-        frames = np.repeat(schedule.batches["length"], sizes)
-        chunks = BatchChunks(self.catalog, epoch, schedule.chunks, frames)
-        ranges, places = self.assembler.ranges(chunks)
-        return ReadPlan.of(ranges, uses[places])
+    def source(self, chunks: Chunks, held: Sequence[Held], allocate: Allocate) -> RowSource:
+        """What a batch reads through, given the bytes that were fetched ahead for it."""
+        finder = Finder(self.reader.files, [*self.preloaded, *held])
+        return RowSource(self.reader, finder, self.on_damage, np.zeros(len(chunks), bool), allocate)

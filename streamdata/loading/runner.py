@@ -1,28 +1,27 @@
 """Runs a reader's schedule: bytes are fetched ahead, and threads assemble batches in order."""
 
 import contextlib
-import itertools
-import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from streamdata.errors import DamageError, StorageError
-from streamdata.loading.batching.batch_chunks import BatchChunks
-from streamdata.loading.buffer_pool import BufferPool
-from streamdata.loading.fetching.downloads import Downloads
-from streamdata.loading.fetching.prefetch import PrefetchBuffer
-from streamdata.loading.joining import cut
+from streamdata.batch.buffer_pool import BufferPool
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.rows import Allocate
+from streamdata.batch.stopwatch import Report
+from streamdata.errors import DamageError, StorageError, StreamDataError
 from streamdata.loading.pipeline import Pipeline
 from streamdata.planning.plan import Schedule
-from streamdata.planning.read_ahead import buffers_held, split_for_prefetch
-from streamdata.stages.rows import Allocate
-from streamdata.stages.stopwatch import Report
+from streamdata.reading.downloads import Downloads
+from streamdata.reading.files import Ranges
+from streamdata.reading.finding import Fetched, Held
+from streamdata.reading.range_merging import ByteSpans
+from streamdata.reading.read_ahead import Locate, Parts, announce
 from streamdata.storage import Store
 
 Tensors = dict[str, Any]  # a batch as the user gets it
@@ -32,7 +31,7 @@ _MOST_NAMED = 64
 
 
 class Resources(NamedTuple):
-    threads: int  # With none, each batch is made when it is asked for.
+    threads: int
     read_ahead: int
     allocate: Allocate  # for batches
     buffers: BufferPool  # for fetched bytes
@@ -41,8 +40,9 @@ class Resources(NamedTuple):
 
 
 class _Job(NamedTuple):
-    result: Callable[[], _Built]  # makes its batches, or waits for the thread that does
-    ends_buffer: bool  # It is the last to use its fetched bytes.
+    batches: slice  # They are assembled as one.
+    held: list[Held]  # their bytes
+    ends_part: bool  # It is the last to use those.
 
 
 def as_tensors(arrays: dict[str, Any]) -> Tensors:
@@ -56,13 +56,13 @@ def as_tensors(arrays: dict[str, Any]) -> Tensors:
 
 
 @contextlib.contextmanager
-def naming_samples(chunks: BatchChunks) -> Iterator[None]:
+def naming_samples(chunks: Chunks) -> Iterator[None]:
     """Says which samples an error interrupted."""
     try:
         yield
     except Exception as error:
         ids = [
-            chunks.catalog.sample_id(sample) for sample in dict.fromkeys(chunks.samples.tolist())
+            chunks.timeline.sample_id(sample) for sample in dict.fromkeys(chunks.samples.tolist())
         ]
         if not any(repr(sample_id) in str(error) for sample_id in ids):
             more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
@@ -73,48 +73,89 @@ def naming_samples(chunks: BatchChunks) -> Iterator[None]:
         raise
 
 
+def locator(pipeline: Pipeline, epoch: int, schedule: Schedule) -> Locate:
+    def locate(first: int, stop: int) -> list[tuple[Ranges, np.ndarray]]:
+        uses = np.arange(first, stop).repeat(schedule.batches["size"][first:stop])
+        located = pipeline.locate(pipeline.chunks_of(epoch, schedule, slice(first, stop)))
+        return [(ranges, uses[chunks]) for ranges, chunks in located]
+
+    return locate
+
+
+def parts_of(pipeline: Pipeline, schedule: Schedule, read_ahead: int) -> Parts:
+    window = pipeline.config.shuffle_window
+    return Parts(schedule.batches, read_ahead, window if isinstance(window, int) else None)
+
+
 def run(
     pipeline: Pipeline, epoch: int, schedule: Schedule, resources: Resources
 ) -> Iterator[tuple[Tensors, Report]]:
-    """Each batch, with what it cost."""
-    parts = split_for_prefetch(pipeline.planner, schedule, resources.read_ahead)
+    """Each batch, with what it cost. With n threads, up to n + 1 are prepared ahead."""
+    if not len(schedule.batches):
+        return
+    files, parts = pipeline.reader.files, parts_of(pipeline, schedule, resources.read_ahead)
+    sizes, locate = pipeline.joiner.batch_bytes(schedule), locator(pipeline, epoch, schedule)
+    bytes_before, fetched_to = np.append(0, np.cumsum(sizes)), 0
+    build = partial(_build, pipeline, epoch, schedule, resources)
     waiting: deque[_Job] = deque()
-    started: deque[_Job] = deque()
+    started: deque[tuple[_Job, Future[_Built]]] = deque()
     counted = _counters(pipeline.remote_stores)
-    threads = ThreadPoolExecutor(resources.threads or 1, "streamdata-assemble")
 
     def assemble_ahead() -> None:
         while waiting and len(started) <= resources.threads:
             job = waiting.popleft()
-            if resources.threads:
-                job = job._replace(result=threads.submit(job.result).result)
-            started.append(job)
+            started.append((job, threads.submit(build, job.batches, job.held)))
 
-    def fetch_ahead(count: int) -> None:
-        for part in itertools.islice(parts, count):
-            prefetched, last = pipeline.prefetch(downloads, epoch, part), len(part.batches) - 1
-            build = partial(_build, pipeline, epoch, part, prefetched, resources)
-            waiting.extend(
-                _Job(partial(build, run), last in run) for run in pipeline.joiner.runs(part)
+    def fetch_a_part() -> None:
+        nonlocal fetched_to
+        first, held = fetched_to, list[Held]()
+        if first == len(sizes):
+            return
+        if (is_busy := pipeline.disk.value.is_busy()) or pipeline.fetches:
+            fetched_to, spans = parts.located(first, locate)
+            held.append(
+                Fetched(files, spans.where(files.remote), downloads, resources.buffers.bytes)
             )
-            assemble_ahead()
+            announce(files, spans.where(~files.remote) if is_busy else ByteSpans.none())
+        else:
+            fetched_to = parts.estimated(first, bytes_before)
+        for run in pipeline.joiner.runs(
+            schedule.batches[first:fetched_to], sizes[first:fetched_to]
+        ):
+            batches = slice(first + run.start, first + run.stop)
+            waiting.append(_Job(batches, held, batches.stop == fetched_to))
+        assemble_ahead()
 
     def finish_next() -> _Built:
         nonlocal counted
-        result, ends_buffer = started.popleft()
+        job, future = started.popleft()
         assemble_ahead()
-        built = result()
-        del result  # The buffer's memory can serve the next.
-        if ends_buffer:
-            fetch_ahead(1)
+        try:
+            built = future.result()
+        except StreamDataError:
+            if job.batches.stop - job.batches.start == 1:
+                raise
+            # Take them one by one, so that the error comes at its own batch.
+            for at in reversed(range(job.batches.start, job.batches.stop)):
+                one = _Job(
+                    slice(at, at + 1), job.held, job.ends_part and at + 1 == job.batches.stop
+                )
+                started.appendleft((one, threads.submit(build, one.batches, one.held)))
+            return deque()
+        ends_part = job.ends_part
+        del job, future  # The part's memory can serve the next.
+        if ends_part:
+            fetch_a_part()
         if pipeline.remote_stores:
             counted, before = _counters(pipeline.remote_stores), counted
             built[0][1].update(counted - before)
         return built
 
-    downloads = Downloads(pipeline.reader, resources.buffers)
+    files.look_again()  # A file that has changed since the last pass is checked again.
+    threads, downloads = ThreadPoolExecutor(resources.threads, "streamdata-assemble"), Downloads()
     try:
-        fetch_ahead(buffers_held(pipeline.planner))
+        for _ in range(parts.held):
+            fetch_a_part()
         while started:
             built = finish_next()
             while built:  # We keep no reference, so its memory is free once the user's is.
@@ -132,33 +173,23 @@ def _counters(stores: list[Store]) -> Counter[str]:
 def _build(
     pipeline: Pipeline,
     epoch: int,
-    part: Schedule,
-    prefetched: PrefetchBuffer,
+    schedule: Schedule,
     resources: Resources,
-    uses: range,
+    batches: slice,
+    held: list[Held],
 ) -> _Built:
-    """These batches of the part. If they are several, they are assembled as one."""
-    firsts, sizes, lengths, _, fillers = zip(
-        *part.batches[uses.start : uses.stop].tolist(), strict=True
-    )
-    records = part.chunks[firsts[0] : firsts[-1] + sizes[-1]]
-    chunks = BatchChunks(pipeline.catalog, epoch, records, lengths[0], bool(fillers[0]))
+    chunks, sizes = pipeline.chunks_of(epoch, schedule, batches), schedule.batches["size"][batches]
     # A worker sends whole allocations, so parts of one must lie in its own memory.
-    allocate = resources.allocate if len(uses) == 1 else resources.buffers
-    report: Report = defaultdict(float)
+    allocate = resources.allocate if len(sizes) == 1 else resources.buffers
+    source, report = pipeline.source(chunks, held, allocate), defaultdict[str, float](float)
     with naming_samples(chunks):
-        began = time.perf_counter()
-        prefetched.wait(uses[-1])
-        report["seconds_fetch_wait"] = time.perf_counter() - began
-        room = resources.read_ahead // max(resources.threads, 1)
-        made = pipeline.assembler.prepare(chunks, prefetched.find, allocate, report, room)
-        arrays = pipeline.assembler.finish(made, resources.for_device)
-    if pipeline.config.on_damage == "mask":
-        report["damaged"] = int(made.damaged.sum())
-    frames = np.add.reduceat(chunks.length, np.subtract(firsts, firsts[0])).tolist()
+        batch = pipeline.assembler.begin(chunks, source, allocate, report)
+        made = pipeline.assembler.make(batch, sizes.tolist(), resources.for_device)
+    firsts = sizes.cumsum() - sizes
+    counts = np.add.reduceat([chunks.length, source.damaged], firsts, axis=1).T.tolist()
     built = _Built()
-    for batch, count in zip(cut(arrays, sizes) if len(uses) > 1 else [arrays], frames, strict=True):
-        report.update(batches=1, frames=count)
-        built.append((resources.wrap(as_tensors(batch)), report))
+    for arrays, (frames, damaged) in zip(made, counts, strict=True):
+        report.update(batches=1, frames=frames, damaged=damaged)
+        built.append((resources.wrap(as_tensors(arrays)), report))
         report = defaultdict(float)
     return built

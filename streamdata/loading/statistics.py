@@ -3,23 +3,22 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streamdata.array_tools import ranks_within
+from streamdata.batch.requests import RowRequest
 from streamdata.config.documents import read_document, split_url
 from streamdata.errors import ConfigError
-from streamdata.format import Timed
+from streamdata.format import Frames, Timed
 from streamdata.format.checksums import digest
-from streamdata.loading.buffer_pool import BufferPool
 from streamdata.loading.corpus import Corpus
-from streamdata.loading.fetching.direct import DirectReads
-from streamdata.loading.fetching.downloads import Downloads
-from streamdata.loading.fetching.prefetch import PrefetchBuffer, ReadPlan
-from streamdata.loading.fetching.row_source import RowRequest, RowSource, locate
+from streamdata.reading.finding import Held
+from streamdata.reading.source import OnDamage, source_for
+from streamdata.stages import Normalize
 
 _PIECE_VALUES = 2 << 20  # of one field of one sample, worked on at a time
 _FETCH_BYTES = 64 << 20
@@ -68,10 +67,13 @@ def load_stats(url: str | os.PathLike[str]) -> Stats:
     raise ConfigError(f"{os.path.basename(url)} does not hold what `stream.stats.save` writes.")
 
 
-def stats_for(corpus: Corpus) -> Stats | None:
+def stats_for(corpus: Corpus, on_damage: OnDamage, held: Sequence[Held]) -> Stats | None:
     """The statistics that the config asks for; None if it has no z-score."""
-    config = corpus.catalog.config
-    names = [name for name in corpus.served if config.normalize.get(name) == "zscore"]
+    config = corpus.config
+    stages = (stage for stage in config.stages if isinstance(stage, Normalize))
+    asked = {name for stage in stages for name in stage.sources().values()}
+    asked |= {name for name in corpus.served if config.normalize.get(name) == "zscore"}
+    names = [name for name in corpus.schema.of_kind(Frames, Timed) if name in asked]
     if not names:
         return None
     for name in names:
@@ -86,7 +88,7 @@ def stats_for(corpus: Corpus) -> Stats | None:
             "stats=train_stream.stats or a saved file; or stats='fit' to fit these samples."
         )
     if config.stats == "fit":
-        return _fit(corpus, names)
+        return _fit(corpus, names, on_damage, held)
     stats = config.stats if isinstance(config.stats, Stats) else load_stats(str(config.stats))
     for name in names:
         shape = corpus.reader.columns[name].shape
@@ -95,23 +97,18 @@ def stats_for(corpus: Corpus) -> Stats | None:
     return stats
 
 
-def _fit(corpus: Corpus, names: list[str]) -> Stats:
+def _fit(corpus: Corpus, names: list[str], on_damage: OnDamage, held: Sequence[Held]) -> Stats:
     """One pass over the selected samples, in bounded memory."""
-    reader, config, schema = corpus.reader, corpus.catalog.config, corpus.catalog.schema
+    reader, schema = corpus.reader, corpus.schema
     moments = {name: _Moments(reader.columns[name].shape) for name in names}
     masks = {name: f"{name}.valid" for name in names if isinstance(schema[name], Timed)}
-    direct = DirectReads(reader)
-    with Downloads(reader, BufferPool()) as downloads:
-        for requests in _pieces(corpus, [*names, *masks.values()]):
-            count = len(requests[0].samples)
-            ranges = [locate(reader, config, request) for request in requests]
-            fetched = PrefetchBuffer(downloads, direct, ReadPlan.of(ranges, np.zeros(count, int)))
-            source = RowSource(reader, config, fetched.find, np.zeros(count, bool))
-            arrays = {request.column: source.read(request).arrays for request in requests}
-            for name, moment in moments.items():
-                for at in np.flatnonzero(~source.damaged):
-                    rows = arrays[name][at]
-                    moment.add(rows[arrays[masks[name]][at]] if name in masks else rows)
+    for requests in _pieces(corpus, [*names, *masks.values()]):
+        source = source_for(reader, requests, on_damage, held)
+        arrays = {request.column: source.arrays(request) for request in requests}
+        for name, moment in moments.items():
+            for at in np.flatnonzero(~source.damaged):
+                rows = arrays[name][at]
+                moment.add(rows[arrays[masks[name]][at]] if name in masks else rows)
     return Stats(
         {name: moment.mean for name, moment in moments.items()},
         {name: moment.scale() for name, moment in moments.items()},

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset, get_worker_info
 
+from streamdata.batch.records import CHUNK
+from streamdata.batch.stopwatch import Report
 from streamdata.config import Config
 from streamdata.errors import ConfigError
 from streamdata.format.text import parse_size
@@ -26,11 +28,9 @@ from streamdata.loading.runner import Tensors
 from streamdata.planning import state
 from streamdata.planning.arguments import arguments_in
 from streamdata.planning.batches import BATCH
-from streamdata.planning.chunks import CHUNK
 from streamdata.planning.plan import Schedule
-from streamdata.planning.read_ahead import READ_AHEAD
 from streamdata.planning.state import Place
-from streamdata.stages.stopwatch import Report
+from streamdata.reading.read_ahead import READ_AHEAD
 
 _STEPS_HELD = 1 << 18  # A reader copies so much of the shared schedule at a time.
 
@@ -69,7 +69,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         world_size: The number of processes that share each epoch, found likewise.
         group: Instead of those, the data-parallel process group or device mesh.
         threads: How many assemble batches in each reading process. By default they share out
-            the cores. Small batches get none: they are made when they are asked for.
+            the cores. Batches that are quick to make are made when they are asked for.
         read_ahead: The most fetched bytes that each reading process holds, unless a shuffle
             window decides that.
         **options: Keywords of `sd.open`, for the packs that aren't open yet.
@@ -246,9 +246,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
     def _resources(
         self, schedule: Schedule, workers: int, wrapped: bool, for_device: bool
     ) -> runner.Resources:
-        threads = self._threads or 0
-        if not (threads or self._pipeline.is_light(schedule)):
-            threads = default_threads(workers, self._worker_state.launch())
+        threads = self._threads or default_threads(workers, self._worker_state.launch())
         return runner.Resources(
             threads,
             self._read_ahead,

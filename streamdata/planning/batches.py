@@ -6,9 +6,9 @@ import numpy as np
 
 from streamdata import rng
 from streamdata.array_tools import computed, gathered, ranks_within, run_lengths, stable_order
+from streamdata.batch.records import fed_lengths
 from streamdata.config.settings import Config
 from streamdata.planning.catalog import Catalog
-from streamdata.planning.chunks import fed_lengths
 from streamdata.planning.copies import Copies, dealt_apart
 
 # A batch is `size` chunks from `first` on, in the plan's order, brought to `length` frames.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +12,13 @@ import xxhash
 from streamdata.array_tools import computed
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
-from streamdata.format import Audio, Frames, Schema, index
+from streamdata.format import Schema, index
 from streamdata.planning import released, selection
-from streamdata.planning.chunks import fed_lengths
 from streamdata.planning.cuts import cut_for
 from streamdata.planning.lengths import Lengths
 from streamdata.planning.sampling import WeightedSampler
 from streamdata.planning.spans import Spans
 from streamdata.storage.shared_copies import shared_array
-
-
-class StoredSizes(NamedTuple):
-    """For each sample, in the fields that are read."""
-
-    total: np.ndarray  # the bytes that are stored
-    group: np.ndarray  # about those of one group of each, which a chunk fetches beyond its share
 
 
 class Catalog(Lengths):
@@ -38,11 +30,9 @@ class Catalog(Lengths):
         schema: Schema,
         config: Config,
         pack_sizes: Sequence[int],
-        stored: StoredSizes | None = None,
         spans: Spans | None = None,
     ) -> None:
         super().__init__(table, schema, config, spans)
-        self.stored = stored  # if any field has a codec. It must never steer the plan.
         self.cut = cut = cut_for(self)
         self.frame_budget, self.pad_to = self.in_frames("frame_budget"), self.in_frames("pad_to")
         if not config.batch_size and 0 < self.frame_budget < self.pad_to:
@@ -66,15 +56,6 @@ class Catalog(Lengths):
         rows = self.cut.rows([*names, *(f"{name}_sizes" for name in names)])
         return selection.batch_classes(rows, names)
 
-    @cached_property
-    def offset_bytes(self) -> int:
-        """About how many decoded bytes `offsets` add to an item."""
-        total = 0
-        for name in self.config.offsets.keys() & self.schema.of_kind(Frames):
-            frame_bytes = np.mean(index.row_bytes(self.table, self.schema.columns[name]))
-            total += (len(set(self.config.offsets[name])) - 1) * int(frame_bytes)
-        return total
-
     def payload(self, samples: np.ndarray | slice | None = None) -> np.ndarray:
         """Decoded bytes of the fields that are read, whatever the layout and codecs."""
         if samples is None:
@@ -83,18 +64,6 @@ class Catalog(Lengths):
         for counts, width in self._widths:
             total += counts[samples] * width
         return total
-
-    def chunk_bytes(self, chunks: np.ndarray) -> np.ndarray:
-        """About how many stored bytes each chunk reads."""
-        samples, part = chunks["sample"], np.ones(len(chunks))
-        decoded = self.payload(samples)
-        if not self.cut.reads:
-            part = fed_lengths(chunks) / self.frames[samples]
-            part += self.offset_bytes / np.maximum(decoded, 1)
-        if self.stored is None:
-            return decoded * part
-        total = self.stored.total[samples]
-        return np.minimum(total * part + self.stored.group[samples], total)
 
     @cached_property
     def _widths(self) -> list[tuple[np.ndarray, int]]:
@@ -108,14 +77,6 @@ class Catalog(Lengths):
                 widths[column.count] = widths.get(column.count, 0) + column.row_bytes
         fixed = [(index.numbers(self.table[name]), width) for name, width in widths.items()]
         return [(shared_array(counts), width) for counts, width in varying + fixed]
-
-    def donors(self) -> np.ndarray | None:
-        """Which samples can lend their audio; None when no audio is augmented."""
-        names = [name for name in self.schema.of_kind(Audio) if name in self.config.augment]
-        able = self.frames > 0
-        for name in names:
-            able &= index.numbers(self.table[f"{name}_samples"]) > 0
-        return able if names else None
 
     @cached_property
     def digest(self) -> str:

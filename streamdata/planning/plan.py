@@ -7,13 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdata.array_tools import gathered, in_pieces, ranks_within, stable_order
-from streamdata.format import index
-from streamdata.planning import chunks as chunking
+from streamdata.batch.records import fed_lengths
 from streamdata.planning import released, steady
 from streamdata.planning.batches import Plan, Ungrouped, form
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.copies import Copies, side_by_side
-from streamdata.planning.donors import Donors
 from streamdata.planning.mask_limit import check_masks
 from streamdata.planning.sampling import Draws
 from streamdata.planning.sharding import EpochSegment, Sharder, with_fillers, with_more
@@ -124,18 +122,13 @@ class Planner:
     def _cut(self, epoch: int) -> Ungrouped:
         """The chunks of an epoch, in the order of their rows."""
         catalog, buffers = self.catalog, self.shuffle_buffers
-        of_samples = buffers.of_samples(epoch)
         if catalog.weighted_sampler:
-            ungrouped = self._cut_draws(catalog.weighted_sampler.draw(epoch), epoch)
-        else:
-            rows = np.arange(len(catalog.cut.frames), dtype=np.int32)
-            chunks = catalog.cut.all_chunks(rows, np.zeros(len(rows), np.int32), epoch)
-            of_chunks = gathered(of_samples, chunks["sample"]) if buffers.count > 1 else None
-            ungrouped = Ungrouped(chunks, of_chunks)
-        if (able := catalog.donors()) is not None:
-            donors = Donors(able, index.whole(catalog.table["group"]), of_samples)
-            donors.assign(ungrouped.chunks, catalog.config.seed, epoch)
-        return ungrouped
+            return self._cut_draws(catalog.weighted_sampler.draw(epoch), epoch)
+        rows = np.arange(len(catalog.cut.frames), dtype=np.int32)
+        chunks = catalog.cut.all_chunks(rows, np.zeros(len(rows), np.int32), epoch)
+        if buffers.count == 1:
+            return Ungrouped(chunks, None)
+        return Ungrouped(chunks, gathered(buffers.of_samples(epoch), chunks["sample"]))
 
     def _cut_draws(self, drawn: Draws, epoch: int) -> Ungrouped:
         cut, buffers, (rows, numbers, draws, counts) = self.catalog.cut, self.shuffle_buffers, drawn
@@ -179,12 +172,12 @@ class Planner:
         real = batches[batches["filler"] == 0]
         served = plan.chunks.take(plan.order[members(real)])
         lengths = np.repeat(real["length"], real["size"]).astype(np.int64)
-        whole = chunking.fed_lengths(served)
+        whole = fed_lengths(served)
         spans = served["end"] - served["begin"]
         fed = np.minimum(whole, lengths)
         scored = int(np.maximum(spans - (whole - fed), 0).sum())
         planned = int((plan.chunks["end"] - plan.chunks["begin"]).sum())
-        covered = chunking.frames_covered(catalog.frames, plan.chunks)
+        covered = _frames_covered(catalog.frames, plan.chunks)
         drawn = np.zeros(len(catalog), bool)
         drawn[plan.chunks["sample"]] = True
         total = int(catalog.frames.sum())
@@ -205,3 +198,13 @@ class Planner:
             "frames_context": int(fed.sum()) - scored,
             "frames_padding": int((lengths - fed).sum()),
         }
+
+
+def _frames_covered(frames: np.ndarray, chunks: np.ndarray) -> int:
+    """How many frames are scored by at least one chunk. `frames` are the samples' lengths."""
+    firsts = (np.cumsum(frames, dtype=np.int64) - frames)[chunks["sample"]]
+    begins, ends = firsts + chunks["begin"], firsts + chunks["end"]
+    order = np.argsort(begins, kind="stable")
+    begins, reach = begins[order], np.maximum.accumulate(ends[order])
+    begins[1:] = np.maximum(begins[1:], reach[:-1])
+    return int((reach - begins).sum())

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamdata import rng
 from streamdata.array_tools import computed, ranks_within, stable_order
+from streamdata.batch.records import fed_lengths
 from streamdata.planning import released
 from streamdata.planning.catalog import Catalog
 
@@ -70,12 +71,16 @@ class ShuffleBuffers:
         times += chunks["draw"]
         return np.divide(times, copies, out=times)
 
+    def _payload(self, chunks: np.ndarray) -> np.ndarray:
+        catalog, samples = self._catalog, chunks["sample"]
+        return catalog.payload(samples) * fed_lengths(chunks) / catalog.frames[samples]
+
     def _block_phases(
         self, chunks: np.ndarray, copies: np.ndarray, strata: np.ndarray, epoch: int
     ) -> np.ndarray:
         """A random number from 0 to 1 for each chunk, which a block of neighbours shares."""
         assert self.size is not None
-        sizes = computed(lambda at: self._catalog.chunk_bytes(chunks[at]), len(chunks), np.float32)
+        sizes = computed(lambda at: self._payload(chunks[at]), len(chunks), np.float32)
         total, of_stratum = max(sizes.sum(dtype=float), 1), np.bincount(strata)
         in_buffer, of_each = (
             self.size / self._block_bytes,

@@ -100,7 +100,11 @@ def _describe(value: Any) -> Any:
 
 def _built_in_text(stage: Any) -> str:
     given = ((one, getattr(stage, one.name)) for one in dataclasses.fields(stage) if one.repr)
-    arguments = (f"{one.name}={value!r}" for one, value in given if value != one.default)
+    arguments = (
+        f"{one.name}={_describe(value) if callable(value) else repr(value)}"
+        for one, value in given
+        if value != one.default
+    )
     return f"{type(stage).__name__}({', '.join(arguments)})"
 
 

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.format import Audio
-from streamdata.loading.batching.batch_chunks import BatchChunks
-from streamdata.loading.batching.dry_run import Made
-from streamdata.loading.batching.field_readers.base import FieldReader
+from streamdata.batch.axes import ENTRY
+from streamdata.batch.chunks import Chunks
+from streamdata.format import Array, Audio, Encoded, Timed
+from streamdata.loading.batching.trial import Made
+from streamdata.loading.corpus import Corpus
 from streamdata.loading.pipeline import Pipeline
 from streamdata.planning.plan import Schedule
-from streamdata.stages.dtypes import usable
+from streamdata.stages import Pool, Resample
+from streamdata.stages.sound import stored_rates
 from streamdata.stages.stage_list import origins
 
 
@@ -21,8 +23,7 @@ def largest_batch(pipeline: Pipeline, epoch: int, schedule: Schedule) -> dict[st
     `estimated` names the fields whose size only their data can tell.
     """
     batches = schedule.batches
-    frames = np.repeat(batches["length"], batches["size"]).astype(np.int64)
-    chunks = BatchChunks(pipeline.catalog, epoch, schedule.chunks, frames)
+    chunks = pipeline.chunks_of(epoch, schedule, slice(None))
     sizes, estimated = {}, []
     for name, (each, exact) in _chunk_bytes(pipeline, chunks, batches["first"]).items():
         sizes[name] = np.maximum.reduceat(each, batches["first"]) * batches["size"]
@@ -38,46 +39,64 @@ def largest_batch(pipeline: Pipeline, epoch: int, schedule: Schedule) -> dict[st
     }
 
 
-def _row_values(pipeline: Pipeline, name: str, chunks: BatchChunks, firsts: np.ndarray) -> Any:
-    """The values in a row. Sizes that differ are padded to the largest of each batch."""
-    if name not in pipeline.reader.shapes:
-        return math.prod(pipeline.reader.columns[name].shape)
-    largest = np.maximum.reduceat(pipeline.reader.shapes[name][chunks.samples], firsts)
-    return np.repeat(largest.prod(axis=1, dtype=np.int64), np.diff(firsts, append=len(chunks)))
-
-
 def _chunk_bytes(
-    pipeline: Pipeline, chunks: BatchChunks, firsts: np.ndarray
+    pipeline: Pipeline, chunks: Chunks, firsts: np.ndarray
 ) -> dict[str, tuple[np.ndarray, bool]]:
     """For each field, the room that each chunk asks for, and whether that is exact."""
-    config, found = pipeline.config, {}
-
-    def item_size(name: str, natural: Any) -> int:
-        return np.dtype(config.dtypes.get(name) or usable(natural)).itemsize
-
-    for name, reader in pipeline.assembler.served_readers.items():
-        is_sound = isinstance(pipeline.catalog.schema[name], Audio)
-        computed = is_sound or name in config.normalize or name in config.pool
-        row_bytes = item_size(name, "float32" if computed else reader.column.dtype)
-        rows, exact = reader.room(chunks)
-        found[name] = rows * _row_values(pipeline, name, chunks, firsts) * row_bytes, exact
-    if targets := config.targets:
-        row_bytes = (len(targets.history) + len(targets.future)) * item_size("targets", "float32")
-        found["targets"] = chunks.frames * row_bytes, not targets.function
-    made_from = origins(pipeline.assembler.listed.all)
-    for key, made in pipeline.dry_run.made.items():
-        origin = pipeline.assembler.served_readers.get(made_from.get(key, key))
-        rows, exact = _rows_made(made, origin, chunks)
-        found[key] = rows * made.row_bytes, exact and not made.sizes_differ
+    corpus, entries, trial = pipeline.corpus, pipeline.assembler.entries, pipeline.assembler.trial
+    made_from, found = origins(entries), {}
+    resampled = origins(entry for entry in entries if isinstance(entry.stage, Resample)).values()
+    pooled_onto = {e.stage.field: e.stage.onto for e in entries if isinstance(e.stage, Pool)}
+    for key in dict.fromkeys([*corpus.served, *made_from, *trial.written]):
+        origin = made_from.get(key, key)
+        if (made := trial.made.get(key)) is None:
+            if isinstance(corpus.schema.get(key), Encoded):  # Files grow when they are decoded.
+                found[key] = corpus.rows(key)[chunks.samples], False
+            continue
+        rows, exact_rows = _rows(
+            corpus, pooled_onto.get(origin, origin), made, chunks, origin in resampled
+        )
+        values, exact_values = _row_values(corpus, origin, made, chunks, firsts)
+        found[key] = rows * values * made.dtype.itemsize, exact_rows and exact_values
     return found
 
 
-def _rows_made(made: Made, reader: FieldReader | None, chunks: BatchChunks) -> tuple[Any, bool]:
-    """The room that each chunk takes in a field that stages make from that of `reader`."""
-    if made.per_frame:
+def _rows(
+    corpus: Corpus, origin: str, made: Made, chunks: Chunks, is_resampled: bool
+) -> tuple[np.ndarray, bool]:
+    """The rows that each chunk takes in a field that comes from the stored one `origin`."""
+    stored = corpus.schema.get(origin)
+    if made.spec.clock == "frames":
         return chunks.frames, True
-    if reader and (made.is_sound or made.rate is None):
-        return reader.room(chunks)
-    if made.rate and made.croppable:
-        return chunks.rows_in(chunks.frames, np.array(made.rate)), True
-    return np.full(len(chunks), made.rows), not made.croppable
+    if made.spec.is_sound and isinstance(stored, Audio):
+        own_rate = stored_rates(corpus, origin)[chunks.samples]
+        rate = np.array(made.rate) if is_resampled else own_rate
+        left = np.rint(corpus.rows(origin)[chunks.samples] * rate / own_rate)
+        kept = np.minimum(
+            chunks.rows_in(chunks.length, rate), left - chunks.row_at(chunks.start, rate)
+        )
+        return np.maximum(kept, chunks.room_for(chunks.frames, rate)).astype(np.int64), True
+    if made.spec.clock != "none":
+        return chunks.rows_in(chunks.frames, np.array(made.rate or 0)), made.spec.clock == "rate"
+    if isinstance(stored, Timed):
+        rows = -(-corpus.rows(origin)[chunks.samples] * chunks.whole // chunks.total)
+        return rows, bool((chunks.whole == chunks.total).all())
+    if isinstance(stored, Array) and made.spec.says_lengths:
+        return corpus.rows(origin)[chunks.samples], True
+    return np.full(len(chunks), made.rows), not made.spec.says_lengths
+
+
+def _row_values(
+    corpus: Corpus, origin: str, made: Made, chunks: Chunks, firsts: np.ndarray
+) -> tuple[Any, bool]:
+    """The values in a row. Sizes that differ are padded to the largest of each batch."""
+    if not made.sizes_differ:
+        return math.prod(made.shape), True
+    if ENTRY in made.spec.axes:
+        mean = -(-corpus.rows(origin)[chunks.samples] // chunks.total)
+        return mean * math.prod(made.shape[1:]), False
+    shapes = corpus.reader.shapes.get(origin)
+    if shapes is None or made.shape != tuple(shapes.max(axis=0)):
+        return math.prod(made.shape), False
+    largest = np.maximum.reduceat(shapes[chunks.samples], firsts).prod(axis=1, dtype=np.int64)
+    return np.repeat(largest, np.diff(firsts, append=len(chunks))), True

@@ -9,13 +9,14 @@ import numpy as np
 from streamdata import packs
 from streamdata.config import Config
 from streamdata.format.text import format_size, parse_size
-from streamdata.loading.fetching.prefetch import requests_for
-from streamdata.loading.fetching.row_source import checks_bytes
 from streamdata.loading.pipeline import Pipeline
+from streamdata.loading.runner import locator, parts_of
 from streamdata.planning.idle_keys import idle_keys
 from streamdata.planning.lengths import TICKS
 from streamdata.planning.plan import Schedule, members
-from streamdata.planning.read_ahead import READ_AHEAD, split_for_prefetch
+from streamdata.reading.finding import requests_for
+from streamdata.reading.read_ahead import READ_AHEAD
+from streamdata.reading.reader import RowReader
 from streamdata.reports.batch_size import largest_batch
 
 Facts = dict[str, Any]
@@ -30,7 +31,7 @@ def describe(
     urls: Sequence[packs.Url], config: Config, *, world_size: int, workers: int, **options: Any
 ) -> Facts:
     """The first epoch on all ranks together, as plain JSON values."""
-    pipeline = Pipeline([_as_on_s3(url, options) for url in urls], config, {}, fit=False)
+    pipeline = Pipeline([_as_on_s3(url, options) for url in urls], config, {}, plan_only=True)
     planner, catalog = pipeline.planner, pipeline.catalog
     plan = planner.plan(_EPOCH)
     shares = [planner.share(plan, rank, world_size) for rank in range(world_size)]
@@ -46,7 +47,7 @@ def describe(
         "batch_frames": _spread(batches["length"]),
         "largest_batch": largest_batch(pipeline, _EPOCH, served) if len(batches) else None,
         "shuffle_window": planner.shuffle_buffers.size,
-        "bytes_stored": int((catalog.stored.total if catalog.stored else catalog.payload()).sum()),
+        "bytes_stored": _stored_bytes(pipeline.reader),
         **_traffic(pipeline, served, world_size, max(workers, 1)),
     }
     warnings = [
@@ -79,14 +80,23 @@ def _traffic(pipeline: Pipeline, served: Schedule, ranks: int, workers: int) -> 
         planner.sharder.by_step(steps, workers),
         parse_size(READ_AHEAD, "read_ahead"),
     )
-    requests = fetched = 0
+    sizes = [pipeline.small_spans.sizes]
+    for corpus in (pipeline.corpus, *pipeline.corpus.others) if pipeline.checks else ():
+        sizes.append(np.array([file.size for file in corpus.reader.checksum_files()], np.int64))
     for rank, worker in np.ndindex(ranks, min(workers, steps)):
-        own = served.take(rank * steps + turns[worker::workers])
-        for part in split_for_prefetch(planner, own, read_ahead):
-            starts, stops = pipeline.read_plan(_EPOCH, part).spans()
-            requests += int(requests_for(stops - starts).sum())
-            fetched += int((stops - starts).sum())
-    return {"requests": requests, "bytes_fetched": fetched}
+        own, first = served.take(rank * steps + turns[worker::workers]), 0
+        parts, locate = parts_of(pipeline, own, read_ahead), locator(pipeline, _EPOCH, own)
+        while first < len(own.batches):
+            first, spans = parts.located(first, locate)
+            sizes.append(spans.sizes)
+    fetched = np.concatenate(sizes)
+    return {"requests": int(requests_for(fetched).sum()), "bytes_fetched": int(fetched.sum())}
+
+
+def _stored_bytes(reader: RowReader) -> int:
+    samples = np.arange(len(reader.ids))
+    ranges = (reader.locate_whole(name, samples) for name in reader.columns)
+    return sum(int((stop - start).sum()) for _, start, stop in ranges)
 
 
 def _planned(facts: Facts) -> int:
@@ -165,8 +175,7 @@ def _overheads(facts: Facts, pipeline: Pipeline, batches: np.ndarray) -> Iterato
     if (times := fetched / max(facts["bytes_stored"], 1)) > _FETCHED_TIMES:
         yield (
             f"On S3, an epoch fetches {times:.1f} times the size of its fields. Give the stream a "
-            "cache, or use fewer workers"
-            + (", or turn off verify and on_damage." if checks_bytes(config) else ".")
+            "cache, or use fewer workers."
         )
 
 

@@ -8,20 +8,36 @@ Most take a field, or a list of fields that then share the stage's draws. `into=
 under a new key, and keeps the old. To write your own, subclass `Stage`.
 """
 
-from streamdata.stages.base import Margin, Stage, ToDevice
+from streamdata.batch.requests import Margin, RowRequest
+from streamdata.stages.base import Stage, ToDevice, Trim
 from streamdata.stages.channels import Gain, Mono, SwapChannels
 from streamdata.stages.colour import ColorJitter, Grey
-from streamdata.stages.labels import Bins
-from streamdata.stages.noise import AddNoise
-from streamdata.stages.pictures import ChannelsFirst, Crop, Flip, RandomResizedCrop, Resize, Rotate
+from streamdata.stages.dtypes import Cast
+from streamdata.stages.labels import Bins, TargetFunction
+from streamdata.stages.lists import PadLists
+from streamdata.stages.mixing import AddNoise, MixDonor
+from streamdata.stages.pictures import (
+    ChannelsFirst,
+    Crop,
+    Flip,
+    NameAxes,
+    RandomEffect,
+    RandomResizedCrop,
+    Resize,
+    Rotate,
+)
+from streamdata.stages.pooling import Pool
+from streamdata.stages.sound import Loudness, Resample
 from streamdata.stages.spec_augment import FrequencyMask, TimeMask
 from streamdata.stages.spectra import LogMel, Mfcc
 from streamdata.stages.text import ClassIds, Tokenize
-from streamdata.stages.zscore import Standardize
+from streamdata.stages.transforms import Transform
+from streamdata.stages.zscore import Normalize, Standardize
 
 __all__ = [
     "AddNoise",
     "Bins",
+    "Cast",
     "ChannelsFirst",
     "ClassIds",
     "ColorJitter",
@@ -31,16 +47,28 @@ __all__ = [
     "Gain",
     "Grey",
     "LogMel",
+    "Loudness",
     "Margin",
     "Mfcc",
+    "MixDonor",
     "Mono",
+    "NameAxes",
+    "Normalize",
+    "PadLists",
+    "Pool",
+    "RandomEffect",
     "RandomResizedCrop",
+    "Resample",
     "Resize",
     "Rotate",
+    "RowRequest",
     "Stage",
     "Standardize",
     "SwapChannels",
+    "TargetFunction",
     "TimeMask",
     "ToDevice",
     "Tokenize",
+    "Transform",
+    "Trim",
 ]

@@ -6,7 +6,7 @@ import math
 import re
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pydantic
@@ -75,6 +75,16 @@ def draw_level(level: Range | tuple[float | None, ...], chances: np.ndarray) -> 
     return choices[(chances * len(choices)).astype(np.int64)]
 
 
+def _dtype(value: Any) -> str:
+    name = str(value).removeprefix("torch.") if str(value).startswith("torch.") else value
+    try:
+        if (dtype := np.dtype(name.lower() if isinstance(name, str) else name)).kind in "biuf":
+            return dtype.name
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise ValueError(f"{value!r} is not a NumPy dtype such as 'float32'")
+
+
 def _keys(value: Any) -> str | tuple[str, ...]:
     if isinstance(value, str) and value:
         return value
@@ -91,6 +101,11 @@ Count = Annotated[int, Field(ge=1, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+Scales = tuple[Annotated[Share, Field(gt=0)], Annotated[Share, Field(gt=0)]]
+Degrees = Annotated[float, Field(ge=0, le=180)]
+_Effect = Annotated[Literal["none", "mirror", "crop", "rotate"], AnyCase]
+Effects = Annotated[tuple[_Effect, ...], Field(min_length=1)]
+Dtype = Annotated[str, PlainValidator(_dtype)]
 Span = Annotated[int | str, PlainValidator(_span)]  # model frames, or seconds such as "10s"
 Level = Annotated[Any, PlainValidator(_level)]  # a number, {low, high}, or a list of choices
 Keys = Annotated[str | tuple[str, ...], PlainValidator(_keys)]

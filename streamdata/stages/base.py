@@ -4,47 +4,19 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
-import numpy as np
-import pyarrow as pa
-
+from streamdata.batch.batch import Batch
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.field import BatchField
+from streamdata.batch.requests import Margin, RowRequest
+from streamdata.batch.running import RUNNING_STAGE
+from streamdata.batch.serving import crop
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Keys, check_arguments, listed
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
+from streamdata.stages.selection import Selection
 
-
-class Margin(NamedTuple):
-    """How far beyond a chunk a stage looks: seconds `before` and `after` it, and `rows` more."""
-
-    before: float = 0
-    after: float = 0
-    rows: int = 0
-
-    def plus(self, other: "Margin") -> "Margin":
-        return Margin(self.before + other.before, self.after + other.after, self.rows + other.rows)
-
-    def in_rows(self, rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        before = np.ceil(self.before * rate).astype(np.int64) + self.rows
-        after = np.ceil(self.after * rate).astype(np.int64) + self.rows
-        return before, after
-
-
-class Selection(NamedTuple):
-    """What is known of all the chunks of a stream before any is read."""
-
-    index: pa.Table  # the selected samples
-    longest_seconds: float  # of a chunk
-    crops: bool
-
-
-class Loan(NamedTuple):
-    """For a `share` of the chunks, a random stretch of the sound in `pack`, as long as `like`."""
-
-    pack: Any
-    like: str
-    share: float
+Needs = Mapping[str, RowRequest | Margin]
 
 
 class Stage(ABC):
@@ -62,12 +34,32 @@ class Stage(ABC):
                 batch[self.field] = batch[self.field].with_step(lambda rows, out, start: -rows)
     """
 
+    prepared: Any = None
+    # It needs little memory beside its input, so it may be given several small batches as one.
+    is_light: ClassVar[bool] = False
+
     @abstractmethod
     def apply(self, batch: Batch) -> None:
         """Change, add or remove keys of the batch. Several threads may call this at once."""
 
+    def prepare(self, selection: Selection) -> Any:
+        """Work out, once for a stream, what doesn't depend on the chunks. It becomes `prepared`.
+
+        Raise a `ConfigError` here if some sample is sure to fail.
+        """
+        return None
+
+    def needs(self, chunks: Chunks) -> Needs:
+        """What else it must read for these chunks. All of it is planned and fetched ahead.
+
+        A `RowRequest` goes under any name, by which `batch.needed()` then gives its rows. A
+        `Margin` goes under a key of the batch, and must be the same for all chunks. Those rows
+        pass through the earlier stages too, and `field.around` gives them.
+        """
+        return self.margins()
+
     def margins(self) -> Mapping[str, Margin]:
-        """The keys that it reads beyond the chunk, and how far. Those rows are fetched too."""
+        """The short form of `needs`, for a stage that only looks around its chunks."""
         return {}
 
     @property
@@ -87,28 +79,6 @@ class Stage(ABC):
     def sources(self) -> Mapping[str, str]:
         """For each key that it writes, the key that it is made from."""
         return {}
-
-    def loan(self) -> Loan | None:
-        """Sound from another pack, which is fetched ahead and given as `batch.borrowed`."""
-        return None
-
-    def check(self, selection: Selection) -> None:  # noqa: B027  Most stages need no check.
-        """Raise a `ConfigError` if some sample is sure to fail."""
-
-    @property
-    def timer(self) -> str:
-        """For a stage that the loader adds by itself: the `seconds_<timer>` of the report."""
-        return "meta"
-
-
-class ShorthandStage(Stage):
-    """A stage behind one of the config's own keys. Its time counts as its field's."""
-
-    field: str
-
-    @property
-    def timer(self) -> str:
-        return f"field_{self.field}"
 
 
 @dataclass(frozen=True)
@@ -130,13 +100,43 @@ class FieldStage(Stage):
         return dict(zip(listed(self.into or self.field), listed(self.field), strict=True))
 
     def apply(self, batch: Batch) -> None:
+        running = RUNNING_STAGE.get()
+        draws = running.draws
         for target, source in self.sources().items():
+            running.draws = draws
             changed = self.change(source, batch.field(source), batch)
             batch.put(target, changed, replace=target == source)
 
     @abstractmethod
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         """The new field. `key` is that of the old one."""
+
+
+@dataclass(frozen=True)
+class ReadingStage(Stage):
+    """Reads a stored `field` in its own way. The batch lacks that key until this stage."""
+
+    field: str
+
+    def __post_init__(self) -> None:
+        check_arguments(self)
+
+    def sources(self) -> Mapping[str, str]:
+        return {self.field: self.field}
+
+
+@dataclass(frozen=True)
+class Trim(Stage):
+    """Crops the chunks to the length of their batch here, under `collate: crop`.
+
+    Later stages then see only the frames that are served. Without it, cropping comes last, or just
+    before `ToDevice`.
+    """
+
+    is_light = True
+
+    def apply(self, batch: Batch) -> None:
+        crop(batch)
 
 
 @dataclass(frozen=True)

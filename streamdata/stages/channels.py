@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
+from streamdata.batch.arrays import Array, copied_into
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import (
     Keys,
@@ -15,20 +18,12 @@ from streamdata.stages.arguments import (
     listed,
     share_in_effect,
 )
-from streamdata.stages.arrays import Array, copied_into
 from streamdata.stages.base import FieldStage, Stage
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.rows import RowStep
 
 
 def require_sound(key: str, field: BatchField) -> None:
-    if field.kind != "sound":
+    if not field.spec.is_sound:
         raise ConfigError(f"it needs sound, but {key!r} holds none here. Name an Audio field.")
-
-
-def to_mono(field: BatchField) -> BatchField:
-    return field.with_step(_mean, shape=()).with_axes(1, {}) if field.shape else field
 
 
 def _mean(rows: Array, out: Array, _: int) -> Array:
@@ -43,9 +38,11 @@ def _mean(rows: Array, out: Array, _: int) -> Array:
 class Mono(FieldStage):
     """The mean of the channels: `[B, C, N]` becomes `[B, N]`. Mono sound stays as it is."""
 
+    is_light = True
+
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
-        return to_mono(field)
+        return field.with_step(_mean, shape=()) if field.shape else field
 
 
 @dataclass(frozen=True)
@@ -90,6 +87,8 @@ class SwapChannels(Stage):
         into: New keys for the results, one for each field.
     """
 
+    is_light = True
+
     fields: Keys
     prob: Share = 0.5
     _: KW_ONLY
@@ -111,13 +110,9 @@ class SwapChannels(Stage):
                 f"the fields need an axis with the same number of channels, but {found}. Name "
                 "only sound with several channels, and labels of shape (channels, ...)."
             )
+        steps = [_reverse if swapped else None for swapped in self._draw(batch)]
         for target, source in self.sources().items():
-            field, steps = batch[source], list[RowStep | None]()
-            sizes = field.row_sizes.get(0)
-            for at, swapped in enumerate(self._draw(batch)):
-                count = field.shape[0] if sizes is None else int(sizes[at])
-                steps.append(partial(_reverse, count) if swapped else None)
-            batch.put(target, field.with_step(steps), replace=target == source)
+            batch.put(target, batch[source].with_step(steps), replace=target == source)
 
     def describe(self, batch: Batch) -> list[str]:
         return ["swapped" if swapped else "" for swapped in self._draw(batch)]
@@ -126,8 +121,7 @@ class SwapChannels(Stage):
         return (batch.uniform() < self.prob).tolist()
 
 
-def _reverse(count: int, rows: Array, out: Array, _: int) -> Array:
-    for channel in range(count):
-        out[:, channel] = rows[:, count - 1 - channel]
-    out[:, count:] = rows[:, count:]  # padding, where samples differ in their speakers
+def _reverse(rows: Array, out: Array, _: int) -> Array:
+    for channel in range(rows.shape[1]):
+        out[:, channel] = rows[:, -1 - channel]
     return out

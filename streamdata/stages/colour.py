@@ -8,9 +8,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from streamdata.batch.arrays import Array, new_rows
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
-from streamdata.stages.arrays import Array, new_rows
 from streamdata.stages.picture_stage import Change, PictureShape, PictureStage
 
 _Factor = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -26,6 +26,9 @@ class Grey(PictureStage):
 
     Pictures that are grey already stay as they are.
     """
+
+    def without_pictures(self, picture: PictureShape) -> PictureShape:
+        return picture._replace(channels=1)
 
     def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
         if picture.channels == 2:

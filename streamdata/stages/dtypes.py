@@ -1,14 +1,18 @@
 """The dtypes that a batch is served in."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streamdata.stages.base import Stage
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
+from streamdata.batch.arrays import Array, beside, library_of, on_device
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
+from streamdata.errors import ConfigError
+from streamdata.stages.arguments import Dtype
+from streamdata.stages.base import FieldStage, Stage
 
 # torch can do almost nothing with these unsigned types.
 _WIDER: dict[np.dtype, np.dtype] = {
@@ -17,37 +21,109 @@ _WIDER: dict[np.dtype, np.dtype] = {
 }
 
 
-def usable(dtype: Any) -> np.dtype:
-    """The dtype that torch can work with."""
-    return _WIDER.get(np.dtype(dtype), np.dtype(dtype))
+def check_fits(key: str, values: Array, dtype: np.dtype) -> None:
+    """Refuse values that a cast would wrap round, or turn into infinity."""
+    if not (0 not in values.shape and _may_not_fit(values.dtype, dtype)):
+        return
+    if dtype.kind == "f":
+        values = values[library_of(values).isfinite(values)]
+        if not len(values):
+            return
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    for value in (values.min().item(), values.max().item()):
+        if not int(limits.min) - 1 < value < int(limits.max) + 1:
+            raise ConfigError(f"{key!r} holds {value:g}, which {dtype} can't. Choose a wider type.")
+
+
+def _may_not_fit(source: Any, dtype: np.dtype) -> bool:
+    if dtype.kind == "b" or (dtype.kind == "f" and dtype.itemsize >= 4):
+        return False
+    name = source if isinstance(source, np.dtype) else str(source).removeprefix("torch.")
+    return not np.can_cast("float32" if name == "bfloat16" else name, dtype)
+
+
+def cast(key: str, value: Any, dtype: np.dtype) -> Any:
+    """A field, or an array with a value for each chunk."""
+    if not hasattr(value, "dtype"):
+        raise ConfigError(f"{key!r} holds text, files or a column with gaps, so it has no dtype.")
+    if value.dtype == dtype:
+        return value
+    if not isinstance(value, BatchField):
+        check_fits(key, value, dtype)
+        return (
+            value.to(getattr(library_of(value), dtype.name))
+            if on_device(value)
+            else value.astype(dtype)
+        )
+    if dtype.kind != "f" and value.spec.is_sound:
+        raise ConfigError(f"it asks for {dtype}, but {key!r} needs a float type.")
+    if not _may_not_fit(value.dtype, dtype):
+        return value.with_step(_convert, dtype=dtype)
+    if value.valid is None and isinstance(value.rows.read(0, 0, 0), np.ndarray):
+        return value.with_step(partial(_convert_checked, key, dtype, None), dtype=dtype)
+    # Rows that are not valid, and on a device all padding, may hold anything.
+    masks = ~value.gaps(int(value.lengths.max()))
+    return value.with_step(
+        [partial(_convert_checked, key, dtype, one) for one in masks], dtype=dtype
+    )
+
+
+def _convert(rows: Array, out: Array, _: int) -> Array:
+    with np.errstate(all="ignore"):
+        out[...] = rows
+    return out
+
+
+def _convert_checked(
+    key: str, dtype: np.dtype, valid: np.ndarray | None, rows: Array, out: Array, start: int
+) -> Array:
+    data = rows
+    if valid is not None:
+        valid = valid[max(start, 0) : start + len(rows)]
+        data = rows[max(-start, 0) :][: len(valid)][beside(rows, valid)]
+    check_fits(key, data, dtype)
+    return _convert(rows, out, start)
 
 
 @dataclass(frozen=True)
-class Cast(Stage):
-    """Has each of these keys served in its dtype; given None, in one that torch can use."""
+class Cast(FieldStage):
+    """Changes the type of a field or a column. This is `dtypes`.
 
-    dtypes: Mapping[str, np.dtype | None]
+    A value that the new type can't hold is an error. Floats lose their fraction to an integer type.
 
-    def apply(self, batch: Batch) -> None:
-        for key, dtype in self.dtypes.items():
-            value = batch.get(key)
-            if isinstance(value, BatchField):  # It is cast as it is copied.
-                value.served_dtype = _WIDER.get(value.dtype) if dtype is None else dtype
-            elif isinstance(value, np.ndarray) and dtype is not None:
-                batch[key] = value.astype(dtype)
+    Args:
+        dtype: A NumPy or torch dtype, or its name.
+    """
 
+    is_light = True
 
-class CastNow(Stage):
-    """Turns what `Cast` has asked for into steps, so that later stages see those dtypes."""
+    dtype: Dtype
 
     def apply(self, batch: Batch) -> None:
-        for key, field in batch.items():
-            if isinstance(field, BatchField) and field.served_dtype is not None:
-                batch[key] = field.with_step(_cast, dtype=field.served_dtype)
-                batch[key].served_dtype = None
+        for target, source in self.sources().items():
+            batch.put(target, self.change(source, batch[source], batch), replace=target == source)
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        return cast(key, field, np.dtype(self.dtype))
 
 
-def _cast(rows: np.ndarray, out: np.ndarray, _: int) -> np.ndarray:
-    with np.errstate(all="ignore"):  # Rows that are not valid may hold anything.
-        out[...] = rows
-    return out
+@dataclass(frozen=True)
+class DefaultDtypes(Stage):
+    """Narrows the keys in `narrowed` from float64, and widens what torch can't use.
+
+    It leaves the keys in `chosen`, whose type the user has given.
+    """
+
+    is_light = True
+
+    narrowed: Collection[str]
+    chosen: Collection[str]
+
+    def apply(self, batch: Batch) -> None:
+        for key, value in batch.items():
+            if (dtype := getattr(value, "dtype", None)) is None or key in self.chosen:
+                continue
+            if key in self.narrowed and dtype == np.float64:
+                batch[key] = cast(key, value, np.dtype(np.float32))
+            elif dtype in _WIDER:
+                batch[key] = cast(key, value, _WIDER[dtype])

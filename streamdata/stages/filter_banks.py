@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamdata.stages.arrays import Array, beside, on_device
+from streamdata.batch.arrays import Array, beside, on_device
 
 _HOP_SECONDS, _WINDOW_SECONDS = 0.01, 0.025
 _BLOCK_ROWS = 256  # Their spectra stay in the CPU's cache.

@@ -1,22 +1,32 @@
 """Targets. They come from beyond the chunk too, so that its edge invents no silence."""
 
 import itertools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdata import rng
+from streamdata.array_tools import greatest
+from streamdata.batch.axes import ENTRY, OTHER
+from streamdata.batch.batch import Batch
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.field import BatchField, rows_of
+from streamdata.batch.memory_rows import MemoryRows
+from streamdata.batch.requests import Margin, RowRequest
+from streamdata.batch.running import call_user
 from streamdata.errors import ConfigError
-from streamdata.stages.arguments import Positive, listed
-from streamdata.stages.base import FieldStage, Margin, ShorthandStage
-from streamdata.stages.batch import PRIVATE, Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.rows import ListedRows
-from streamdata.stages.sample_cache import SampleCache
-from streamdata.stages.user_functions import call_user
+from streamdata.format import Frames
+from streamdata.lru import Lru
+from streamdata.stages.arguments import Positive, check_arguments, listed
+from streamdata.stages.base import FieldStage, Needs, Stage
+from streamdata.stages.selection import Selection
+from streamdata.storage.process import PerProcess
 
+_LOCKS = 64
+_SMALL_SAMPLE_BYTES = 64 << 10
 _CACHED_TARGET_BYTES = 256 << 20  # Six floats a frame at 25 fps: 120 hours.
 
 
@@ -26,7 +36,7 @@ class Bins(FieldStage):
 
     Labels `[B, T]` give `[B, T, bins]`, and `[B, T, speakers]` give `[B, T, speakers, bins]`. A bin
     is 1 when at least half of its frames are not 0. Bins reach beyond the chunk, and all that is
-    outside the sample is silence.
+    outside the sample is silence. This is `targets`.
 
         |--- 0.8 s ---|-- 0.6 --|- 0.4 -|0.2|0.2|- 0.4 -|
                                            ^ the frame itself ends the history
@@ -36,6 +46,8 @@ class Bins(FieldStage):
         future: Those in each bin of the future.
     """
 
+    is_light = True
+
     history: tuple[Positive, ...] = (0.8, 0.6, 0.4, 0.2)
     future: tuple[Positive, ...] = (0.2, 0.4)
 
@@ -44,41 +56,32 @@ class Bins(FieldStage):
         margin = Margin(sum(self.history), sum(self.future), rounding)
         return dict.fromkeys(listed(self.field), margin)
 
-    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
-        chunks, labels = batch.chunks, field.on_host()
-        if not labels.per_frame or labels.kind != "rows":
-            raise ConfigError(f"{key!r} has no labels for each frame. Name a Frames field.")
-        if np.isnan(chunks.fps).any():
-            sample_id = chunks.sample_id(int(np.isnan(chunks.fps).argmax()))
+    def prepare(self, selection: Selection) -> None:
+        timeline = selection.timeline
+        if (unclocked := timeline.framed & np.isnan(timeline.source_fps)).any():
+            sample_id = timeline.sample_id(unclocked.argmax())
             raise ConfigError(f"bins are in seconds, but sample {sample_id!r} has no frame rate.")
-        frames, speakers = chunks.frames, labels.shape
-        shape = (len(chunks), frames, *speakers, len(self.history) + len(self.future))
-        out = batch.allocate(shape, np.float32)
-        fed = np.arange(frames) < chunks.length[:, None]
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        if field.spec.clock != "frames" or ENTRY in field.axes:
+            raise ConfigError(f"{key!r} has no labels for each frame. Name a Frames field.")
+        chunks, frames = batch.chunks, max(greatest(field.lengths), 1)
+        count = len(self.history) + len(self.future)
+        out = batch.allocate((len(chunks), frames, *field.shape, count), np.float32)
         rates = set(chunks.frame_rate.tolist())
         for rate in rates:
             history, future = _in_frames(self.history, rate), _in_frames(self.future, rate)
             # Without a history, the first bin begins after the frame.
             before = max(sum(history), 1) - 1
-            active = labels.around(before, sum(future), frames)[:, not history :] != 0
+            active = field.around(before, sum(future), frames)[:, not history :] != 0
             bins = _mostly_active(active, history + future)
-            bins &= fed.reshape(len(fed), 1, frames, *[1] * len(speakers))
             at_rate = slice(None) if len(rates) == 1 else chunks.frame_rate == rate
-            out[at_rate] = np.moveaxis(bins[at_rate], 1, -1)
-        return batch.per_frame(out).with_axes(1, labels.row_sizes)
-
-
-class ActivityBins(ShorthandStage):
-    """The config's `targets`, which are `Bins`."""
-
-    def __init__(self, field: str, bins: Bins) -> None:
-        self.field, self._bins, (self._source,) = field, bins, listed(bins.field)
-
-    def margins(self) -> Mapping[str, Margin]:
-        return self._bins.margins()
-
-    def apply(self, batch: Batch) -> None:
-        batch[self.field] = self._bins.change(self._source, batch[self._source], batch)
+            out[at_rate] = bins[at_rate].transpose(0, *range(2, bins.ndim), 1)
+        shapes = field.rows.shapes and [(*shape, count) for shape in field.rows.shapes]
+        spec = field.spec._replace(axes=(OTHER,) * (out.ndim - 2), time_axis=1, says_lengths=False)
+        return BatchField(
+            rows_of(out, shapes), spec._replace(pad_value=0), field.lengths, field.rate
+        )
 
 
 def _in_frames(seconds: Sequence[float], rate: float) -> list[int]:
@@ -95,21 +98,46 @@ def _mostly_active(active: np.ndarray, bins: Sequence[int]) -> np.ndarray:
     return before[:, 1:] - before[:, :-1] >= halves.reshape(-1, *[1] * (active.ndim - 1))
 
 
-def whole_sample_key(field: str) -> str:
-    """Where a reader leaves a function that reads all of a chunk's sample, given its place."""
-    return f"{PRIVATE}{field}.whole"
+class _Results(NamedTuple):
+    selection: Selection
+    kept: Lru[int, np.ndarray]  # by each sample's draw
+    locks: PerProcess[list[Any]]
 
 
-class TargetFunction(ShorthandStage):
-    """A user's `function(labels, generator)`, which gives a row for each frame of the sample.
+@dataclass(frozen=True)
+class TargetFunction(Stage):
+    """Targets from all of a sample's labels. This is `targets` with a `function`.
 
-    Its result is kept for the sample's other chunks in that epoch. Only a function that draws
-    from the generator runs for each chunk, since each chunk has its own draws.
+    The result is kept for the sample's other chunks in that epoch. Only a function that draws from
+    the generator runs for each chunk, since each chunk has its own draws.
+
+    Args:
+        field: A stored `Frames` field.
+        function: `function(labels, generator)` gets the whole sample's rows at the model's rate,
+            and gives a row for each.
     """
 
-    def __init__(self, field: str, source: str, function: Callable[..., Any]) -> None:
-        self.field, self._source, self._function = field, source, function
-        self._results = SampleCache(_CACHED_TARGET_BYTES)
+    field: str
+    function: Callable[..., Any]
+    into: str = "targets"
+
+    def __post_init__(self) -> None:
+        check_arguments(self)
+
+    def sources(self) -> Mapping[str, str]:
+        return {self.into: self.field}
+
+    def prepare(self, selection: Selection) -> _Results:
+        selection.field(self.field, Frames)
+        return _Results(selection, Lru(_CACHED_TARGET_BYTES, _bytes_kept), PerProcess(_new_locks))
+
+    def needs(self, chunks: Chunks) -> Needs:
+        # A long sample is read once for all its chunks, so it is not fetched ahead for each.
+        reader = self.prepared.selection.reader
+        rows = reader.extents[self.field].rows[chunks.samples]
+        is_short = rows * reader.row_bytes(self.field, chunks.samples) <= _SMALL_SAMPLE_BYTES
+        stops = rows * (is_short | chunks.cover_samples)
+        return {self.field: RowRequest(self.field, chunks.samples, 0, stops)}
 
     def apply(self, batch: Batch) -> None:
         chunks, arrays = batch.chunks, list[np.ndarray]()
@@ -118,23 +146,38 @@ class TargetFunction(ShorthandStage):
             expected = (int(chunks.total[at]), *(arrays[0] if arrays else rows).shape[1:])
             if rows.shape != expected:
                 raise ConfigError(
-                    f"The target function gave shape {rows.shape} for sample "
+                    f"the target function gave shape {rows.shape} for sample "
                     f"{chunks.sample_id(at)!r}. It must give {expected[0]} equal rows, one for "
                     "each frame."
                 )
             arrays.append(rows)
-        targets = ListedRows(arrays, arrays[0].shape[1:], arrays[0].dtype, chunks.start.tolist())
-        batch[self.field] = batch.per_frame(targets)
+        field = batch.per_frame(MemoryRows.of_arrays(arrays, chunks.start), batch.length)
+        margins = chunks.start, chunks.total - chunks.start - batch.length
+        batch.put(self.into, field._replace(margins=margins), replace=self.into == self.field)
 
     def _of_sample(self, batch: Batch, at: int) -> np.ndarray:
+        (_, kept, locks), key = self.prepared, batch.chunks.draw_keys.item(at)
+        with locks.value[key % _LOCKS]:  # A second thread waits, rather than compute it too.
+            if (rows := kept.find(key)) is None:
+                rows, may_keep = self._computed(batch, at)
+                return kept.keep(key, rows) if may_keep else rows
+            return rows
+
+    def _computed(self, batch: Batch, at: int) -> tuple[np.ndarray, bool]:
         chunks = batch.chunks
+        one = Chunks(chunks.timeline, chunks.epoch, chunks.records[at : at + 1])
+        picks = one.stored(np.arange(one.total[0])[None])
+        stored = batch.read(RowRequest(self.field, one.samples, picks=picks), chunk=at)
+        labels = stored.rows.read(0, 0, picks.size).copy()  # zeros, if the sample lacks the field
+        generator = rng.generator(chunks.keys[at], "targets")
+        rows = np.array(call_user(self.function, chunks.sample_id(at), labels, generator))
+        is_part = chunks.whole[at] < chunks.total[at]
+        return rows, is_part and not (rng.has_drawn(generator) or batch.damaged[at])
 
-        def compute() -> tuple[np.ndarray, bool]:
-            labels = batch[whole_sample_key(self._source)](at)
-            generator = rng.generator(chunks.keys[at], "targets")
-            rows = np.array(call_user(self._function, chunks.sample_id(at), labels, generator))
-            return rows, not (rng.has_drawn(generator) or batch.damaged[at])
 
-        if chunks.whole[at] == chunks.total[at]:
-            return compute()[0]
-        return self._results.get(int(chunks.draw_keys[at]), compute)
+def _new_locks() -> list[Any]:
+    return [threading.Lock() for _ in range(_LOCKS)]
+
+
+def _bytes_kept(rows: np.ndarray) -> int:
+    return rows.nbytes + 256  # what Python needs beside them

@@ -1,23 +1,25 @@
 """What the stages for pictures share: axes, sizes that differ, and the order of channels."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamdata.batch.arrays import Array, library_of
+from streamdata.batch.axes import CHANNEL, HEIGHT, WIDTH
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
+from streamdata.batch.rows import RowStep, Shape, reshape
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import listed
-from streamdata.stages.arrays import Array, library_of, new_rows
 from streamdata.stages.base import FieldStage
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
+from streamdata.stages.selection import Selection
 
-_MOST_CHANNELS = 4
+GREY, PIXELS, PLANES = (HEIGHT, WIDTH), (HEIGHT, WIDTH, CHANNEL), (CHANNEL, HEIGHT, WIDTH)
 
 
 class PictureShape(NamedTuple):
@@ -34,49 +36,35 @@ class Change(NamedTuple):
     words: str = ""
 
 
-def has_channels(shape: tuple[int, ...]) -> bool:
-    """Whether rows are `[..., height, width, channels]`, rather than `[..., height, width]`."""
-    return len(shape) >= 3 and shape[-1] <= _MOST_CHANNELS
-
-
-def holds_pictures(field: BatchField) -> bool:
-    shape = field.shape
-    return field.kind != "lists" and (len(shape) >= 3 or (len(shape) == 2 and shape[1] >= 4))
-
-
 def require_pictures(key: str, field: BatchField) -> None:
-    if not holds_pictures(field):
+    if field.axes[-2:] != GREY and field.axes[-3:] != PIXELS:
         raise ConfigError(
-            f"it needs pictures, but a row of {key!r} has shape {field.shape}. Name a field "
-            "with rows of (height, width) or (height, width, channels)."
+            f"it needs pictures, but a row of {key!r} has shape {field.shape}. Name a field with "
+            "rows of (height, width) or (height, width, channels), or put NameAxes before it."
         )
 
 
 def to_planes(field: BatchField) -> BatchField:
     """Rows of `[..., channels, height, width]`."""
-    shape = field.shape if has_channels(field.shape) else (*field.shape, 1)
-    order = [*range(len(shape) - 3), len(shape) - 1, len(shape) - 3, len(shape) - 2]
-    return replace(_transposed(field, shape, order, -1, -3), kind="planes")
+    if field.axes[-1] == CHANNEL:
+        return _channels_moved(field, -1, -3)
+    shapes = _each_shape(field, lambda shape: (*shape[:-2], 1, *shape[-2:]))
+    return field.with_step(reshape, shape=shapes, axes=(*field.axes[:-2], *PLANES))
 
 
-def from_planes(field: BatchField) -> BatchField:
-    """The reverse of `to_planes`. Grey pictures keep their one channel."""
-    shape = field.shape
-    order = [*range(len(shape) - 3), len(shape) - 2, len(shape) - 1, len(shape) - 3]
-    return replace(_transposed(field, shape, order, -3, -1), kind="rows")
+def _channels_moved(field: BatchField, source: int, target: int) -> BatchField:
+    def moved(values: Sequence[Any]) -> tuple[Any, ...]:
+        others = list(values)
+        value = others.pop(source)
+        others.insert(len(values) + target, value)
+        return tuple(others)
+
+    step = reshape if field.shape[source] == 1 else partial(_move_axis, source, target)
+    return field.with_step(step, shape=_each_shape(field, moved), axes=moved(field.axes))
 
 
-def _transposed(
-    field: BatchField, shape: tuple[int, ...], order: list[int], source: int, target: int
-) -> BatchField:
-    """Moves the channels from axis `source` to `target`, which puts a row's axes in `order`."""
-    moved = tuple(shape[axis] for axis in order)
-    sizes = {order.index(axis): size for axis, size in field.row_sizes.items()}
-    if shape[source] == 1:
-        field = replace(field, content=field.rows.reshaped(moved))
-    else:
-        field = field.with_step(partial(_move_axis, source, target), shape=moved)
-    return field.with_axes(1, sizes)
+def _each_shape(field: BatchField, change: Callable[[Shape], Shape]) -> Sequence[Any]:
+    return list(map(change, field.rows.shapes)) if field.rows.shapes else change(field.shape)
 
 
 def _move_axis(source: int, target: int, rows: Array, out: Array, _: int) -> Array:
@@ -93,98 +81,80 @@ class PictureStage(FieldStage):
         """How many random numbers `plan` needs."""
         return 0
 
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        """The height and width of its results, if they are always the same."""
+        return None
+
     @abstractmethod
     def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
         """What to do with one chunk. Raises a `ValueError` that says why, if it can't be done."""
 
+    def without_pictures(self, picture: PictureShape) -> PictureShape:
+        """The result for a sample that lacks the field, so that its size is not known."""
+        return PictureShape(*(self.sides or (0, 0)), picture.channels)
+
     def check_dtype(self, key: str, dtype: np.dtype) -> None:
-        if dtype.name not in pixels.DTYPES:
-            raise ConfigError(f"{key!r} is {dtype}. Store it as {', '.join(pixels.DTYPES)}.")
+        if dtype not in pixels.DTYPES:
+            names = ", ".join(one.name for one in pixels.DTYPES)
+            raise ConfigError(f"{key!r} is {dtype}. Store it as {names}.")
+
+    def prepare(self, selection: Selection) -> None:
+        import cv2  # noqa: F401  Once here, rather than in each forked worker.
 
     def describe(self, batch: Batch) -> list[str]:
-        key = listed(self.field)[0]
-        field = from_planes(batch[key]) if batch[key].kind == "planes" else batch[key]
-        return [change.words for _, change in self._changes(key, field, batch)]
+        field = batch.field(key := listed(self.field)[0])
+        require_pictures(key, field)
+        field = _channels_moved(field, -3, -1) if field.axes[-3:] == PLANES else field
+        changes = self._changes(key, field, batch)
+        return [changes[at % len(changes)][1].words for at in range(len(field.lengths))]
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_pictures(key, field)
         self.check_dtype(key, field.dtype)
-        if field.kind != "planes":
+        if field.axes[-3:] != PLANES:
             return self._changed(key, field, batch)
-        changed = to_planes(self._changed(key, from_planes(field), batch))
-        return changed.with_axes(field.time_axis, changed.row_sizes)
+        changed = to_planes(self._changed(key, _channels_moved(field, -3, -1), batch))
+        return changed.described(time_axis=field.time_axis)
 
     def _changed(self, key: str, field: BatchField, batch: Batch) -> BatchField:
-        further, room = _axes(field.shape)
-        changes = self._changes(key, field, batch)
-        results = np.array([change.result for _, change in changes])
-        new_room = PictureShape(*results.max(axis=0).tolist())
-        steps = [
-            partial(_step, room, picture, change, new_room)
-            if change.operation or new_room != room
-            else None
-            for picture, change in changes
+        changes, further = self._changes(key, field, batch), field.axes.index(HEIGHT)
+        picture, change = changes[0]
+        is_grey = change.result.channels == 1 and (picture.channels > 1 or field.axes[-1] == WIDTH)
+        axes = field.axes[:further] + (GREY if is_grey else PIXELS)
+        steps: list[RowStep | None] = [c.operation and partial(_step, p, c) for p, c in changes]
+        shapes = [
+            (*field.rows.shape_of(at)[:further], *change.result)[: len(axes)]
+            for at, (_, change) in enumerate(changes if field.rows.shapes else changes[:1])
         ]
-        grey = new_room.channels == 1 and (room.channels > 1 or not has_channels(field.shape))
-        field = field.with_step(steps, shape=(*further, *(new_room[:2] if grey else new_room)))
-        sizes = {axis: size for axis, size in field.row_sizes.items() if axis < len(further)}
-        if len(sizes) < len(field.row_sizes) and not self.makes_sizes_equal:
-            sizes |= {len(further): results[:, 0], len(further) + 1: results[:, 1]}
-        return field.with_axes(1, sizes)
-
-    @property
-    def makes_sizes_equal(self) -> bool:
-        return False
+        free = tuple(name for name in field.spec.free_axes if not (self.sides and name in GREY))
+        is_even = not free and len(set(shapes)) == 1
+        step = steps[0] or reshape if len(steps) == 1 else steps
+        changed = field.with_step(step, shape=shapes[0] if is_even else shapes, axes=axes)
+        return changed.described(free_axes=free) if field.spec.free_axes else changed
 
     def _changes(
         self, key: str, field: BatchField, batch: Batch
     ) -> list[tuple[PictureShape, Change]]:
-        further, room = _axes(field.shape)
-        heights, widths = (field.row_sizes.get(len(further) + axis) for axis in (0, 1))
-        chances = batch.uniform(self.draws).T.tolist() if self.draws else [[]] * len(field.lengths)
-        changes, picture = [], room
+        """For each chunk; or just one, if it is the same for all."""
+        first, changes = field.axes.index(HEIGHT), []
+        count = len(field.lengths) if self.draws or field.rows.shapes else 1
+        chances = batch.uniform(self.draws).T.tolist() if self.draws else [[]] * count
         for at, drawn in enumerate(chances):
-            if heights is not None or widths is not None:
-                height = room.height if heights is None else int(heights[at])
-                width = room.width if widths is None else int(widths[at])
-                picture = PictureShape(height, width, room.channels)
-            if not (picture.height and picture.width):  # An optional field that this sample lacks.
-                changes.append((picture, Change(None, picture)))
-                continue
+            picture = PictureShape(*(*field.rows.shape_of(at)[first:], 1)[:3])
             try:
-                changes.append((picture, self.plan(picture, drawn)))
+                if picture.height and picture.width:
+                    changes.append((picture, self.plan(picture, drawn)))
+                else:
+                    changes.append((picture, Change(None, self.without_pictures(picture))))
             except ValueError as error:
                 sample_id = batch.chunks.sample_id(at)
                 raise ConfigError(f"in {key!r} of sample {sample_id!r}, {error}") from None
         return changes
 
 
-def _axes(shape: tuple[int, ...]) -> tuple[tuple[int, ...], PictureShape]:
-    """A row's further axes, such as speakers, and its pictures' shape."""
-    if has_channels(shape):
-        return shape[:-3], PictureShape(*shape[-3:])
-    return shape[:-2], PictureShape(shape[-2], shape[-1], 1)
-
-
-def _step(
-    room: PictureShape,
-    picture: PictureShape,
-    change: Change,
-    new_room: PictureShape,
-    rows: Array,
-    out: Array,
-    _: int,
-) -> Array:
-    """A chunk's own `picture` may be smaller than the `room` that the batch gives it."""
-    count, result = math.prod(out.shape) // math.prod(new_room), change.result
-    frames, target = rows.reshape(count, *room), out.reshape(count, *new_room)
-    if picture != room:
-        frames = frames[:, : picture.height, : picture.width]
-    if change.operation and result == new_room:
-        changed = change.operation(frames, target)
-        return out if changed is target else changed.reshape(out.shape)
-    if change.operation:
-        frames = change.operation(frames, new_rows(out, (count, *result)))
-    target[...] = 0
-    target[:, : result.height, : result.width] = frames[..., : new_room.channels]
-    return out
+def _step(picture: PictureShape, change: Change, rows: Array, out: Array, _: int) -> Array:
+    assert change.operation
+    target = out.reshape(-1, *change.result)
+    changed = change.operation(rows.reshape(-1, *picture), target)
+    return out if changed is target else changed.reshape(out.shape)

@@ -4,19 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
+from streamdata.batch.arrays import Array
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
-from streamdata.stages.arguments import Positive, Share
-from streamdata.stages.arrays import Array
+from streamdata.stages.arguments import Degrees, Effects, Positive, Scales, Share
 from streamdata.stages.base import FieldStage
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
 from streamdata.stages.picture_stage import (
+    PLANES,
     Change,
     PictureShape,
     PictureStage,
@@ -49,8 +50,8 @@ class Resize(PictureStage):
     size: Size
 
     @property
-    def makes_sizes_equal(self) -> bool:
-        return not isinstance(self.size, int)
+    def sides(self) -> tuple[int, int] | None:
+        return None if isinstance(self.size, int) else self.size
 
     def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
         height, width = _sides(self.size)
@@ -78,8 +79,8 @@ class Crop(PictureStage):
         return 2 if self.random else 0
 
     @property
-    def makes_sizes_equal(self) -> bool:
-        return True
+    def sides(self) -> tuple[int, int]:
+        return _sides(self.size)
 
     def check_dtype(self, key: str, dtype: np.dtype) -> None:
         """Any will do."""
@@ -110,7 +111,7 @@ class RandomResizedCrop(PictureStage):
     """
 
     size: Size
-    scale: tuple[Annotated[Share, Field(gt=0)], Annotated[Share, Field(gt=0)]] = (0.08, 1.0)
+    scale: Scales = (0.08, 1.0)
     ratio: tuple[Positive, Positive] = (3 / 4, 4 / 3)
 
     @property
@@ -118,21 +119,23 @@ class RandomResizedCrop(PictureStage):
         return 2 + 2 * _ATTEMPTS
 
     @property
-    def makes_sizes_equal(self) -> bool:
-        return True
+    def sides(self) -> tuple[int, int]:
+        return _sides(self.size)
 
     def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
-        height, width = self._box(picture, chances[2:])
-        top = int(chances[0] * (picture.height - height + 1))
-        left = int(chances[1] * (picture.width - width + 1))
+        down, across = chances[:2]
+        if box := self._drawn_box(picture, chances[2:]):
+            height, width = box
+            top = int(down * (picture.height - height + 1))
+            left = int(across * (picture.width - width + 1))
+        else:  # Take the largest box in the centre whose ratio is allowed.
+            narrowest, widest = sorted(self.ratio)
+            height = max(min(picture.height, round(picture.width / narrowest)), 1)
+            width = max(min(picture.width, round(picture.height * widest)), 1)
+            top, left = (picture.height - height) // 2, (picture.width - width) // 2
+        return _resized_crop(top, left, height, width, PictureShape(*self.sides, picture.channels))
 
-        def operation(frames: Array, out: Array) -> Array:
-            return pixels.resize(_cut(top, left, height, width, frames, out), out)
-
-        result = PictureShape(*_sides(self.size), picture.channels)
-        return Change(operation, result, f"{width}x{height} at {left},{top}")
-
-    def _box(self, picture: PictureShape, chances: Sequence[float]) -> tuple[int, int]:
+    def _drawn_box(self, picture: PictureShape, chances: Sequence[float]) -> tuple[int, int] | None:
         (least, most), (narrowest, widest) = sorted(self.scale), sorted(self.ratio)
         for area_chance, ratio_chance in zip(chances[::2], chances[1::2], strict=True):
             area = picture.height * picture.width * (least + area_chance * (most - least))
@@ -140,9 +143,16 @@ class RandomResizedCrop(PictureStage):
             height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < height <= picture.height and 0 < width <= picture.width:
                 return height, width
-        # None fitted, so take the largest box whose ratio is allowed.
-        height = min(picture.height, round(picture.width / narrowest))
-        return max(height, 1), max(min(picture.width, round(picture.height * widest)), 1)
+        return None
+
+
+def _resized_crop(
+    top: int, left: int, height: int, width: int, result: PictureShape, resize: Any = pixels.resize
+) -> Change:
+    def operation(frames: Array, out: Array) -> Array:
+        return resize(_cut(top, left, height, width, frames, out), out)
+
+    return Change(operation, result, f"{width}x{height} at {left},{top}")
 
 
 @dataclass(frozen=True)
@@ -173,7 +183,7 @@ class Rotate(PictureStage):
         degrees: The greatest angle either way; or the least and the greatest, anticlockwise.
     """
 
-    degrees: Annotated[float, Field(ge=0, le=180)] | tuple[float, float] = 15.0
+    degrees: Degrees | tuple[float, float] = 15.0
 
     @property
     def draws(self) -> int:
@@ -182,8 +192,46 @@ class Rotate(PictureStage):
     def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
         degrees = self.degrees
         low, high = degrees if isinstance(degrees, tuple) else (-degrees, degrees)
-        angle = low + chances[0] * (high - low)
-        return Change(partial(pixels.rotate, angle) if angle else None, picture, f"{angle:+.1f}°")
+        return _turned(low + chances[0] * (high - low), picture)
+
+
+def _turned(angle: float, picture: PictureShape) -> Change:
+    return Change(partial(pixels.rotate, angle) if angle else None, picture, f"{angle:+.1f}°")
+
+
+@dataclass(frozen=True)
+class RandomEffect(PictureStage):
+    """One of some effects for each chunk, each with equal chance. This is `augment` for pictures.
+
+    Args:
+        effects: Among `none`, `mirror`, `crop` and `rotate`.
+        crop_scale: The least and the greatest share of each side that a crop keeps. It lies at a
+            random place, and is resized back.
+        rotate_degrees: The greatest angle either way.
+    """
+
+    effects: Effects = ("none", "mirror", "crop", "rotate")
+    crop_scale: Scales = (0.7, 1.0)
+    rotate_degrees: Degrees = 15.0
+
+    @property
+    def draws(self) -> int:
+        return 4
+
+    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
+        which, amount, down, across = chances
+        effect, change = self.effects[int(which * len(self.effects))], Change(None, picture)
+        if effect == "mirror":
+            change = Change(pixels.flip, picture)
+        elif effect == "rotate":
+            change = _turned((2 * amount - 1) * self.rotate_degrees, picture)
+        elif effect == "crop":
+            scale = self.crop_scale[0] + amount * (self.crop_scale[1] - self.crop_scale[0])
+            height, width = (max(int(side * scale), 1) for side in picture[:2])
+            top = int(down * (picture.height - height + 1))
+            left = int(across * (picture.width - width + 1))
+            change = _resized_crop(top, left, height, width, picture, pixels.enlarge)
+        return change._replace(words=f"{effect} {change.words}".strip())
 
 
 @dataclass(frozen=True)
@@ -199,8 +247,26 @@ class ChannelsFirst(FieldStage):
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_pictures(key, field)
-        if field.kind == "planes":
+        if field.axes[-3:] == PLANES:
             raise ConfigError(f"{key!r} has its channels first already. Keep one such stage.")
         field = to_planes(field)
-        time_axis = len(field.shape) - 1 if self.before_time else 1
-        return field.with_axes(time_axis, field.row_sizes)
+        return field.described(time_axis=len(field.shape) - 1 if self.before_time else 1)
+
+
+@dataclass(frozen=True)
+class NameAxes(FieldStage):
+    """Names the axes of a field's rows, where they are not [the usual ones](stages.md#axes).
+
+    Args:
+        axes: A name for each: `height`, `width` and `channel` for pictures, and any other for the
+            rest.
+    """
+
+    is_light = True
+
+    axes: tuple[str, ...]
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        if len(self.axes) != len(field.axes):
+            raise ConfigError(f"a row of {key!r} has shape {field.shape}. Give each axis a name.")
+        return field.described(axes=self.axes, free_axes=self.axes if field.spec.free_axes else ())

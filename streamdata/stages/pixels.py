@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamdata.stages.arrays import Array, beside, on_device
+from streamdata.batch.arrays import Array, beside, on_device
 
-DTYPES = ("uint8", "uint16", "int16", "float32", "float64")  # what OpenCV can warp
+# What OpenCV can warp.
+DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 Warp = Callable[[np.ndarray, np.ndarray], object]
@@ -73,6 +74,15 @@ def resize(frames: Array, out: Array) -> Array:
     return out
 
 
+def enlarge(frames: Array, out: Array) -> Array:
+    """As `resize`, to one level. Without antialiasing, OpenCV does it several times as fast."""
+    if on_device(frames):
+        return resize(frames, out)
+    import cv2
+
+    return _warp(lambda frame, to: cv2.resize(frame, out.shape[2:0:-1], to), frames, out)
+
+
 def rotate(degrees: float, frames: Array, out: Array) -> Array:
     """Anticlockwise about the centre, bilinear, with black corners."""
     height, width = frames.shape[1:3]
@@ -91,15 +101,15 @@ def rotate(degrees: float, frames: Array, out: Array) -> Array:
     import cv2
 
     turn = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
-    return warp(lambda frame, to: cv2.warpAffine(frame, turn, (width, height), to), frames, out)
+    return _warp(lambda frame, to: cv2.warpAffine(frame, turn, (width, height), to), frames, out)
 
 
-def warp(one: Warp, frames: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """`one(frame, out)` on each frame. Grey ones may also lack the axis of channels."""
-    if frames.shape[3:] not in [(), (1,)]:
+def _warp(one: Warp, frames: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`one(frame, out)` on each frame."""
+    if frames.shape[3] > 1:
         return _warp_each(one, frames, out)
     flat = out.reshape(out.shape[:3])
-    warped = _warp_grey(one, frames.reshape(flat.shape), flat)
+    warped = _warp_grey(one, frames.reshape(frames.shape[:3]), flat)
     return out if warped is flat else warped.reshape(out.shape)
 
 
@@ -116,11 +126,13 @@ def _warp_grey(one: Warp, frames: np.ndarray, out: np.ndarray) -> np.ndarray:
     count, height, width = frames.shape
     if count % 4:
         frames = np.concatenate([frames, np.zeros((-count % 4, height, width), frames.dtype)])
-        return _warp_grey(one, frames, np.empty_like(frames))[:count]
-    before, after = np.empty((2, count // 4, height, width, 4), frames.dtype)
+        return _warp_grey(one, frames, np.empty((len(frames), *out.shape[1:]), out.dtype))[:count]
+    before, after = (
+        np.empty((count // 4, *part.shape[1:], 4), out.dtype) for part in (frames, out)
+    )
     cv2.merge(list(frames.reshape(4, -1, width)), before.reshape(-1, width, 4))
     _warp_each(one, before, after)
-    cv2.split(after.reshape(-1, width, 4), list(out.reshape(4, -1, width)))
+    cv2.split(after.reshape(-1, out.shape[2], 4), list(out.reshape(4, -1, out.shape[2])))
     return out
 
 

@@ -1,219 +1,154 @@
-"""Resampling, loudness, and mixing with another sample's sound."""
+"""Resampling and loudness."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from streamdata.format.values import FULL_SCALE
-from streamdata.stages.base import ShorthandStage
-from streamdata.stages.batch import PRIVATE, Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.rows import ListedRows, RowStep
+from streamdata.batch.arrays import Array, copied_into, to_numpy
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
+from streamdata.batch.memory_rows import MemoryRows
+from streamdata.batch.requests import Margin
+from streamdata.batch.tensor_rows import TensorRows
+from streamdata.errors import ConfigError
+from streamdata.format import Audio, index
+from streamdata.stages.arguments import Count, listed
+from streamdata.stages.base import FieldStage
+from streamdata.stages.channels import require_sound
+from streamdata.stages.selection import Selection
 
-TARGET_RMS = 10 ** (-25 / 20)
-MAX_GAIN = 10.0
-MAX_PEAK = 0.99
-POWER_FLOOR = 1e-4
+_TARGET_RMS, _MAX_GAIN, _MAX_PEAK = 10 ** (-25 / 20), 10.0, 0.99
 _FILTER_REACH = 256  # samples at the lower rate; more than half of soxr's filter
 
 
-class Excerpts(NamedTuple):
-    """The sound that a key should hold: `size` rows from `first` on, at `rate`, of `samples`.
-
-    `before` and `after` are the rows around it that the stages' margins ask for.
-    """
-
-    samples: np.ndarray
-    first: np.ndarray
-    size: np.ndarray
-    rate: np.ndarray
-    before: np.ndarray
-    after: np.ndarray
+def stored_rates(selection: Selection, name: str) -> np.ndarray:
+    """Of each sample's sound. Where there is none, it is 1."""
+    if rate := selection.field(name, Audio).rate:
+        return np.broadcast_to(rate, len(selection.index))
+    return np.maximum(index.numbers(selection.index[f"{name}_rate"]), 1)
 
 
-class Mixing(NamedTuple):
-    """For each chunk: does its donor replace it, or is it mixed in, and at what level?"""
-
-    substituted: np.ndarray
-    mixed: np.ndarray
-    snr_db: np.ndarray
-    donor_ids: Iterable[str]
-
-
-def excerpts_key(key: str) -> str:
-    return f"{PRIVATE}{key}.excerpts"
+def frames_with_sound(field: BatchField, batch: Batch) -> np.ndarray:
+    """The model frames that each chunk's sound reaches into. A stage may have made it longer."""
+    chunks = batch.chunks
+    assert field.rate is not None
+    frames = np.ceil((field.lengths - 0.5) / np.maximum(field.rate, 1) * chunks.frame_rate).clip(0)
+    is_longer = field.lengths > chunks.rows_in(batch.length, field.rate)
+    return np.where(is_longer, frames, np.minimum(frames, batch.length))
 
 
-def donor_key(field: str) -> str:
-    return f"{PRIVATE}{field}.donor"
+def resampled(sound: Array, rate: int, new_rate: int) -> np.ndarray:
+    import soxr
 
-
-def mixing_key(field: str) -> str:
-    return f"{PRIVATE}{field}.mixing"
-
-
-def resampling_span(first: int, count: int, rate: int, new_rate: int) -> tuple[int, int, int]:
-    """The stored samples that `count` new ones from `first` need, and how many results to skip.
-
-    The span begins where both clocks tick together, so a chunk equals that part of the whole.
-    """
-    common = math.gcd(rate, new_rate)
-    reach = math.ceil(_FILTER_REACH * max(new_rate / rate, 1))
-    periods = max(first - reach, 0) // (new_rate // common)
-    stop = math.ceil((first + count + reach) * rate / new_rate)
-    return periods * rate // common, stop, first - periods * new_rate // common
+    return soxr.resample(to_numpy(sound), rate, new_rate) if len(sound) else to_numpy(sound)
 
 
 @dataclass(frozen=True)
-class Resample(ShorthandStage):
-    """Brings the stored sound under `key` to the rate of its excerpts.
+class Resample(FieldStage):
+    """Brings sound to another rate, with soxr. This is `sample_rate`.
 
-    Where the rates differ, the reader has given it the stored rows of `resampling_span`.
+    A sample's chunks join up without a seam.
+
+    Args:
+        rate: In hertz.
     """
 
-    field: str
-    key: str
+    rate: Count
+
+    def prepare(self, selection: Selection) -> Margin:
+        rates = {self.rate}
+        for name in selection.schema.of_kind(Audio):
+            rates |= set(
+                np.unique(stored_rates(selection, name)[selection.rows(name) > 0]).tolist()
+            )
+        reach = _FILTER_REACH / min(rates) if len(rates) > 1 else 0
+        return Margin(reach, reach)
+
+    def margins(self) -> Mapping[str, Margin]:
+        return dict.fromkeys(listed(self.field), self.prepared)
 
     def apply(self, batch: Batch) -> None:
-        import soxr
+        super().apply(batch)
+        for key in listed(self.field) if self.into is None else ():
+            if (rate_key := f"{key}_sr" if f"{key}_sr" in batch else "sr") in batch:
+                batch[rate_key] = batch[key].rate * (batch[key].lengths > 0)
 
-        stored, wanted = batch[self.key], batch[excerpts_key(self.key)]
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        require_sound(key, field)
+        if isinstance(field.rows, TensorRows):
+            raise ConfigError("it runs only on the CPU. Put it before ToDevice.")
+        assert field.rate is not None
+        chunks, rate = batch.chunks, self.rate * (field.rate > 0)
+        if not np.count_nonzero((field.rate != rate) & (field.lengths > 0)):
+            return field._replace(rate=rate)
+        (before, after), first = field.reach(), chunks.row_at(chunks.start, field.rate)
         arrays, origins = [], []
-        for at, rate in enumerate(stored.rate.tolist()):
-            _, first, size, new_rate, before, after = (int(part[at]) for part in wanted)
-            if rate == new_rate or not size:
-                pcm = stored.rows.read(at, -before, size + after)
-            else:
-                skip = resampling_span(first - before, before + size + after, rate, new_rate)[2]
-                pcm = stored.chunk(at).astype(np.float32)
-                pcm = soxr.resample(pcm, rate, new_rate)[skip:] if len(pcm) else pcm
-            arrays.append(pcm)
-            origins.append(before)
-        rows = ListedRows(arrays, stored.rows.shape, np.float32, origins)
-        batch[self.key] = replace(stored, content=rows, lengths=wanted.size, rate=wanted.rate)
+        each = (
+            field.rate,
+            first - before,
+            before,
+            field.lengths + after,
+            chunks.row_at(chunks.start, rate),
+        )
+        for at, (old_rate, begin, lead, stop, new_first) in enumerate(
+            np.array(each, int).T.tolist()
+        ):
+            sound = field.rows.read(at, -lead, stop)
+            if old_rate != self.rate and len(sound):
+                # From where both clocks tick together, so a chunk equals its part of the whole.
+                early = begin % (old_rate // math.gcd(old_rate, self.rate))
+                silence = np.zeros((early, *sound.shape[1:]), sound.dtype)
+                sound = resampled(np.concatenate([silence, sound]), old_rate, self.rate)
+                lead = new_first - (begin - early) * self.rate // old_rate
+            arrays.append(sound)
+            origins.append(max(lead, 0))
+        rows = MemoryRows.of_arrays(arrays, np.array(origins))
+        left, frames = np.maximum(rows.counts - origins, 0), frames_with_sound(field, batch)
+        # Beside frames, sound is as long as they are. By itself it just ends.
+        alone = np.minimum(chunks.rows_in(np.maximum(frames, batch.length), rate), left)
+        lengths = np.where(chunks.framed, chunks.rows_in(frames, rate), alone)
+        margins = np.array(origins), np.maximum(left - lengths, 0)
+        return BatchField(rows, field.spec, lengths, rate, margins=margins)
 
 
-@dataclass(frozen=True)
-class ToFloat(ShorthandStage):
-    """Brings the sound under `key` from the scale of int16 to -1..1."""
+class Levels:
+    """What brings each whole sample's sound to one loudness, from the index."""
 
-    field: str
-    key: str
+    def __init__(self, selection: Selection, name: str) -> None:
+        selection.field(name, Audio)
+        columns = (selection.index[f"{name}_{level}"] for level in ("mean", "rms", "peak"))
+        self._mean, self._rms, self._peak = map(index.numbers, columns)
 
-    def apply(self, batch: Batch) -> None:
-        step = partial(_scale, np.float32(0), np.float32(1 / FULL_SCALE))
-        batch[self.key] = batch[self.key].with_step(step, dtype=np.float32)
-
-
-@dataclass(frozen=True, eq=False)
-class Loudness(ShorthandStage):
-    """`(pcm / 32768 - mean) * gain`, by the levels of the whole sample, which the index holds."""
-
-    field: str
-    key: str
-    mean: np.ndarray
-    rms: np.ndarray
-    peak: np.ndarray
-
-    def apply(self, batch: Batch) -> None:
-        samples = batch[excerpts_key(self.key)].samples
-        levels = (level[samples].tolist() for level in (self.mean, self.rms, self.peak))
-        steps = [
-            partial(_scale, np.float32(mean * FULL_SCALE), np.float32(_gain(rms, peak)))
-            for mean, rms, peak in zip(*levels, strict=True)
-        ]
-        batch[self.key] = batch[self.key].with_step(steps, dtype=np.float32)
+    def step(self, sample: int) -> partial[Array]:
+        mean, rms, peak = self._mean.item(sample), self._rms.item(sample), self._peak.item(sample)
+        gain = 1 if min(rms, peak) <= 1e-8 else min(_TARGET_RMS / rms, _MAX_GAIN, _MAX_PEAK / peak)
+        return partial(_level, mean, gain)
 
 
-def _gain(rms: float, peak: float) -> float:
-    if min(rms, peak) <= 1e-8:
-        return 1 / FULL_SCALE
-    return min(TARGET_RMS / rms, MAX_GAIN, MAX_PEAK / peak) / FULL_SCALE
-
-
-def _scale(
-    offset: np.float32, gain: np.float32, pcm: np.ndarray, out: np.ndarray, _: int
-) -> np.ndarray:
-    out[...] = pcm  # A plain cast is much quicker than arithmetic on mixed types.
-    if offset:
-        out -= offset
+def _level(mean: float, gain: float, rows: Array, out: Array, _: int) -> Array:
+    out = copied_into(out, rows)
+    out -= mean
     out *= gain
     return out
 
 
 @dataclass(frozen=True)
-class MixDonor(ShorthandStage):
-    """Adds a donor's sound to a chunk's, or puts it in its place and zeroes `silences`."""
+class Loudness(FieldStage):
+    """Takes off the stored sample's mean, and brings its RMS level to -25 dB.
 
-    field: str
-    silences: Sequence[str]
+    The gain is at most +20 dB, and never takes the peak above 0.99. Silence is left as it is. This
+    is `normalize: loudness`.
+    """
 
-    def apply(self, batch: Batch) -> None:
-        own, donors = batch[self.field], batch[donor_key(self.field)]
-        mixing: Mixing = batch[mixing_key(self.field)]
-        steps: list[RowStep | None] = [None] * len(batch.chunks)
-        for at in np.flatnonzero(donors.lengths).tolist():
-            donor = _repeated(donors.chunk(at), int(own.lengths[at]))
-            if mixing.mixed[at]:  # The whole chunk sets the level; cropping comes after.
-                ratio = _power(own.chunk(at)) / _power(donor) / 10 ** (mixing.snr_db[at] / 10)
-                steps[at] = partial(_add, donor, np.float32(math.sqrt(ratio)))
-            else:
-                steps[at] = partial(_substitute, donor)
-        batch[self.field] = own.with_step(steps)
-        if mixing.substituted.any():  # Another's voice makes the face silent.
-            for key in batch.keys() & set(self.silences):
-                batch[key] = _silenced(batch[key], mixing.substituted)
+    is_light = True
 
-    def describe(self, batch: Batch) -> list[str]:
-        words = []
-        for substituted, mixed, snr_db, donor in zip(*batch[mixing_key(self.field)], strict=True):
-            if mixed:
-                words.append(f"mixed with {donor} at {snr_db:+.1f} dB")
-            else:
-                words.append(f"replaced by {donor}" if substituted else "none")
-        return words
+    def prepare(self, selection: Selection) -> dict[str, Levels]:
+        return {name: Levels(selection, name) for name in listed(self.field)}
 
-
-def _repeated(sound: np.ndarray, length: int) -> np.ndarray:
-    times = -(-length // len(sound))
-    return sound if times == 1 else np.concatenate([sound] * times)[:length]
-
-
-def _power(sound: np.ndarray) -> float:
-    flat = sound.reshape(-1)
-    return float(np.einsum("i,i", flat, flat)) / len(flat) + POWER_FLOOR  # No BLAS, no threads.
-
-
-def _looped(sound: np.ndarray, start: int, count: int) -> np.ndarray:
-    """Rows of a sound that repeats for ever, so that it also covers a chunk's margins."""
-    if 0 <= start <= len(sound) - count:
-        return sound[start : start + count]
-    return sound.take(np.arange(start, start + count), axis=0, mode="wrap")
-
-
-def _add(
-    donor: np.ndarray, gain: np.float32, own: np.ndarray, out: np.ndarray, start: int
-) -> np.ndarray:
-    np.multiply(_looped(donor, start, len(own)), gain, out=out)
-    out += own
-    return out.clip(np.float32(-1), np.float32(1), out=out)
-
-
-def _substitute(donor: np.ndarray, own: np.ndarray, _: np.ndarray, start: int) -> np.ndarray:
-    return _looped(donor, start, len(own))
-
-
-def _silenced(value: BatchField | np.ndarray, chosen: np.ndarray) -> BatchField | np.ndarray:
-    if isinstance(value, BatchField):
-        return value.with_step([_zeros if silent else None for silent in chosen.tolist()])
-    value[chosen] = 0
-    return value
-
-
-def _zeros(_: np.ndarray, out: np.ndarray, __: int) -> np.ndarray:
-    out.fill(0)
-    return out
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        require_sound(key, field)
+        steps = list(map(self.prepared[key].step, batch.chunks.samples.tolist()))
+        return field.with_step(steps, in_place=True)

@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from streamdata.batch.arrays import Array, beside, copied_into, to_numpy
+from streamdata.batch.axes import ENTRY
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
+from streamdata.batch.rows import RowStep
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count, Span, in_seconds
-from streamdata.stages.arrays import Array, beside, copied_into
 from streamdata.stages.base import FieldStage
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.rows import RowStep
 
 _Masks = Sequence[tuple[int, int]]  # where each starts and stops
 
@@ -54,9 +55,11 @@ class TimeMask(FieldStage):
             return field.with_step(steps, in_place=True)
         if not isinstance(times := batch.get(f"{key}_times"), BatchField):
             raise ConfigError(f"{key!r} has no clock. Name a Frames, Audio or Timed field.")
-        times, rate, timed = times.on_host(), np.full(len(chunks), 1000.0), list[RowStep | None]()
+        rate, timed = np.full(len(chunks), 1000.0), list[RowStep | None]()
         for at, masks in enumerate(self._masks(batch, rate)):
-            ticks = (times.chunk(at) - chunks.start[at] / chunks.frame_rate[at]) * rate[at]
+            ticks = (to_numpy(times.chunk(at)) - chunks.start[at] / chunks.frame_rate[at]) * rate[
+                at
+            ]
             covered = np.zeros(len(ticks), bool)
             for first, stop in masks:
                 covered |= (ticks >= first) & (ticks < stop)
@@ -64,12 +67,12 @@ class TimeMask(FieldStage):
         return field.with_step(timed, in_place=True)
 
     def _masks(self, batch: Batch, rate: np.ndarray) -> list[list[tuple[int, int]]]:
-        """By the uncropped chunk, so that cropping changes nothing else."""
+        """By all frames of a chunk, whether or not cropping will keep them."""
         chunks = batch.chunks
-        seconds = chunks.whole / chunks.frame_rate
+        seconds = batch.length / chunks.frame_rate
         counts = np.ceil(seconds / in_seconds(self.every, chunks.frame_rate) - 1e-9)
         longest = np.floor(in_seconds(self.longest, chunks.frame_rate) * rate + 1e-9)
-        return _draw(batch, counts.astype(np.int64), longest, chunks.rows_in(chunks.whole, rate))
+        return _draw(batch, counts.astype(np.int64), longest, chunks.rows_in(batch.length, rate))
 
 
 def _mask_rows(masks: _Masks, rows: Array, out: Array, start: int) -> Array:
@@ -99,13 +102,10 @@ class FrequencyMask(FieldStage):
     count: Count = 2
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
-        if field.kind != "rows" or not field.shape:
+        if field.spec.is_sound or not field.shape or ENTRY in field.axes:
             raise ConfigError(f"{key!r} has no bins. Put LogMel before it, and name its result.")
-        counts, longest, bins = (
-            np.full(len(field.lengths), number)
-            for number in (self.count, self.longest, field.shape[-1])
-        )
-        bins = field.row_sizes.get(len(field.shape) - 1, bins)
+        bins = np.array([field.rows.shape_of(at)[-1] for at in range(len(field.lengths))])
+        counts, longest = np.full(len(bins), self.count), np.full(len(bins), self.longest)
         steps = [partial(_mask_bins, masks) for masks in _draw(batch, counts, longest, bins)]
         return field.with_step(steps, in_place=True)
 

@@ -9,20 +9,24 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from streamdata.batch.arrays import Array, beside, library_of, new_rows
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField, FieldSpec, rows_of
+from streamdata.batch.requests import Margin
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.stages import filter_banks
 from streamdata.stages.arguments import AnyCase, Span, in_seconds, listed
-from streamdata.stages.arrays import Array, beside, library_of, new_rows
-from streamdata.stages.base import FieldStage, Margin, Selection
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
+from streamdata.stages.base import FieldStage
 from streamdata.stages.channels import require_sound
-from streamdata.stages.device_rows import DeviceRows
 from streamdata.stages.filter_banks import FilterBank
+from streamdata.stages.selection import Selection
+from streamdata.stages.sound import frames_with_sound
 
 # Half a window and half a hop before; a window and more than a hop after.
 _MARGIN = Margin(before=0.02, after=0.04)
 _WHISPER_RATE, _LOWEST_RATE = 16_000, 1000
+_SPEC = FieldSpec(("bin",), "rate", says_lengths=True)
 _CEPSTRA, _LIFTER = 13, 22
 
 
@@ -52,17 +56,16 @@ class _Spectrum(FieldStage):
         # Where the chunk's first hop begins, counted from its first sample.
         shifts = chunks.row_at(chunks.start, row_rate) * hops
         shifts -= chunks.row_at(chunks.start, field.rate)
-        lengths = _rows(field, batch, row_rate)
+        lengths = chunks.rows_in(frames_with_sound(field, batch), row_rate)
         out = self._room(field, batch, int(lengths.max()))
-        before, after = field.margins or (0 * lengths, 0 * lengths)
+        before, after = field.reach()
         for at, count in enumerate(lengths.tolist()):
-            out[at, count:] = 0
             if count:
                 size, lead = int(field.lengths[at]), int(before[at])
                 sound = field.rows.read(at, -lead, size + int(after[at]))
                 energies = _energies(banks[at], sound, lead + int(shifts[at]), count)
                 self.finish(energies, size // banks[at].hop, out[at, :count])
-        return _as_field(key, out, lengths, row_rate)
+        return BatchField(rows_of(out), _SPEC, lengths, row_rate)
 
     def _banks(
         self, key: str, field: BatchField, batch: Batch
@@ -88,22 +91,9 @@ class _Spectrum(FieldStage):
 
     def _room(self, field: BatchField, batch: Batch, rows: int) -> Array:
         shape = (len(field.lengths), rows, self.columns)
-        if isinstance(field.content, DeviceRows):
-            return field.content.tensor.new_empty(shape).float()
+        if isinstance(field.rows, TensorRows):
+            return field.rows.tensor.new_empty(shape).float()
         return batch.allocate(shape, np.float32)
-
-
-def _rows(field: BatchField, batch: Batch, row_rate: np.ndarray) -> np.ndarray:
-    """Each chunk's rows: all those of the frames that have sound."""
-    chunks = batch.chunks
-    assert field.rate is not None
-    sounding = np.ceil((field.lengths - 0.5) / np.maximum(field.rate, 1) * chunks.frame_rate)
-    return chunks.rows_in(np.clip(sounding, 0, chunks.length), row_rate)
-
-
-def _as_field(key: str, out: Array, lengths: np.ndarray, rate: np.ndarray) -> BatchField:
-    content = out if isinstance(out, np.ndarray) else DeviceRows(out)
-    return BatchField(content, lengths, rate, lengths_key=f"{key}_lengths")
 
 
 def _energies(bank: FilterBank, sound: Array, origin: int, count: int) -> Array:
@@ -169,7 +159,7 @@ class LogMel(_Spectrum):
     def margins(self) -> Mapping[str, Margin]:
         return {} if self.pad_to else super().margins()
 
-    def check(self, selection: Selection) -> None:
+    def prepare(self, selection: Selection) -> None:
         if self.pad_to and selection.crops:
             raise ConfigError("pad_to would put its rows out of step. Set collate to 'pad'.")
         if isinstance(self.pad_to, str) and selection.longest_seconds > float(self.pad_to[:-1]):
@@ -177,8 +167,8 @@ class LogMel(_Spectrum):
 
     def _too_long(self, what: str) -> str:
         return (
-            f"{what}, which is more than pad_to. Set window={self.pad_to!r}, or leave long samples "
-            "out with `where`."
+            f"{what}, which is more than pad_to. Leave long samples out with `where`, or name "
+            "shorter stretches and their labels in `spans`."
         )
 
     def bank(self, rate: int) -> FilterBank:
@@ -224,10 +214,10 @@ class LogMel(_Spectrum):
             clip = new_rows(sound, (count * bank.hop,))
             clip[: len(sound)] = sound
             self.finish(_energies(bank, clip, 0, count), count, out[at, :count])
-            out[at, count:width], out[at, width:] = out[at, count - 1], 0
-        padded = _as_field(key, out, widths, row_rate)
-        padded.lengths_key, padded.croppable = None, False
-        return padded, np.minimum(_rows(field, batch, row_rate), widths)
+            out[at, count:width] = out[at, count - 1]
+        own = batch.chunks.rows_in(frames_with_sound(field, batch), row_rate)
+        padded = BatchField(rows_of(out), FieldSpec(_SPEC.axes, "none"), widths, row_rate)
+        return padded, np.minimum(own, widths)
 
 
 @dataclass(frozen=True)

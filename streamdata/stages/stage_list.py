@@ -1,18 +1,25 @@
 """The config's `stages`: their names, their order, and the rules that all of them keep."""
 
+import copy
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+from streamdata.batch.arrays import to_numpy
+from streamdata.batch.batch import Batch, Needed
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.field import BatchField
+from streamdata.batch.requests import Margin, RowRequest
+from streamdata.batch.running import RUNNING_STAGE, RunningStage
+from streamdata.batch.stopwatch import Stopwatch
 from streamdata.errors import ConfigError, StreamDataError
-from streamdata.stages.arrays import to_numpy
-from streamdata.stages.base import Margin, Selection, Stage, ToDevice
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.stopwatch import RUNNING_STAGE
-from streamdata.stages.user_functions import StageFailure
+from streamdata.stages.base import Needs, Stage
+from streamdata.stages.selection import Selection
+
+T = TypeVar("T")
 
 
 def is_built_in(kind: type) -> bool:
@@ -42,61 +49,82 @@ def short_names(stages: Sequence[Stage]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class ListedStage(Stage):
+class Entry:
     """A stage in its place in the list."""
 
     stage: Stage
-    name: str
-    # It keys the stage's draws, which so stay the same when other stages come or go.
-    full_name: str
+    name: str = ""  # as `preview` shows it
+    draws_by: str = ""  # It keys the draws, which so stay the same when other stages come or go.
+    label: str = ""  # what errors call it
+    timer: str = "seconds_meta"
+    is_listed: bool = False  # in the config's `stages`, rather than behind one of its other keys
 
-    @property
-    def timer(self) -> str:
-        return f"stage_{self.name}"
-
-    def margins(self) -> Mapping[str, Margin]:
-        return self.stage.margins()
-
-    def sources(self) -> Mapping[str, str]:
-        return self.stage.sources()
-
-    def check(self, selection: Selection) -> None:
+    def prepared(self, selection: Selection) -> "Entry":
         try:
-            self.stage.check(selection)
-        except ConfigError as error:
-            raise self.refusal(error) from None
+            prepared = self.stage.prepare(selection)
+        except StreamDataError as error:
+            raise type(error)(f"{self.label}: {error}" if self.label else str(error)) from None
+        if prepared is None:
+            return self
+        stage = copy.copy(self.stage)  # The config's own may serve other streams too.
+        object.__setattr__(stage, "prepared", prepared)
+        return replace(self, stage=stage)
 
-    def refusal(self, cause: object) -> ConfigError:
-        return ConfigError(f"Stage {self.name} ({type(self.stage).__name__}): {cause}")
+    def needs(self, chunks: Chunks) -> Needs:
+        stopwatch = Stopwatch(defaultdict(float))
+        return self._run(f"{self.draws_by} needs", stopwatch, self.stage.needs, chunks)
 
-    def apply(self, batch: Batch) -> None:
-        batch.stage_name, before = self.full_name, dict(batch)
-        token = RUNNING_STAGE.set((batch.stopwatch, self.timer))
+    def requests(self, chunks: Chunks) -> dict[str, RowRequest]:
+        return {
+            name: one for name, one in self.needs(chunks).items() if not isinstance(one, Margin)
+        }
+
+    def read_needs(self, batch: Batch) -> dict[str, Needed]:
+        requests = self.requests(batch.chunks)
+        return {name: Needed(request, batch.read(request)) for name, request in requests.items()}
+
+    def apply(self, batch: Batch, needed: Mapping[str, Needed] | None = None) -> None:
+        """`needed` is its `read_needs`, if those were read before the batch went to a device."""
+        batch.read_needs = partial(self.read_needs, batch) if needed is None else lambda: needed
         try:
             if batch.draws is not None:
-                batch.draws.append((self.name, self.stage.describe(batch)))
-            self.stage.apply(batch)
-            for key, value in list(batch.items()):
-                if value is not before.get(key):
-                    batch[key] = _adopted(key, value, before.get(key), batch)
-                    batch.written.append(key)
-        except ConfigError as error:
-            raise self.refusal(error) from None
-        except StreamDataError:
-            raise
+                batch.draws.append((self.name, self.run(self.stage.describe, batch)))
+            self.run(self._apply_checked if self.is_listed else self.stage.apply, batch)
+        finally:
+            batch.read_needs = dict  # Or the batch would refer to itself, and keep its memory.
+        batch.stopwatch.lap(self.timer)
+
+    def run(self, work: Callable[[Batch], T], batch: Batch) -> T:
+        """One of the stage's methods, with its draws and under its name."""
+        return self._run(self.draws_by, batch.stopwatch, work, batch)
+
+    def _run(self, name: str, stopwatch: Stopwatch, work: Callable[[Any], T], given: Any) -> T:
+        running = RunningStage(name, self.label, self.timer, stopwatch)
+        token = RUNNING_STAGE.set(running)
+        try:
+            return work(given)
         except Exception as error:
-            raise StageFailure.of(self.name, error) from error
+            running.blame(error)
+            raise
         finally:
             RUNNING_STAGE.reset(token)
 
+    def _apply_checked(self, batch: Batch) -> None:
+        before = dict(batch)
+        self.stage.apply(batch)
+        for key, value in list(batch.items()):
+            if value is not before.get(key):
+                batch[key] = _checked(key, value, before, batch)
+                batch.written.append(key)
 
-def _adopted(key: str, value: Any, old: Any, batch: Batch) -> Any:
-    """What a stage has left under `key`, checked and made the batch's own."""
+
+def _checked(key: str, value: Any, before: Mapping[str, Any], batch: Batch) -> Any:
+    """What a stage has left under `key`."""
+    old = before.get(key)
     if isinstance(value, BatchField):
-        lengths_key = value.lengths_key and f"{key}_lengths"
-        if lengths_key in batch and getattr(old, "lengths_key", None) != lengths_key:
-            raise ConfigError(f"it would replace the batch's {lengths_key!r}. Choose another key.")
-        return replace(value, lengths_key=lengths_key)
+        if value.spec.says_lengths and f"{key}_lengths" in batch:
+            raise ConfigError(f"it would replace the batch's '{key}_lengths'. Choose another key.")
+        return value
     if isinstance(old, BatchField) and getattr(value, "ndim", 0) > 1:
         raise ConfigError(
             f"it left a bare array under {key!r}, which can't be cropped or padded. Write "
@@ -107,45 +135,36 @@ def _adopted(key: str, value: Any, old: Any, batch: Batch) -> Any:
     return to_numpy(value) if getattr(value, "is_cpu", False) else value
 
 
-class StageList:
-    """The stages that are on: those up to `ToDevice` are `early`, and the others `late`."""
-
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        listed = map(ListedStage, stages, short_names(stages), full_names(stages))
-        self.early, self.late = list[ListedStage](), list[ListedStage]()
-        side = self.early
-        for one in listed:
-            if isinstance(one.stage, ToDevice):
-                side = self.late
-            elif not one.stage.is_off:
-                side.append(one)
-        self.all = [*self.early, *self.late]
-
-    def check(self, selection: Selection) -> None:
-        for one in self.all:
-            one.check(selection)
-        for one in self.late if selection.crops else ():
-            if one.stage.uses_whole_chunk:
-                keys = ", ".join(map(repr, one.sources().values())) or "its keys"
-                raise one.refusal(
-                    f"it takes statistics of the whole chunk of {keys}, but after ToDevice chunks "
-                    "are cropped already. Move it before ToDevice, or set collate to 'pad'."
-                )
+def listed_entries(stages: Sequence[Stage]) -> list[Entry]:
+    """Those of the config's `stages` that are on."""
+    return [
+        Entry(
+            stage,
+            name,
+            full,
+            f"Stage {name} ({type(stage).__name__})",
+            f"seconds_stage_{name}",
+            True,
+        )
+        for stage, name, full in zip(stages, short_names(stages), full_names(stages), strict=True)
+        if not stage.is_off
+    ]
 
 
-def origins(stages: Iterable[Stage]) -> dict[str, str]:
+def origins(entries: Iterable[Entry]) -> dict[str, str]:
     """For each key that these stages write, the key that was there before them and led to it."""
     found: dict[str, str] = {}
-    for stage in stages:
-        found |= {key: found.get(source, source) for key, source in stage.sources().items()}
+    for entry in entries:
+        found |= {key: found.get(source, source) for key, source in entry.stage.sources().items()}
     return found
 
 
-def total_margins(stages: Sequence[Stage]) -> dict[str, Margin]:
+def total_margins(entries: Sequence[Entry], chunks: Chunks) -> dict[str, Margin]:
     """How far beyond a chunk these stages look, by the keys that are there before them."""
-    totals: dict[str, Margin] = {}
-    for number, stage in enumerate(stages):
-        for key, margin in stage.margins().items():
-            key = origins(stages[:number]).get(key, key)
-            totals[key] = totals.get(key, Margin()).plus(margin)
-    return totals
+    totals: dict[str, Margin] = defaultdict(Margin)
+    for number, entry in enumerate(entries):
+        for key, margin in entry.needs(chunks).items():
+            if isinstance(margin, Margin):
+                key = origins(entries[:number]).get(key, key)
+                totals[key] = totals[key].plus(margin)
+    return dict(totals)

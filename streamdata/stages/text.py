@@ -9,17 +9,20 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field
 
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField, FieldSpec
+from streamdata.batch.memory_rows import MemoryRows
+from streamdata.batch.running import call_user
 from streamdata.errors import ConfigError, SampleError, suggest
+from streamdata.format import index
 from streamdata.format.text import decode_text
 from streamdata.stages.arguments import check_arguments
-from streamdata.stages.base import Selection, Stage
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.rows import ListedRows
-from streamdata.stages.user_functions import call_user
+from streamdata.stages.base import Stage
+from streamdata.stages.selection import Selection
 from streamdata.storage import Store
 from streamdata.storage.process import PerProcess
 
@@ -30,7 +33,10 @@ _TOKENIZING = PerProcess(threading.Lock)
 
 @dataclass(frozen=True)
 class Tokenize(Stage):
-    """Token ids `[B, L]` as int64, with `<key>_lengths`. Each chunk gets all of its sample's text.
+    """Token ids `[B, L]` as int64, with `<key>_lengths`.
+
+    A part of a recording must not be scored against all of its transcript. So where samples are cut
+    or cropped, the text must be a span's own, or a caption.
 
     Args:
         column: The text: a column of the index, or a text file in somebody else's tar.
@@ -38,11 +44,15 @@ class Tokenize(Stage):
             tokenizer; or the path or URL of a SentencePiece `.model`, of a `tokenizer.json` or of
             its folder. With None, the stage is off.
         into: The new key. By default it is the column's name.
+        caption: The text describes every part of its sample. A column called `task` is taken to.
     """
+
+    is_light = True
 
     column: str
     tokenizer: Any = dataclasses.field(default=None, repr=False)
     into: str | None = None
+    caption: bool = dataclasses.field(default=False, repr=False)  # It changes no batch.
 
     def __post_init__(self) -> None:
         check_arguments(self)
@@ -53,6 +63,32 @@ class Tokenize(Stage):
 
     def sources(self) -> Mapping[str, str]:
         return {self.into or self.column: self.column}
+
+    def prepare(self, selection: Selection) -> None:
+        is_own = self.column in selection.own_columns.column_names
+        table = selection.own_columns if is_own else selection.index
+        if self.column in selection.schema:
+            has_text = selection.rows(self.column).any()
+        elif self.column in table.column_names:
+            has_text = _has_text(table[self.column])
+        else:
+            return  # An earlier stage makes it, or else the trial says that it is missing.
+        if not has_text:
+            raise ConfigError(
+                f"no selected sample has any text in {self.column!r}, so all labels would be "
+                "empty. Pack the samples with their text, or name another column."
+            )
+        is_cut = selection.has_parts and not is_own
+        if (is_cut or selection.crops) and not (self.caption or self.column == "task"):
+            fix = (
+                "Serve whole samples, or `spans` with a text each"
+                if is_cut
+                else "Set collate to 'pad'"
+            )
+            raise ConfigError(
+                f"a part of a recording would get all of its {self.column!r} as labels. {fix}. If "
+                "the text is a caption, which is true of every part, set caption=True."
+            )
 
     @cached_property
     def _encode(self) -> Callable[[str], Any]:
@@ -72,9 +108,16 @@ class Tokenize(Stage):
             if not isinstance(text, str | None):
                 raise ConfigError(f"{self.column!r} holds {text!r}. Name a column of text.")
             arrays.append(_token_ids(encode, text, batch.chunks.sample_id(at)))
-        field = BatchField(ListedRows(arrays, (), np.int64), np.array(list(map(len, arrays))))
-        field.lengths_key = f"{key}_lengths"
+        lengths = np.array(list(map(len, arrays)))
+        rows = MemoryRows.within(np.concatenate(arrays), lengths.cumsum() - lengths, lengths)
+        field = BatchField(rows, FieldSpec((), "none", says_lengths=True), lengths)
         batch.put(key, field, replace=key == self.column)
+
+
+def _has_text(values: pa.ChunkedArray) -> bool:
+    if not index.is_text(values):  # `apply` says what is wrong with numbers.
+        return values.null_count < len(values)
+    return bool(pc.any(pc.match_substring_regex(values, r"\S")).as_py())
 
 
 def _token_ids(encode: Callable[[str], Any], text: str | None, sample_id: str) -> np.ndarray:
@@ -129,6 +172,8 @@ class ClassIds(Stage):
         into: The new key. By default it is the column's name.
     """
 
+    is_light = True
+
     column: str
     classes: _Classes
     into: str | None = None
@@ -145,7 +190,7 @@ class ClassIds(Stage):
     def sources(self) -> Mapping[str, str]:
         return {self.into or self.column: self.column}
 
-    def check(self, selection: Selection) -> None:
+    def prepare(self, selection: Selection) -> None:
         if self.column not in selection.index.column_names:
             return
         values = selection.index[self.column]

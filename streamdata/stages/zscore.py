@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, FiniteFloat
 
+from streamdata.batch.arrays import Array, beside, library_of, on_device, to_numpy
+from streamdata.batch.axes import CHANNEL, ENTRY
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
 from streamdata.errors import ConfigError
-from streamdata.stages.arguments import Positive
-from streamdata.stages.arrays import Array, beside, library_of, on_device, to_numpy
-from streamdata.stages.base import FieldStage, ShorthandStage
-from streamdata.stages.batch import Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.picture_stage import has_channels, holds_pictures
+from streamdata.format import Frames, Timed
+from streamdata.stages.arguments import Positive, listed
+from streamdata.stages.base import FieldStage
+from streamdata.stages.selection import Selection
 
 # While the mean is within this many standard deviations of zero, float32 arithmetic is good to a
 # millionth of one.
@@ -34,6 +36,7 @@ class _Standardizer:
         if mean.shape != std.shape:
             mean, std = np.broadcast_arrays(mean, std)
         self._dtype, self._shaped = dtype, np.array([mean, 1 / std], np.float64)
+        self.shape = mean.shape
         self._float32_will_do = dtype == np.float32 and (np.abs(mean) <= _NEAR_ZERO * std).all()
         exact = self._shaped
         # Statistics of the last axes are repeated, so that many rows can be taken as one.
@@ -48,10 +51,7 @@ class _Standardizer:
 
     def __call__(self, rows: Array, out: Array, _: int) -> Array:
         if on_device(rows):
-            exact = rows.float() if self._float32_will_do and rows.itemsize <= 4 else rows.double()
-            mean, factor = beside(rows, self._shaped).to(exact.dtype)
-            out[...] = (exact - mean) * factor
-            return out
+            return self._on_device(rows, out)
         quick = self._float32_will_do and np.can_cast(rows.dtype, np.float32)
         mean, factor = self._terms[np.float32 if quick else np.float64]
         if out.dtype != mean.dtype:
@@ -67,6 +67,15 @@ class _Standardizer:
                 out *= factor
         return out if out.dtype == self._dtype else out.astype(self._dtype)
 
+    def _on_device(self, rows: Array, out: Array) -> Array:
+        """Some devices lack float64, so the mean is taken off in two parts instead."""
+        (mean, factor), wide = self._shaped, rows.itemsize > 4
+        coarse = mean if wide else mean.astype(np.float32)
+        terms = np.array([coarse, mean - coarse, factor], coarse.dtype)
+        coarse, rest, factor = beside(rows, terms)
+        out[...] = (rows.to(coarse.dtype) - coarse - rest) * factor
+        return out
+
 
 def _standardize_flat(
     values: np.ndarray, results: np.ndarray, mean: np.ndarray, factor: np.ndarray
@@ -79,17 +88,31 @@ def _standardize_flat(
     long_rows *= factor
 
 
-class ZScore(ShorthandStage):
-    """`normalize: zscore`, by statistics of the whole corpus."""
+@dataclass(frozen=True)
+class Normalize(FieldStage):
+    """`(x - mean) / std` by the config's `stats` of the stored field. This is `normalize: zscore`.
 
-    def __init__(self, field: str, mean: np.ndarray, scale: np.ndarray, dtype: np.dtype) -> None:
-        self.field, self._dtype = field, dtype
-        self._step = _Standardizer(mean.ravel(), scale.ravel(), dtype)
+    Args:
+        dtype: That of the result, float32 or float64.
+    """
 
-    def apply(self, batch: Batch) -> None:
-        batch[self.field] = batch[self.field].with_step(
-            self._step, dtype=self._dtype, in_place=True
-        )
+    is_light = True
+
+    dtype: Literal["float32", "float64"] = "float32"
+
+    def prepare(self, selection: Selection) -> dict[str, _Standardizer]:
+        steps, stats = {}, selection.stats
+        for name in listed(self.field):
+            if not isinstance(selection.schema.get(name), Frames):
+                selection.field(name, Timed)  # or else it says why not
+            mean, scale = (stats.mean[name], stats.scale[name]) if stats else np.ones((2, 1))
+            steps[name] = _Standardizer(mean, scale, np.dtype(self.dtype))
+        return steps
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        if self.prepared[key].shape not in (field.shape, (1,)):
+            raise ConfigError(f"an earlier stage has changed the shape of {key!r}. Put it first.")
+        return field.with_step(self.prepared[key], dtype=self.dtype, in_place=True)
 
 
 @dataclass(frozen=True)
@@ -105,6 +128,8 @@ class Standardize(FieldStage):
         std: Likewise.
     """
 
+    is_light = True
+
     mean: Annotated[FiniteFloat | tuple[FiniteFloat, ...] | None, _Listed] = None
     std: Annotated[Positive | tuple[Positive, ...] | None, _Listed] = None
 
@@ -112,48 +137,68 @@ class Standardize(FieldStage):
     def uses_whole_chunk(self) -> bool:
         return self.mean is None or self.std is None
 
+    def prepare(self, selection: Selection) -> tuple[bool, dict[Any, _Standardizer]]:
+        """Whether chunks have one frame at most; and room for the steps of given statistics."""
+        return selection.longest == 1, {}
+
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
-        if field.kind == "lists":
+        if ENTRY in field.axes:
             raise ConfigError(f"{key!r} holds a list for each frame. Name another kind of field.")
         dtype = np.dtype(np.float64 if field.dtype == np.float64 else np.float32)
+        (one_frame, known), form = self.prepared, (field.axes, field.shape[-3:], dtype)
+        if form in known:
+            return field.with_step(known[form], dtype=dtype)
         mean, std = (_given(name, getattr(self, name), key, field) for name in ("mean", "std"))
         if mean is not None and std is not None:
-            return field.with_step(_Standardizer(mean, std, dtype), dtype=dtype)
+            step = _Standardizer(mean, std, dtype)
+            return field.with_step(
+                step if field.rows.shapes else known.setdefault(form, step), dtype=dtype
+            )
+        if _is_one_row(field, one_frame):
+            raise ConfigError(
+                f"{key!r} has a single row in each chunk, which its own statistics would turn to "
+                "zeros. Give mean and std, or use Normalize for the statistics of the corpus."
+            )
         field, axes, steps = field.evaluated(batch.allocate), _pooled_axes(field), []
         for at in range(len(field.lengths)):
             own_mean, own_std = _moments(field.values(at), axes)
-            if field.sizes and len(axes) == 1:
-                own_mean, own_std = _padded(own_mean, field, 0), _padded(own_std, field, 1)
             centre, scale = own_mean if mean is None else mean, own_std if std is None else std
             steps.append(_Standardizer(centre, scale, dtype))
         return field.with_step(steps, dtype=dtype)
+
+
+def _is_one_row(field: BatchField, one_frame: bool) -> bool:
+    """Whether the config leaves statistics only one value, whatever the data."""
+    if field.spec.has_pictures:
+        return False
+    if field.spec.clock == "frames":
+        return one_frame
+    has_fixed_length = field.rate is None and field.valid is None and not field.spec.says_lengths
+    return has_fixed_length and field.lengths.max() == 1
 
 
 def _given(name: str, value: Any, key: str, field: BatchField) -> np.ndarray | None:
     """An argument in a shape that broadcasts against a row."""
     if not isinstance(value, tuple):
         return None if value is None else np.array(value)
-    planes, shape = field.kind == "planes", field.shape
-    channels = shape[-3] if planes else (shape or (1,))[-1]
-    if len(value) not in (1, channels):
+    shape = field.shape or (1,)
+    axis = field.axes.index(CHANNEL) if CHANNEL in field.axes else len(shape) - 1
+    if len(value) not in (1, shape[axis]):
         raise ConfigError(
-            f"{name} has {len(value)} numbers, but a row of {key!r} has shape {shape}. Give one "
-            "number, or one for each channel."
+            f"{name} has {len(value)} numbers, but a row of {key!r} has shape {field.shape}. Give "
+            "one number, or one for each channel."
         )
-    return np.reshape(value, () if len(value) == 1 else (-1, 1, 1) if planes else -1)
+    return np.reshape(value, () if len(value) == 1 else (-1, *[1] * (len(shape) - 1 - axis)))
 
 
 def _pooled_axes(field: BatchField) -> tuple[int, ...]:
     """The axes of a chunk that its statistics run over. Axis 0 is time."""
-    last = len(field.shape)
-    if not holds_pictures(field):
-        return (0,)
-    channels = last - 2 if field.kind == "planes" else last * has_channels(field.shape)
-    return tuple(axis for axis in range(last + 1) if not axis or axis != channels)
+    names = field.axes if field.spec.has_pictures else ()
+    return (0, *(axis for axis, name in enumerate(names, 1) if name != CHANNEL))
 
 
 def _moments(rows: Array, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the standard deviation of the finite values, in float64 and in blocks."""
+    """The mean and the standard deviation of the finite values, in blocks."""
     xp = library_of(rows)
     shape = [1 if axis in axes else size for axis, size in enumerate(rows.shape)]
     if math.prod(shape) == 1 and (quick := _moments_in_one_pass(rows)):
@@ -161,8 +206,9 @@ def _moments(rows: Array, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray
     count, mean, squares = np.zeros((3, *shape))
     step = max(_BLOCK_VALUES // max(math.prod(rows.shape[1:]), 1), 1)
     step = max(len(rows), 1) if on_device(rows) else step
+    dtype = xp.float32 if on_device(rows) and rows.itemsize <= 4 else xp.float64
     for start in range(0, len(rows) if math.prod(rows.shape) else 0, step):
-        block = xp.asarray(rows[start : start + step], dtype=xp.float64, copy=True)
+        block = xp.asarray(rows[start : start + step], dtype=dtype, copy=True)
         size: Any = math.prod(block.shape[axis] for axis in axes)
         gaps = None
         if not xp.isfinite(total := block.sum(axis=axes, keepdims=True)).all():
@@ -172,14 +218,16 @@ def _moments(rows: Array, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray
         block -= (centre := total / (size + (size == 0)))
         if gaps is not None:
             block[gaps] = 0
+        size = to_numpy(size)
+        rest = to_numpy(block.sum(axis=axes, keepdims=True)) / np.maximum(size, 1)  # from rounding
         block *= block
+        squares += to_numpy(block.sum(axis=axes, keepdims=True)) - size * rest**2
         # Chan's rule joins the moments of two sets.
-        size, shift = to_numpy(size), to_numpy(centre) - mean
-        share = size / np.maximum(count + size, 1)
-        squares += to_numpy(block.sum(axis=axes, keepdims=True)) + shift**2 * count * share
+        shift, share = to_numpy(centre) - mean + rest, size / np.maximum(count + size, 1)
+        squares += shift**2 * count * share
         mean += shift * share
         count += size
-    std = np.sqrt(squares / np.maximum(count, 1))
+    std = np.sqrt(np.maximum(squares, 0) / np.maximum(count, 1))
     return mean[0], np.where(std > 1e-12 * np.abs(mean), std, 1)[0]
 
 
@@ -191,9 +239,3 @@ def _moments_in_one_pass(values: Array) -> tuple[float, float] | None:
 
     mean, std = (float(moment.item()) for moment in cv2.meanStdDev(values.reshape(1, -1)))
     return (mean, std) if abs(mean) < _NEAR_ZERO * std < math.inf else None
-
-
-def _padded(statistic: np.ndarray, field: BatchField, value: float) -> np.ndarray:
-    """For rows that are padded to those of their batch mates."""
-    widths = [(0, size - own) for size, own in zip(field.shape, statistic.shape, strict=True)]
-    return np.pad(statistic, widths, constant_values=value)

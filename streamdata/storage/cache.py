@@ -59,7 +59,7 @@ def _stamp(version: Version) -> bytes:
     return hashlib.blake2b(repr(version.etag or version.modified).encode(), digest_size=16).digest()
 
 
-class Entry:
+class CacheEntry:
     def __init__(self, fd: int, name: str, size: int) -> None:
         self.name, self.size = name, size
         self.status = os.fstat(fd)
@@ -91,12 +91,12 @@ class Cache:
         self.folder = os.path.abspath(os.path.expanduser(folder))
         self.limit_bytes = limit_bytes
         self._born = time.time()
-        self._entries: KeptMaps[str, Entry] = KeptMaps()
+        self._entries: KeptMaps[str, CacheEntry] = KeptMaps()
         self._room = limit_bytes  # No larger file can enter before the next sweep.
         self._swept = self._born
         self._off = False
 
-    def find(self, name: str, size: int) -> Entry | None:
+    def find(self, name: str, size: int) -> CacheEntry | None:
         """The entry, if this run has seen that it comes from the file as the store has it."""
         entry = self._find(name, size)
         return entry if entry and entry.footer()[1] >= self._born else None
@@ -108,7 +108,7 @@ class Cache:
         span: tuple[int, int],
         fetch: Callable[[int, int], Reply | None],
         keep_waiting: Callable[[], bool],
-    ) -> Entry | None:
+    ) -> CacheEntry | None:
         """The entry with `span` in it, or None if the caller has to fetch those bytes itself.
 
         `fetch` gives None for bytes that must not be kept, and the version alone for an empty
@@ -148,12 +148,12 @@ class Cache:
             claims.wait(base + blocks[0])
         return entry
 
-    def _find(self, name: str, size: int) -> Entry | None:
+    def _find(self, name: str, size: int) -> CacheEntry | None:
         if abs(time.time() - self._swept) > _SWEEP_SECONDS:
             self._sweep()
         return self._entries.get(name) or self._open(name, size)
 
-    def _confirm(self, entry: Entry, version: Version) -> bool:
+    def _confirm(self, entry: CacheEntry, version: Version) -> bool:
         """Notes that the store has this version now. An entry from another version is removed."""
         stamp = _stamp(version)
         if entry.footer()[0] == stamp and entry.footer()[1] >= self._born:
@@ -172,11 +172,11 @@ class Cache:
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
-    def _open(self, name: str, size: int) -> Entry | None:
+    def _open(self, name: str, size: int) -> CacheEntry | None:
         with contextlib.suppress(OSError), open(self._path(name), "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size == _length(size):
                 _touch(file.name)
-                return self._entries.keep(name, Entry(file.fileno(), name, size))
+                return self._entries.keep(name, CacheEntry(file.fileno(), name, size))
         return None
 
     def _join(self, claims: Claims) -> bool:
@@ -189,7 +189,7 @@ class Cache:
                 self._turn_off(error)
         return not self._off
 
-    def _admit(self, name: str, size: int) -> Entry | None:
+    def _admit(self, name: str, size: int) -> CacheEntry | None:
         length = _length(size)
         if length > self._room:
             return None
@@ -228,7 +228,7 @@ class Cache:
             self._room = free
         return free >= length
 
-    def _store(self, entry: Entry, blocks: list[int], data: np.ndarray) -> bool:
+    def _store(self, entry: CacheEntry, blocks: list[int], data: np.ndarray) -> bool:
         with self._unless_failing(entry), self._reopen(entry) as file:
             file.seek(blocks[0] * BLOCK)
             file.write(data.data)
@@ -240,14 +240,14 @@ class Cache:
         return entry.has(blocks[0] * BLOCK, blocks[0] * BLOCK + 1)
 
     @contextlib.contextmanager
-    def _reopen(self, entry: Entry) -> Iterator[BinaryIO]:
+    def _reopen(self, entry: CacheEntry) -> Iterator[BinaryIO]:
         with open(self._path(entry.name), "r+b") as file:
             if not os.path.samestat(os.fstat(file.fileno()), entry.status):
                 raise FileNotFoundError
             yield file
 
     @contextlib.contextmanager
-    def _unless_failing(self, entry: Entry) -> Iterator[None]:
+    def _unless_failing(self, entry: CacheEntry) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError:  # Removed meanwhile.

@@ -41,7 +41,7 @@ def origin_of(url: SplitResult, verify: bool | str = True) -> Origin:
     return Origin(secure, url.hostname, url.port or usual, authority, verify)
 
 
-class Pool:
+class ConnectionPool:
     """Whoever `take`s a connection must `give_back` that one."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class Pool:
             link.close()
 
 
-pool = PerProcess(Pool)
+pool = PerProcess(ConnectionPool)
 _contexts = PerProcess(lambda: Lru[object, ssl.SSLContext](8))
 _loading = PerProcess(threading.Lock)
 

@@ -80,7 +80,7 @@ def open_copy(parts: Sequence[np.ndarray]) -> tuple[int, Path] | None:
     for part in parts:
         digest.update(part.data)
     try:
-        path = _folder() / digest.hexdigest()
+        path = private_folder() / digest.hexdigest()
         with contextlib.ExitStack() as on_failure:
             fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
             on_failure.callback(os.close, fd)
@@ -116,7 +116,7 @@ def _fill(fd: int, parts: Sequence[np.ndarray]) -> None:
             at += len(piece)
 
 
-def _folder() -> Path:
+def private_folder() -> Path:
     """This user's on this machine, cleared of old names."""
     folder = Path(tempfile.gettempdir(), f"streamdata-{os.geteuid()}-{socket.gethostname()}")
     folder.mkdir(0o700, exist_ok=True)
@@ -125,6 +125,6 @@ def _folder() -> Path:
         raise PermissionError(errno.EACCES, f"others can write to {folder.name}")
     for path in folder.iterdir():
         with contextlib.suppress(OSError):
-            if path.lstat().st_mtime < time.time() - _NAME_SECONDS:
+            if path.name.isalnum() and path.lstat().st_mtime < time.time() - _NAME_SECONDS:
                 path.unlink()
     return folder

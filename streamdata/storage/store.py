@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from streamdata.errors import ConfigError, DamageError, MissingFileError
-from streamdata.storage.cache import Cache, Entry, entry_name
+from streamdata.storage.cache import Cache, CacheEntry, entry_name
 from streamdata.storage.clients import is_chain
 from streamdata.storage.disk import Disk
 from streamdata.storage.files import File, Version, inside, is_hidden
@@ -251,7 +251,7 @@ class Store:
 
     def _fill_cache(
         self, file: File, start: int, stop: int, cancel: threading.Event | None
-    ) -> Entry | None:
+    ) -> CacheEntry | None:
         if self._cache is None:
             return None
         if file.digest is None and self._accepted.get(file) is None:

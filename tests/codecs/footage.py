@@ -65,13 +65,17 @@ def write_one(url, field, value, **options):
 
 
 def stored_file(pack, key, name):
-    ranges = pack.reader.locate_whole(name, np.array([pack.position(key)]))
-    return bytes(pack.reader.fetch(ranges)[0])
+    file, start, stop = (
+        one.item() for one in pack.reader.locate_whole(name, np.array([pack.position(key)]))
+    )
+    data = pack.reader.files[file]
+    return bytes(data.store.read(data.file, start, stop))
 
 
 def flip_bit(pack, key, name, row):
     """In the middle of the group that holds this row, in the pack's open layout."""
-    file, start, stop = pack.reader.locate(name, np.array([pack.position(key)]), row, row + 1)
+    request = sd.stages.RowRequest(name, np.array([pack.position(key)]), row, row + 1)
+    file, start, stop = pack.reader.locate(request)[0][0]
     with open(pack.reader.files[file[0]].path, "r+b") as stream:
         stream.seek((start[0] + stop[0]) // 2)
         byte = stream.read(1)[0]

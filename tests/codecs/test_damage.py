@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streamdata as sd
-from streamdata.codecs import CodedFile, Destination, parse_codec
+from streamdata.codecs import CodedFile, parse_codec
 from streamdata.codecs.video import group_header
 from streamdata.errors import DamageError
 from streamdata.packs.integrity.repairing import repair
@@ -22,9 +22,7 @@ ROWS = {
 
 
 def decode(codec, group, like, shape):
-    out = np.empty(shape, like.dtype)
-    parse_codec(codec).decode(memoryview(group), out.dtype, shape, [Destination(slice(None), out)])
-    return out
+    return parse_codec(codec).decode(memoryview(group), like.dtype, shape)
 
 
 def only_group(codec):

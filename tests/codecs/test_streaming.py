@@ -36,13 +36,13 @@ def converted(pack, out, **codecs):
 @pytest.fixture
 def decoded_groups(monkeypatch):
     """The bytes of each group of pictures, as often as it is decoded."""
-    calls, decode = Counter(), PictureCodec.decode
+    calls, decode = Counter(), PictureCodec.decode_some
 
     def counted(codec, group, *arguments):
         calls[bytes(group)] += 1
-        decode(codec, group, *arguments)
+        return decode(codec, group, *arguments)
 
-    monkeypatch.setattr(PictureCodec, "decode", counted)
+    monkeypatch.setattr(PictureCodec, "decode_some", counted)
     return calls
 
 
@@ -141,18 +141,16 @@ def test_a_clip_skips_the_frames_before_it_that_nothing_refers_to(tmp_path, monk
     assert [packet.pts for packet in fed[8][:-1]] == [0, 4, 2, 8]
 
 
-def test_read_ahead_bounds_the_rows_that_wait_for_stages(tmp_path):
+def test_decoded_rows_do_not_wait_for_stages(tmp_path):
     field = sd.Frames("uint8", (128, 128), codec="h264")
-    write_one(tmp_path, field, np.zeros((192, 128, 128), np.uint8), fps=25)
-    config = sd.Config(window=12, batch_size=16, augment={"x": {"effects": ["mirror"]}})
-    peaks = []
-    for read_ahead in ("256MiB", "200kB"):
-        stream = sd.Stream(tmp_path, config, threads=1, read_ahead=read_ahead)
-        tracemalloc.start()
-        (batch,) = stream
-        peaks.append(tracemalloc.get_traced_memory()[1] / batch["x"].numel())
-        tracemalloc.stop()
-    assert peaks[1] < 1.7 < 2 < peaks[0]
+    write_one(tmp_path, field, np.zeros((768, 128, 128), np.uint8), fps=25)
+    config = sd.Config(window=12, batch_size=64, augment={"x": {"effects": ["mirror"]}})
+    stream = sd.Stream(tmp_path, config, threads=1)
+    tracemalloc.start()
+    (batch,) = stream
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.6 * batch["x"].numel()  # Buffers come in powers of two.
 
 
 @pytest.mark.parametrize(("name", "row"), [("faces", 15), ("audio", 9000)])

@@ -151,10 +151,10 @@ def test_a_substitute_comes_from_another_group_and_silences_the_labels(faces):
         ((donor, first),) = [
             (name, first)
             for name, sound in sounds.items()
-            for first in range(0, len(sound) - 63, 640)
+            for first in np.flatnonzero(np.abs(sound[:-63] - heard[0]) < 1e-6)
             if np.abs(sound[first : first + 64] - heard[:64]).max() < 1e-6
         ]
-        lent = sounds[donor][first : len(shown(TRACKS[donor], 25)) * 640]
+        lent = sounds[donor][first:]
         repeats += len(lent) < len(heard)
         np.testing.assert_allclose(heard, np.resize(lent, len(heard)), atol=1e-6)
         assert donor.partition(":")[0] != track["sample_id"].partition(":")[0]
@@ -174,7 +174,7 @@ def test_each_chunk_gets_one_of_four_effects_with_equal_chance(tmp_path):
             names.append(("crop", edge))
             pictures.append(cv2.resize(picture[top : top + edge, left : left + edge], (side, side)))
     for degrees in np.arange(-15, 15.01, 0.1):
-        turn = cv2.getRotationMatrix2D((side / 2, side / 2), degrees, 1)
+        turn = cv2.getRotationMatrix2D(((side - 1) / 2, (side - 1) / 2), degrees, 1)
         names.append(("rotate", degrees))
         pictures.append(cv2.warpAffine(picture, turn, (side, side)))
     known, found = np.array(pictures, np.float32).reshape(len(names), -1), []
@@ -223,7 +223,7 @@ def test_a_target_function_sees_the_whole_track(faces):
         ({"fields": ["face"]}, "field 'face'.*Did you mean 'faces'"),
         ({"normalize": {"audo": "loudness"}}, "unknown field 'audo'. Did you mean 'audio'"),
         ({"normalize": {"faces": "loudness"}}, "needs Audio"),
-        ({"augment": {"labels": {}}}, "augment needs pictures"),
+        ({"augment": {"labels": {}}}, "augment: it needs pictures"),
         ({"augment": {"faces": {"audio_mix_prob": 1}}}, "does not apply"),
         ({"targets": {"from": "faces"}}, "one number for each frame"),
         ({"dtypes": {"audio": "int16"}}, "needs a float type"),

@@ -52,7 +52,7 @@ def spoken(labels, generator):
 )
 def test_an_item_fetches_little_more_than_its_own_rows(long_on_s3, minio, keys):
     with Proxy(minio.endpoint) as proxy:
-        config = sd.Config(fps=FPS, window=50, **keys)
+        config = sd.Config(fps=FPS, window=50, verify=False, **keys)  # Checks take whole blocks.
         dataset = sd.Dataset(long_on_s3, config, storage_options=minio.options(proxy.endpoint))
         dataset[0]  # The first reads the sample's times, or runs the function.
         before = proxy.body_bytes
@@ -66,7 +66,7 @@ def test_an_item_fetches_little_more_than_its_own_rows(long_on_s3, minio, keys):
 def test_an_epoch_fetches_a_long_sample_a_few_times_at_most(long_on_s3, minio, pool):
     config = sd.Config(
         fps=FPS, window=500, batch_size=2, fields=["pose"], pool=pool, shuffle=True,
-        shuffle_window=None,
+        verify=False,
     )  # fmt: skip
     stream = sd.Stream(long_on_s3, config, read_ahead="200kB")
     loader = sd.Loader(stream)
@@ -80,7 +80,8 @@ def test_chunks_of_a_long_sample_join_up_and_pool_every_row(tmp_path, shuffled):
     pack, (values, times) = write(tmp_path, fields), fields["pose"].values()
     config = sd.Config(fps=FPS, window=250, batch_size=8, bucket=False, fields=["pose"])
     rows = [batch["pose"][batch["pose_scored"]] for batch in sd.Stream(pack, config)]
-    np.testing.assert_array_equal(np.concatenate(rows), values)
+    by_chunk = np.argsort(times * FPS // 250, kind="stable")
+    np.testing.assert_array_equal(np.concatenate(rows), values[by_chunk])
 
     pooled = sd.Stream(pack, config.replace(pool={"pose": "frames"}))
     means = np.concatenate([batch["pose"][batch["scored"]] for batch in pooled])

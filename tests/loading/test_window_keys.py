@@ -411,6 +411,7 @@ def test_plan_preview_and_the_collector_go_by_length_by(texts, tmp_path):
 @pytest.mark.parametrize("schema", [{}, {"schema": CODED}], ids=["raw", "coded"])
 def test_only_the_frames_at_the_offsets_are_fetched(s3_url, schema):
     config = sd.Config(where=["r3"], fields=["camera"], offsets={"camera": [0, 30]})
+    config = config.replace(verify=False)  # Checks take whole blocks.
     dataset = sd.Dataset(pack := sd.open(write_recordings(s3_url, **schema)), config)
     store, _ = pack.reader.files[0].store, dataset[0]  # The first read also checks the shard.
     before = store.counters()["bytes_fetched"]

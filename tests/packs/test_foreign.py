@@ -152,8 +152,7 @@ def test_npy_members_are_read_by_range(indexed):
     assert pack.schema["embedding"] == sd.Array("float16", (4,))
     np.testing.assert_array_equal(pack["1"]["faces"], np.ones((5, 2, 2)))
     assert not pack["1"]["faces"].flags.owndata
-    (rows,) = pack.reader.fetch(pack.reader.locate("labels", np.array([1]), 2, 4))
-    assert np.frombuffer(rows, np.int64).tolist() == [2, 3]
+    assert pack["1"]["labels"][2:4].tolist() == [2, 3]
 
 
 def test_with_fps_the_arrays_that_agree_become_frames(indexed):

@@ -40,7 +40,7 @@ def contents(url):
 def place(url, layout, column, sample):
     """The file, and the first and last byte, of a sample's array."""
     reader = sd.open(url, layout=layout).reader
-    file, start, stop = (int(part[0]) for part in reader.locate(column, np.array([sample])))
+    file, start, stop = (int(part[0]) for part in reader.locate_whole(column, np.array([sample])))
     return reader.files[file].file.name, start, stop - 1
 
 

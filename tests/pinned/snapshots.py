@@ -87,10 +87,17 @@ def load(name):
     return json.loads(pools["tree"].tobytes(), object_hook=with_values)
 
 
-def assert_same(now, pinned, where, slack=None):
+def assert_same(now, pinned, where, slack=None, but=()):
     """Integers are exact and floats agree to rounding. `slack` maps keys to a wider margin."""
+    now, pinned = _without(but, now), _without(but, pinned)
     found = list(_differences(now, pinned, where, slack or {}, 0))
     assert not found, "\n".join([f"{len(found)} differences from the pins:", *found[:12]])
+
+
+def _without(keys, node):
+    if not isinstance(node, dict):
+        return node
+    return {key: _without(keys, value) for key, value in node.items() if key not in keys}
 
 
 def _differences(now, pinned, where, slack, margin):

@@ -1,4 +1,8 @@
-"""Batches are those of release 41fd0fd: the same keys, dtypes, shapes and values."""
+"""Batches are those of release 41fd0fd: the same keys, dtypes, shapes and values.
+
+Keys that hold random draws, or that a later release has put right, are left out. Other tests hold
+those to their definitions.
+"""
 
 from collections import Counter
 
@@ -6,9 +10,10 @@ import numpy as np
 import pytest
 
 import streamdata as sd
-from streamdata.planning import timeline
+from streamdata.batch import timeline
 from tests.pinned import batches, snapshots
 
+TIMED_KEYS = ("", "_valid", "_times", "_intervals", "_scored")
 HALVED = ("asd_train", "asd_eval", "heavy_batches")  # They have long tracks of 50 fps.
 
 
@@ -23,19 +28,46 @@ def released_rounding(name, monkeypatch):
         monkeypatch.setattr(timeline, "source_frames", source_frames)
 
 
+def unpinned(name, packs):
+    case = batches.CASES[name]
+    config, urls = case.config(), packs.urls(case.packs)
+    schema = sd.open(urls[0] if isinstance(urls, list) else urls).schema
+    keys = {field for field, given in config.augment.items() if given.effects != ("mirror",)}
+    for given in config.augment.values():
+        if given.substitute_audio_prob:
+            keys |= {
+                *given.silences,
+                "targets",
+                "one_hot",
+                "count",
+            }  # A transform adds the last two.
+    keys |= {"draw"} if config.positions else set()
+    # An interval now comes with every chunk that it overlaps, and marks every frame that it covers.
+    spans = {field for field, kind in schema.items() if getattr(kind, "intervals", False)}
+    timed = spans & config.pool.keys()
+    if config.window or config.positions:
+        timed |= spans | {field for field, onto in config.pool.items() if onto in spans}
+    keys |= {field + end for field in timed for end in TIMED_KEYS}
+    return keys | {alias for alias, key in config.aliases.items() if key in keys}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", batches.CASES)
 def test_stream(name, packs):
-    pinned = snapshots.load(f"batches/{name}")["batches"]
-    snapshots.assert_same(batches.streamed(batches.CASES[name], packs), pinned, name)
+    pinned, but = snapshots.load(f"batches/{name}")["batches"], unpinned(name, packs)
+    snapshots.assert_same(batches.streamed(batches.CASES[name], packs), pinned, name, but=but)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", batches.CASES)
 def test_dataset(name, packs):
-    case, pinned = batches.CASES[name], snapshots.load(f"batches/{name}")
-    snapshots.assert_same(batches.items(case, packs), pinned["items"], name)
-    snapshots.assert_same(batches.collated(case, packs), pinned["batches"], name)
+    case, pinned, but = (
+        batches.CASES[name],
+        snapshots.load(f"batches/{name}"),
+        unpinned(name, packs),
+    )
+    snapshots.assert_same(batches.items(case, packs), pinned["items"], name, but=but)
+    snapshots.assert_same(batches.collated(case, packs), pinned["batches"], name, but=but)
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ def planner(lengths, groups=None, meta=(), packs=None, **keys):
         }
     config = sd.Config(**keys)
     spans, _ = select_rows(table, config, None)
-    return Planner(Catalog(table, SCHEMA, config, packs or [len(rows)], None, spans))
+    return Planner(Catalog(table, SCHEMA, config, packs or [len(rows)], spans))
 
 
 def chunks_of(plan, batches):

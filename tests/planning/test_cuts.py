@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdata.array_tools import ranks_within
+from streamdata.batch import timeline
 from streamdata.config.windows import WAYS
-from streamdata.planning import timeline
 from tests.planning.indexes import CUTS, planner
 
 

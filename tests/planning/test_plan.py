@@ -1,13 +1,11 @@
 """Properties of the plan, on indexes that have no data behind them."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamdata.planning.chunks import fed_lengths
+from streamdata.batch.records import fed_lengths
 from streamdata.planning.plan import members
 from streamdata.planning.sharding import EpochSegment
 from tests.planning.indexes import chunks_of, planner
@@ -163,25 +161,6 @@ def test_drop_last_does_not_always_drop_the_shortest():
     assert len({n for epoch in range(10) for n in made.plan(epoch).order.tolist()}) == 19
 
 
-@settings(max_examples=60)
-@given(st.lists(st.sampled_from([0] * 12 + [1, 2]), min_size=1, max_size=80), st.booleans())
-def test_a_donor_is_found_whenever_another_group_exists(groups, windowed):
-    keys = {"augment": {"audio": {}}, "shuffle_window": "400kB" if windowed else None}
-    made = planner([20] * len(groups), groups, shuffle=True, **keys)
-    windows = made.shuffle_buffers.of_samples(0).tolist()
-    for sample, donor in made.plan(0).chunks[["sample", "donor"]].tolist():
-        others = [n for n, group in enumerate(groups) if group != groups[sample]]
-        near = [n for n in others if windows[n] == windows[sample]]
-        assert donor in (near or others or [-1])
-
-
-def test_donors_are_drawn_evenly():
-    made = planner([20] * 10, augment={"audio": {}})
-    donors = Counter(int(made.plan(epoch).chunks["donor"][0]) for epoch in range(400))
-    assert sorted(donors) == list(range(2, 10))
-    assert max(donors.values()) < 75
-
-
 def test_the_default_shuffle_is_exact():
     keys = {"shuffle": True, "batch_size": 64}
     default, exact = (
@@ -195,12 +174,9 @@ def test_the_default_shuffle_is_exact():
 def test_the_plan_of_released_states_has_not_changed():
     """A saved state counts steps of this plan, so a change here would break every state."""
     keys = {"window": 40, "context": 10, "jitter": True, "frame_budget": 100, "shuffle": True}
-    made = planner([70, 20, 45, 33, 90, 21], **keys, augment={"audio": {}}, shuffle_window="300kB")
+    made = planner([70, 20, 45, 33, 90, 21], **keys, shuffle_window="300kB")
     plan = made.plan(3)
-    samples, _, _, begins, _, donors, _ = map(
-        list, zip(*chunks_of(plan, plan.batches), strict=True)
-    )
+    samples, _, _, begins, *_ = map(list, zip(*chunks_of(plan, plan.batches), strict=True))
     assert plan.batches["size"].tolist() == [1, 2, 3, 1, 2, 3]
     assert samples == [4, 4, 4, 2, 2, 1, 5, 0, 0, 3, 3, 0]
     assert begins == [0, 60, 30, 27, 0, 0, 0, 42, 18, 0, 20, 0]
-    assert donors == [2, 0, 1, 1, 5, 5, 2, 3, 3, 0, 0, 3]

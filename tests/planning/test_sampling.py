@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdata import rng
-from streamdata.planning.chunks import fed_lengths
+from streamdata.batch.records import fed_lengths
 from tests.planning.indexes import CUTS, planner
 
 RANDOM = np.random.default_rng(0)

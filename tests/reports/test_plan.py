@@ -41,12 +41,20 @@ def uploaded(small, minio):
     return {kind: f"s3://{BUCKET}/planned/{kind}" for kind in small}
 
 
+RACY = "verify=false"  # Workers that start together may each fetch a shard's checksums.
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "settings", "ranks", "workers"),
     [
         ("asd_train", CHUNKS, 1, 0),
-        ("asd_train", [*CHUNKS, "shuffle_window=200kB", "drop_last=true", "max_batch=4"], 2, 2),
+        (
+            "asd_train",
+            [*CHUNKS, "shuffle_window=200kB", "drop_last=true", "max_batch=4", RACY],
+            2,
+            2,
+        ),
         ("asd_eval", ["dtypes.faces=float32", "fps=30"], 7, 0),
         ("meld_train", ["batch_size=4", "sample_rate={audio: 8000}"], 2, 0),
         ("features_eval", ["normalize=null", "batch_size=2", "pool={audio: text}"], 1, 0),
@@ -134,7 +142,7 @@ def test_a_warning_goes_when_its_advice_is_taken(small, settings, options, warni
     assert warning not in " ".join(after)
 
 
-def test_wasteful_requests_are_warned_of(tmp_path):
+def test_wasteful_requests_are_warned_of(tmp_path, monkeypatch):
     with sd.Writer(tmp_path / "pack", {"x": sd.Array("uint8", (3000,))}) as writer:
         for number in range(4000):
             writer.add(str(number), {"x": np.zeros(3000, np.uint8)})
@@ -144,6 +152,8 @@ def test_wasteful_requests_are_warned_of(tmp_path):
         facts = plan([tmp_path / "pack"], tmp_path / "c.yaml", settings, "--workers", workers)
         return " ".join(facts["warnings"])
 
+    assert not warnings(workers=16)  # So small a column is fetched whole.
+    monkeypatch.setattr("streamdata.reading.small_columns.MOST_BYTES", 0)
     assert "Set shuffle_window" in warnings(workers=16)
     assert "times the size of its fields" in warnings(workers=4)
     assert not warnings("shuffle_window=256kB", workers=4)

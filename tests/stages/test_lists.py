@@ -72,15 +72,20 @@ def pool(noise):
         st.LogMel("audio", into="mel", bins=20),
         st.Mfcc("audio", into="mfcc"),
         st.Bins("labels", into="targets"),
-        st.Tokenize("text", letters, into="tokens"),
+        st.Tokenize("text", letters, into="tokens", caption=True),
         st.ClassIds("mood", ["calm", "glad", "sad"]),
+        st.RandomEffect("faces"),
+        st.Loudness("call"),
+        st.MixDonor("audio", 0.3, 0.3, silences=["labels"]),
+        st.Cast("labels", "int32"),
+        st.Trim(),
         Blackout(),
         Energy(),
         st.ToDevice(),
     ]
 
 
-lists = strategy.lists(strategy.integers(0, 19), min_size=4, max_size=12, unique=True)
+lists = strategy.lists(strategy.integers(0, 24), min_size=4, max_size=12, unique=True)
 cuts = strategy.fixed_dictionaries(
     {
         "fps": strategy.sampled_from([25, 30]),
@@ -131,7 +136,8 @@ def test_any_list_resumes_and_ignores_batch_mates(clips, noise, picks, keys, ste
     config = drawn_config(noise, picks, keys | {"collate": "pad"})
     loaders = [sd.Loader(sd.Stream(clips, config, rank=rank, world_size=2)) for rank in (0, 1)]
     step = min(step, len(loaders[0]) - 1)
-    served = [batch for loader in loaders for _, batch in zip(range(step), loader, strict=False)]
+    passes = list(map(iter, loaders))
+    served = [next(batches) for batches in passes for _ in range(step)]
     resumed = sd.Loader(sd.Stream(clips, config))
     resumed.load_state_dict(loaders[0].state_dict())
     served += resumed
@@ -155,7 +161,7 @@ def test_workers_change_no_byte_and_hand_over_to_the_device(clips, noise, contex
     stream = sd.Stream(clips, sd.Config(fps=25, window=20, batch_size=3, stages=stages))
     device = "cpu" if context == "spawn" else None
     loader = sd.Loader(stream, num_workers=1, multiprocessing_context=context, device=device)
-    assert digests(loader) == digests(sd.Loader(stream, device=device))
+    assert digests(loader) == digests(sd.Loader(sd.Stream(clips, stream.config), device=device))
 
 
 def test_pictures_reach_the_device_as_uint8_and_after_dtypes_and_transforms(clips):
@@ -228,7 +234,7 @@ def test_stages_see_the_uncropped_chunk(clips):
             {"collate": "crop"},
             r"'audio'.*before ToDevice",
         ),
-        ([st.Grey("video")], {"dtypes": {"vdeo": "float32"}}, r"dtypes names 'vdeo'.*'video'"),
+        ([st.Grey("video")], {"dtypes": {"vdeo": "float32"}}, r"dtypes: .*'vdeo'.*'video'"),
         ([Calls(lambda batch: 1 / 0)], {}, r"calls failed: ZeroDivisionError.*batch of zeros"),
         ([Calls(lambda b: b.update(audio=b["audio"].tensor()))], {}, r"'audio'.*with_tensor"),
         (
@@ -257,7 +263,6 @@ def test_a_list_that_cannot_work_is_refused_when_the_stream_is_made(clips, stage
         ({"time_mask": {"field": "audio", "every": "0s"}}, "more than 0"),
         ({"grey": {"field": ["a", "b"], "into": "c"}}, "one new key for each"),
         (st.Grey, r"Write Grey\(...\)"),
-        (letters, "transforms"),
     ],
 )
 def test_a_wrong_entry_is_refused_with_the_config(entry, message):

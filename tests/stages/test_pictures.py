@@ -11,7 +11,6 @@ import torch
 
 import streamdata as sd
 from streamdata import stages as st
-from streamdata.loading.batching.batch_chunks import BatchChunks
 from streamdata.stages.stage_list import name_of
 from tests.stages.corpora import HEIGHT, WIDTH, chunks_of, close, pictures, run
 
@@ -37,11 +36,12 @@ def before_and_after(pack, stage, on_device, key="video"):
     """Each chunk as `[T, C, H, W]`, as stored and after the stage; and what it says it drew."""
     plain = run(pack, st.ChannelsFirst(key), fields=[key])
     changed = run(pack, stage, st.ChannelsFirst(key), fields=[key], on_device=on_device)
-    pipeline, draws = sd.Stream(pack, sd.Config(stages=[stage], batch_size=64))._pipeline, []
-    chunks = BatchChunks(pipeline.catalog, 0, pipeline.planner.schedule(0, 0, 1).chunks)
-    pipeline.assembler.prepare(
-        chunks, pipeline.direct.find, np.empty, defaultdict(float), draws=draws
-    )
+    pipeline = sd.Stream(pack, sd.Config(stages=[stage], batch_size=64))._pipeline
+    chunks = pipeline.chunks_of(0, pipeline.planner.schedule(0, 0, 1), slice(None))
+    source = pipeline.source(chunks, [], np.empty)
+    batch = pipeline.assembler.begin(chunks, source, np.empty, defaultdict(float))
+    batch.draws = draws = []
+    pipeline.assembler.make(batch, [len(chunks)])
     assert changed[key].dtype == torch.uint8
     words = dict(draws)[name_of(type(stage))] or [""] * len(chunks)
     return zip(chunks_of(plain, key), chunks_of(changed, key), words, strict=True)

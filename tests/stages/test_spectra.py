@@ -139,7 +139,7 @@ def test_whisper_chunks_join_up_above_their_own_floor(speech):
             st.LogMel("audio"),
             r"8000 Hz.*sample_rate=\{'audio': 16000",
         ),
-        ({}, st.LogMel("audio", pad_to="2s"), r"2.4 s.*pad_to. Set window='2s'"),
+        ({}, st.LogMel("audio", pad_to="2s"), r"2.4 s.*pad_to.*`spans`"),
         ({"collate": "crop"}, st.LogMel("audio", pad_to="9s"), r"collate to 'pad'"),
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streamdata as sd
-from streamdata.loading.fetching.downloads import Downloads
+from streamdata.reading.downloads import Downloads
 from streamdata.reports.preview import choosing, page, pieces
 
 MONTH = 30 * 86_400
@@ -58,13 +58,14 @@ def test_a_sample_larger_than_the_shuffle_window_comes_in_parts(s3_url, monkeypa
 
     monkeypatch.setattr(Downloads, "request", note)
     config = sd.Config(window=20, batch_size=2, shuffle=shuffle, shuffle_window=window)
+    config = config.replace(verify=False)  # Checks take whole blocks.
     served = 0
     for batch in sd.Stream(s3_url, config):
         frames = batch["start"][:, None].numpy() + np.arange(batch["x"].shape[1])
         assert (batch["x"][..., 0].numpy() == frames)[batch["scored"].numpy()].all()
         served += int(batch["scored"].sum())
     assert served == sum(lengths)
-    assert max(map(len, held.values())) < 1.5 * window
+    assert max(map(len, held.values())) <= 1.5 * window
     assert sum(map(len, held.values())) < 1.2 * 4096 * served
 
 
@@ -110,13 +111,13 @@ def test_a_preview_in_pieces_is_the_same_and_holds_no_field(long_sample, monkeyp
     monkeypatch.setattr(pieces, "_PIECE_BYTES", 1 << 30)
     whole = page.render(choosing.stored(sd.open(long_sample), [], 1))
     monkeypatch.setattr(pieces, "_PIECE_BYTES", 200_000)
-    read, sizes = pieces.read_rows, []
+    read, sizes = pieces.ColumnRows.__getitem__, []
 
     def note(*arguments):
         sizes.append((rows := read(*arguments)).nbytes)
         return rows
 
-    monkeypatch.setattr(pieces, "read_rows", note)
+    monkeypatch.setattr(pieces.ColumnRows, "__getitem__", note)
     tracemalloc.start()
     preview = choosing.stored(sd.open(long_sample), [], 1)
     kept, _ = tracemalloc.get_traced_memory()

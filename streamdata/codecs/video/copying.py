@@ -10,7 +10,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange
 
-from streamdata.codecs.base import CodedFile, Destination
+from streamdata.codecs.base import CodedFile
 from streamdata.codecs.video import bitstreams, decoding, mp4
 from streamdata.codecs.video.group_header import StreamFormat
 from streamdata.errors import DamageError, SampleError
@@ -181,9 +181,9 @@ class CopyableVideo:
     def _try_decoding(self) -> None:
         """A reader is stricter than a player, and should not be the first to find that out."""
         size = (self.height, self.width)
-        file, out = self.excerpt(0, 1, size), np.empty((1, *size), np.uint8)
+        file = self.excerpt(0, 1, size)
         group = file.data[-int(file.groups["bytes"][0]) :].data
         try:
-            decoding.decode_group(group, 1, size, False, [Destination(slice(1), out)])
+            list(decoding.decode_group(group, 1, size, False, [0]))
         except DamageError as error:
             raise self._refusal(f"its first group {error}") from None

@@ -1,11 +1,11 @@
-"""Decoding a group of pictures into the arrays that want them.
+"""Decoding a group of pictures, one picture at a time.
 
 No container is opened, and only the packets that the wanted frames need are decoded. FFmpeg and
 NumPy do the work without the GIL, so each thread that makes batches keeps decoders of its own.
 """
 
 import threading
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import av
@@ -13,7 +13,7 @@ import numpy as np
 from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange
 
-from streamdata.codecs.base import PACKET_PADDING, Destination
+from streamdata.codecs.base import PACKET_PADDING
 from streamdata.codecs.video import bitstreams, group_header
 from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
 from streamdata.errors import DamageError, SampleError
@@ -30,13 +30,9 @@ _of_thread = threading.local()
 
 
 def decode_group(
-    group: memoryview,
-    rows: int,
-    size: tuple[int, int],
-    rgb: bool,
-    destinations: Iterable[Destination],
-) -> None:
-    """Decode a group that, by the index, holds `rows` pictures of `size` (height and width)."""
+    group: memoryview, rows: int, size: tuple[int, int], rgb: bool, wanted: Sequence[int]
+) -> Iterator[np.ndarray]:
+    """The `wanted` pictures, in rising order, of a group that has `rows` of `size` by the index."""
     header, start = group_header.parse(group)
     stream = header.stream
     if (stream.height, stream.width) != size:
@@ -47,21 +43,13 @@ def decode_group(
     if len(served) != rows or served != list(range(rows)):
         raise DamageError(f"does not hold the {rows} frames that the index gives it")
 
-    outs_of_row: dict[int, list[np.ndarray]] = {}
-    for chosen, out in destinations:
-        numbers = range(rows)[chosen] if isinstance(chosen, slice) else chosen.tolist()
-        for row, picture_out in zip(numbers, out, strict=True):
-            outs_of_row.setdefault(row, []).append(picture_out)
-
     # A decoder is taken out while it works, so that one which failed is never used again.
     decoders = _of_thread.__dict__.setdefault("decoders", {})
     try:
         decoder = decoders.pop(stream, None) or _Decoder(stream)
-        decoder.decode(header, group[start:], outs_of_row, rgb)
+        yield from decoder.decode(header, group[start:], wanted, rgb)
     except av.FFmpegError as error:
         raise DamageError(f"can't be decoded ({error.strerror})") from None
-    if outs_of_row:
-        raise DamageError(f"decodes to fewer than its {rows} frames")
     while len(decoders) >= _OPEN_DECODERS or (
         sum(other.width * other.height for other in decoders) >= _OPEN_PIXELS
     ):
@@ -89,18 +77,13 @@ class _Decoder:
         }
 
     def decode(
-        self,
-        header: GroupHeader,
-        data: memoryview,
-        outs_of_row: dict[int, list[np.ndarray]],
-        rgb: bool,
-    ) -> None:
-        """Fill these arrays, and take each row out of `outs_of_row` once it is done.
-
-        A small frame decodes in 20 µs, so every call in this loop counts.
-        """
+        self, header: GroupHeader, data: memoryview, wanted: Sequence[int], rgb: bool
+    ) -> Iterator[np.ndarray]:
+        """A small frame decodes in 20 µs, so every call in this loop counts."""
+        rows = iter(wanted)
+        next_row = next(rows)
         size, is_luma = self._size, self._stream.full_range and not rgb
-        for packet in _packets(header, data, outs_of_row):
+        for packet in _packets(header, data, set(wanted)):
             for frame in self._context.decode(packet):
                 if (
                     frame.is_corrupt
@@ -108,15 +91,16 @@ class _Decoder:
                     or frame.format.name not in PIXEL_FORMATS
                 ):
                     raise self._misfit(frame)
-                if (outs := outs_of_row.pop(frame.pts, None)) is None:
+                if frame.pts != next_row:
                     continue
+                next_row = next(rows, -1)
                 if is_luma:
                     plane: Any = VideoPlane(frame, 0)
-                    picture = np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
+                    yield np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
                 else:
-                    picture = self._converted(frame, rgb)
-                for out in outs:
-                    out[...] = picture if out.ndim == 2 else picture.reshape(out.shape)
+                    yield self._converted(frame, rgb)
+        if next_row >= 0:
+            raise DamageError("decodes to fewer frames than it should")
         self._context.flush_buffers()
 
     def _misfit(self, frame: Any) -> DamageError:

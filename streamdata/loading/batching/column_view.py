@@ -35,7 +35,4 @@ class ColumnView:
 
     def array_or_values(self, samples: np.ndarray) -> Any:
         """Numbers become an array, unless the index has gaps in them: a key keeps one type."""
-        if self._numbers is None:
-            return self.values(samples)
-        numbers = self._numbers[samples]
-        return numbers.astype(np.float32) if numbers.dtype.kind == "f" else numbers
+        return self.values(samples) if self._numbers is None else self._numbers[samples]

@@ -1,77 +1,95 @@
 """A batch that leaves its worker before the stages after `ToDevice`, and goes on on the device."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdata.loading.batching.batch_chunks import BatchChunks
-from streamdata.planning.catalog import Catalog
-from streamdata.stages.base import Margin
-from streamdata.stages.batch import PRIVATE, Batch, extent, width_of
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.device_rows import DeviceRows
-from streamdata.stages.stopwatch import Stopwatch
+from streamdata.array_tools import greatest
+from streamdata.batch.batch import Batch, Needed
+from streamdata.batch.chunks import Chunks, Timeline
+from streamdata.batch.field import BatchField, rows_of
+from streamdata.batch.requests import Margin, RowRequest
+from streamdata.batch.rows import Shape
+from streamdata.batch.stopwatch import Stopwatch
+from streamdata.batch.tensor_rows import TensorRows
+from streamdata.stages.stage_list import Entry
 
-HANDOVER = f"{PRIVATE}handover"
+HANDOVER = "@handover"
+
+
+class _Sent(NamedTuple):
+    """A field without its rows, which travel as the tensor under `key`."""
+
+    key: str
+    field: BatchField
+    origin: int
+    shapes: list[Shape] | None
+    valid: np.ndarray | None
 
 
 @dataclass
 class Handover:
-    """All of a batch but its fields' rows, which travel beside this as tensors."""
+    """All of a batch but its fields' rows."""
 
-    epoch: int
-    records: np.ndarray
-    frames: int
-    filler: Any
+    chunks: tuple[int, np.ndarray, np.ndarray, Any]  # their epoch, records, frames and filler
+    length: np.ndarray
     damaged: np.ndarray
-    values: dict[str, Any]  # A field stands here without its content.
-    origins: dict[str, int]  # the rows of margin before each field's chunks
+    files: set[str]
+    values: dict[str, Any]
+    needed: list[dict[str, tuple[RowRequest, _Sent]]]  # by each later stage
 
 
-def hand_over(batch: Batch, margins: Mapping[str, Margin], loans: set[str]) -> dict[str, Any]:
-    """Each field's rows, cropped but for the `margins` that later stages need; and a `Handover`."""
-    chunks = batch.chunks
-    assert isinstance(chunks, BatchChunks)
-    frames = chunks.served_frames
-    rest = Handover(chunks.epoch, chunks.records, frames, chunks.filler, batch.damaged, {}, {})
-    arrays: dict[str, Any] = {HANDOVER: rest}
-    for key, value in batch.items():
-        if str(key).startswith(PRIVATE) and key not in loans:
-            continue
-        if isinstance(value, BatchField):
-            value, arrays[key], rest.origins[key] = _cropped(value, margins.get(key), batch)
-        rest.values[key] = value
-    return arrays
+def hand_over(
+    batch: Batch, later: Sequence[Entry], margins: Mapping[str, Margin]
+) -> dict[str, Any]:
+    """Each field's rows, with the `margins` that the `later` stages need; and a `Handover`."""
+    arrays: dict[str, Any] = {}
 
+    def sent(field: BatchField, margin: Margin | None = None) -> _Sent:
+        before = after = 0
+        if margin and field.rate is not None:
+            before, after = map(greatest, margin.in_rows(field.rate))
+        (ahead, behind), width, key = field.reach(), greatest(field.lengths), f"@{len(arrays)}"
+        field = field._replace(margins=(np.minimum(ahead, before), np.minimum(behind, after)))
+        arrays[key] = field.around(before, after, width, batch.allocate)
+        valid = None if field.valid is None else ~field.gaps(width)
+        return _Sent(key, field._replace(rows=None, valid=None), before, field.rows.shapes, valid)  # type: ignore[arg-type]
 
-def _cropped(
-    field: BatchField, margin: Margin | None, batch: Batch
-) -> tuple[BatchField, np.ndarray, int]:
-    kept, room = extent(field, batch.chunks, batch.chunks.served_frames)
-    ahead, behind = field.margins or (0 * kept, 0 * kept)
-    before = after = 0
-    if margin and field.rate is not None:
-        before, after = (int(rows.max()) for rows in margin.in_rows(field.rate))
-    margins = np.minimum(ahead, before), np.minimum(behind + field.lengths - kept, after)
-    field = replace(field, lengths=kept, margins=margins)
-    if before or after:
-        rows = field.around(before, after, width_of(room))
-    else:
-        rows = field.rows.gather(0, kept, width_of(room), field.dtype, batch.allocate)
-    return replace(field, content=np.empty(0)), rows, before
+    values = {
+        key: sent(value, margins.get(key)) if isinstance(value, BatchField) else value
+        for key, value in batch.items()
+    }
+    needed = [
+        {
+            name: (asked._replace(pack=None), sent(field))
+            for name, (asked, field) in of_stage.items()
+        }
+        for of_stage in (entry.read_needs(batch) for entry in later)
+    ]
+    chunks = batch.chunks.epoch, batch.chunks.records, batch.chunks.frames, batch.chunks.filler
+    return arrays | {
+        HANDOVER: Handover(chunks, batch.length, batch.damaged, batch.files, values, needed)
+    }
 
 
 def take_over(
-    tensors: Mapping[str, Any], catalog: Catalog, move: Callable[[Any], Any], stopwatch: Stopwatch
-) -> Batch:
-    """The batch again, with each field's rows where `move` puts them."""
+    tensors: Mapping[str, Any], timeline: Timeline, move: Callable[[Any], Any], stopwatch: Stopwatch
+) -> tuple[Batch, list[dict[str, Needed]]]:
+    """The batch again, with its rows where `move` puts them; and what each later stage needs."""
+
+    def received(sent: _Sent) -> BatchField:
+        rows = TensorRows(move(tensors[sent.key]), sent.origin, sent.shapes)
+        return sent.field._replace(
+            rows=rows, valid=None if sent.valid is None else rows_of(sent.valid)
+        )
+
     rest: Handover = tensors[HANDOVER]
-    chunks = BatchChunks(catalog, rest.epoch, rest.records, rest.frames, rest.filler)
-    batch = Batch(chunks, np.empty, rest.damaged, stopwatch)
-    for key, value in rest.values.items():
-        if isinstance(value, BatchField):
-            value = replace(value, content=DeviceRows(move(tensors[key]), rest.origins[key]))
-        batch[key] = value
-    return batch
+    batch = Batch(Chunks(timeline, *rest.chunks), None, np.empty, rest.damaged, stopwatch)
+    batch.length, batch.files = rest.length, rest.files
+    batch |= {key: received(v) if isinstance(v, _Sent) else v for key, v in rest.values.items()}
+    return batch, [
+        {name: Needed(request, received(sent)) for name, (request, sent) in of_stage.items()}
+        for of_stage in rest.needed
+    ]

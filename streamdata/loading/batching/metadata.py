@@ -7,14 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamdata.array_tools import greatest
+from streamdata.batch.batch import Batch
+from streamdata.batch.memory_rows import MemoryRows
 from streamdata.errors import ConfigError
-from streamdata.loading.batching.batch_chunks import BatchChunks
 from streamdata.loading.batching.column_view import ColumnView
 from streamdata.loading.corpus import Corpus
 from streamdata.planning import selection
 from streamdata.planning.catalog import Catalog
 from streamdata.stages.base import Stage
-from streamdata.stages.batch import Batch
 
 _MANY_CHUNKS = 32  # in a batch
 _MOST_KEPT_CELLS = 1 << 19  # about 40 MB, in each process
@@ -22,6 +23,8 @@ _MOST_KEPT_CELLS = 1 << 19  # about 40 MB, in each process
 
 class Metadata(Stage):
     """Adds `scored`, `start`, `length`, `sample_id`, `meta` and the config's `columns`."""
+
+    is_light = True
 
     def __init__(self, corpus: Corpus) -> None:
         table, config = corpus.catalog.table, corpus.catalog.config
@@ -46,28 +49,33 @@ class Metadata(Stage):
         self._marks_damage = config.on_damage == "mask"
         few = len(table) * len(self._meta) <= _MOST_KEPT_CELLS
         self._can_keep = few and not self._of_spans
-        self._samples = len(table)
+        self._samples, self._cut = len(table), corpus.catalog.cut
 
     def apply(self, batch: Batch) -> None:
         chunks = batch.chunks
-        assert isinstance(chunks, BatchChunks)
-        scored = chunks.fed.copy()
-        if np.count_nonzero(context := chunks.first_scored - chunks.start):
-            scored &= np.arange(chunks.frames) >= context[:, None]
-        batch["scored"] = batch.per_frame(scored)
+        context = chunks.records["begin"] - chunks.start
+        most = greatest(context)  # Each chunk's mask is a stretch of one: false, and then true.
+        mask = np.arange(most + greatest(batch.length)) >= most
+        batch["scored"] = batch.per_frame(
+            MemoryRows.within(mask, most - context, batch.length), batch.length
+        )
         if self._marks_damage:
             batch["damaged"] = batch.damaged
         for name, files in self._files.items():
             batch[f"{name}_present"] = files[chunks.samples] >= 0
-        batch["start"], batch["length"] = chunks.start, chunks.length
-        rows = chunks.catalog.cut.row_of(chunks.records)
+        batch["start"], batch["length"] = chunks.start.copy(), batch.length.copy()
+        rows = self._cut.row_of(chunks.records)
         if not self._can_keep or len(chunks) < _MANY_CHUNKS:
             batch["sample_id"], batch["meta"] = self._ids_and_meta(chunks.samples, rows)
         else:
             ids, meta = self._kept_meta[:, chunks.samples].tolist()
             batch["sample_id"], batch["meta"] = ids, list(map(dict.copy, meta))
         for key, column in self._columns.items():
-            add_key(batch, key, column.array_or_values(rows), "columns")
+            if key in batch:
+                raise ConfigError(
+                    f"columns would replace the batch's {key!r}. Give it another name."
+                )
+            batch[key] = column.array_or_values(rows)
 
     def _ids_and_meta(self, samples: np.ndarray, rows: np.ndarray) -> tuple[list[Any], list[Any]]:
         meta = {name: view.values(samples) for name, view in self._meta.items()}
@@ -93,9 +101,3 @@ def _model_frames(catalog: Catalog) -> pa.ChunkedArray:
 def _as_rows(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
     names = list(columns)
     return [dict(zip(names, row)) for row in zip(*columns.values())]  # noqa: B905  Checking is slow.
-
-
-def add_key(batch: dict[str, Any], key: str, value: Any, setting: str) -> None:
-    if key in batch:
-        raise ConfigError(f"{setting} would replace the batch's {key!r}. Give it another name.")
-    batch[key] = value

@@ -1,17 +1,15 @@
 """`pad_values`: what padding holds, for any key of the batch."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
+from streamdata.batch.items import listed_field
 from streamdata.errors import ConfigError, suggest
-from streamdata.format import Ragged
 from streamdata.loading.corpus import Corpus
 from streamdata.stages.base import Stage
-from streamdata.stages.batch import PRIVATE, Batch
-from streamdata.stages.batch_field import BatchField
-from streamdata.stages.items import listed_field
 
 
 class PadValues(Stage):
@@ -21,59 +19,33 @@ class PadValues(Stage):
     transform may add a key or change its dtype.
     """
 
+    is_light = True
+
     def __init__(self, corpus: Corpus) -> None:
-        config = corpus.catalog.config
-        self._values = {config.aliases.get(key, key): v for key, v in config.pad_values.items()}
-        self._trailing = {
-            name: name in config.ragged and config.ragged[name].trailing
-            for name in corpus.catalog.schema.of_kind(Ragged)
-        }
-        # A preset may name a field that `fields` leaves out, or that no selected sample has.
-        self._unserved = corpus.known.keys() - set(corpus.served)
-        self._unserved |= {
-            key for stage in config.stages if stage.is_off for key in stage.sources()
-        }
+        self._values = corpus.pad_values
+        self._turned_off = set(filter(corpus.is_turned_off, self._values))
 
     def apply(self, batch: Batch) -> None:
         for key, value in self._values.items():
-            field = batch.get(key)
-            if isinstance(field, BatchField) and _holds(_served_dtype(field), value):
-                batch[key] = field = replace(field, pad_value=value)
-                if key in self._trailing:
-                    self._pad_lists(key, field, batch)
-
-    def _pad_lists(self, key: str, field: BatchField, batch: Batch) -> None:
-        """Each frame's list of a `Ragged` field has padding of its own."""
-        counts = batch[f"{key}_lengths"].content
-        lists = field.padded(field.lengths, counts.shape[1], batch.allocate)
-        empty = np.arange(lists.shape[2]) >= counts[:, :, None]
-        lists[empty[:, :, ::-1] if self._trailing[key] else empty] = field.pad_value
-        field.content = lists
+            if isinstance(field := batch.get(key), BatchField) and _holds(field.dtype, value):
+                batch[key] = field.described(pad_value=value)
 
     def settle(self, batch: Batch) -> None:
         for key, value in self._values.items():
-            if key not in batch:
-                self._check_absent(key, batch)
-                continue
-            field = _lists_as_field(key, batch[key]) if isinstance(batch[key], list) else batch[key]
+            if key not in batch and key not in {*self._turned_off, *batch.served_keys()}:
+                advice = suggest(key, map(str, batch))
+                raise ConfigError(f"pad_values names the unknown key {key!r}. {advice}")
+            field = batch.get(key)
+            field = _lists_as_field(key, field) if isinstance(field, list) else field
             if not isinstance(field, BatchField):
                 continue  # It has one size for all chunks.
-            if not _holds(dtype := _served_dtype(field), value):
+            if not _holds(field.dtype, value):
                 raise ConfigError(
-                    f"pad_values gives {key!r} the value {value:g}, which {dtype} can't hold. "
-                    f"Choose another value, or another type, as in dtypes={{{key!r}: "
+                    f"pad_values gives {key!r} the value {value:g}, which {field.dtype} can't "
+                    f"hold. Choose another value, or another type, as in dtypes={{{key!r}: "
                     f"{'int64' if value.is_integer() else 'float32'!r}}}."
                 )
-            batch[key] = replace(field, pad_value=value)
-
-    def _check_absent(self, key: str, batch: Batch) -> None:
-        if not {key, key.rpartition("_")[0]} & self._unserved:
-            keys = [name for name in map(str, batch) if not name.startswith(PRIVATE)]
-            raise ConfigError(f"pad_values names the unknown key {key!r}. {suggest(key, keys)}")
-
-
-def _served_dtype(field: BatchField) -> np.dtype:
-    return field.dtype if field.served_dtype is None else field.served_dtype
+            batch[key] = field.described(pad_value=value)
 
 
 def _holds(dtype: np.dtype, value: float) -> bool:

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from streamdata.loading.buffer_pool import SMALL_BYTES, capacity_for, lend
+from streamdata.batch.buffer_pool import SMALL_BYTES, capacity_for, lend
 from streamdata.loading.workers.shared_memory import SharedFile, spawning
 from streamdata.storage.maps import give_up_pages, make_private, map_descriptor
 from streamdata.storage.process import PerProcess

@@ -18,7 +18,7 @@ from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.kept_shards import KeepingTarget
 from streamdata.packs.jobs.units import Job, Outcome
 from streamdata.packs.reading.pack import Url
-from streamdata.packs.writing.shard_series import ShardSeries, Target
+from streamdata.packs.writing.shard_series import PackTarget, ShardSeries
 from streamdata.packs.writing.shard_writer import WrittenShard
 from streamdata.packs.writing.transaction import Transaction, json_attrs
 from streamdata.storage import Store
@@ -76,7 +76,7 @@ def extend(
         additions = _Additions(index.public(table), joined, added)
         if callable(samples):
             records = partial(additions.records, samples)
-            job = Job(Target(*form), records, additions.ledger(), skip_bad=None)
+            job = Job(PackTarget(*form), records, additions.ledger(), skip_bad=None)
             ids = in_units(table["sample_id"].to_pylist(), None)
             written = runner.run(transaction, job, ids, [samples, list(added), notes])[0]
             additions.require_complete(written)
@@ -87,7 +87,7 @@ def extend(
 
 
 def _write_each(
-    samples: Iterable[Sample], additions: "_Additions", target: Target, transaction: Transaction
+    samples: Iterable[Sample], additions: "_Additions", target: PackTarget, transaction: Transaction
 ) -> list[WrittenShard]:
     series, written = ShardSeries(target, transaction.flusher), list[WrittenShard]()
     ledger = additions.ledger()

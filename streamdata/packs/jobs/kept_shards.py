@@ -10,7 +10,7 @@ import pydantic
 from streamdata.format import checksums
 from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Shard
 from streamdata.packs.writing.file_names import checkpoint_name
-from streamdata.packs.writing.shard_series import Target
+from streamdata.packs.writing.shard_series import PackTarget
 from streamdata.packs.writing.shard_writer import ShardWriter, WrittenShard
 from streamdata.storage import Store
 
@@ -48,7 +48,7 @@ class KeptShards:
 
 
 @dataclass(frozen=True)
-class KeepingTarget(Target):
+class KeepingTarget(PackTarget):
     """For records that can't be skipped. A shard that is in the store is not stored again."""
 
     @cached_property

@@ -16,7 +16,7 @@ from streamdata.layouts.locations import listed
 from streamdata.layouts.shards import read_shard_index
 from streamdata.packs.reading.pack import Pack
 from streamdata.packs.writing.file_names import MUVAP_CLAIM
-from streamdata.packs.writing.shard_series import Target
+from streamdata.packs.writing.shard_series import PackTarget
 from streamdata.packs.writing.shard_writer import ShardWriter, WrittenShard
 from streamdata.packs.writing.transaction import Transaction
 
@@ -53,7 +53,7 @@ def fitted_schema(pack: Pack, samples: np.ndarray) -> Schema:
     return Schema(wanted)
 
 
-def begin(transaction: Transaction, schema: Schema) -> Target:
+def begin(transaction: Transaction, schema: Schema) -> PackTarget:
     """The new files will have the names of the old, so a pack of this format must go first."""
     if transaction.replaces_muvap:
         transaction.clear()
@@ -108,7 +108,7 @@ class MuvapShardWriter(ShardWriter):
         return entries
 
 
-class MuvapTarget(Target):
+class MuvapTarget(PackTarget):
     """Shards are numbered without gaps, so each unit is exactly one."""
 
     def create(self, unit: int, number: int) -> ShardWriter:

@@ -1,5 +1,6 @@
 """Giving the samples of a pack other codecs, on their way into another pack."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -8,9 +9,9 @@ from streamdata.codecs import PictureCodec
 from streamdata.errors import ConfigError, DamageError, SampleError
 from streamdata.format import Column, Record, Schema
 from streamdata.format.samples import add_column
-from streamdata.packs.reading.decoding import read_rows
 from streamdata.packs.reading.pack import Pack
 from streamdata.packs.reading.scanning import Scanner
+from streamdata.reading.decoding import decode_file
 
 
 def recoded_schema(schema: Schema, codecs: Mapping[str, str | None]) -> Schema:
@@ -54,7 +55,7 @@ class Recoder:
             if name not in self._changed:
                 new.arrays[name] = stored
                 new.row.update({cell: old.row[cell] for cell in column.coded_columns()})
-            elif self._reader.is_coded(name, sample):
+            elif name in self._reader.groups:
                 add_column(new, column, self._decoded(sample, column, stored), self._schema)
             else:
                 add_column(new, column, stored, self._schema)
@@ -64,13 +65,8 @@ class Recoder:
         self, sample: int, column: Column, file: np.ndarray
     ) -> np.ndarray | Iterator[np.ndarray]:
         """The rows in `file`. A picture codec gets them group by group, so a long video fits."""
-        if not isinstance(column.codec, PictureCodec):
-            return read_rows(self._reader, column.name, sample, file=file)
-        rows = self._reader.extents[column.name].rows[sample]
-        counts = self._reader.groups[column.name].groups_of(sample, rows)["rows"].astype(np.int64)
-        stops = np.cumsum(counts)
-        return (
-            picture
-            for start, stop in zip((stops - counts).tolist(), stops.tolist(), strict=True)
-            for picture in read_rows(self._reader, column.name, sample, start, stop, file=file)
-        )
+        groups = decode_file(self._reader, column.name, sample, file)
+        if isinstance(column.codec, PictureCodec):
+            return itertools.chain.from_iterable(groups)
+        shape = self._reader.row_shape(column.name, sample)
+        return np.concatenate([np.empty((0, *shape), column.dtype), *groups])

@@ -16,7 +16,7 @@ from streamdata.format.ledger import Ledger
 from streamdata.format.manifest import MAX_JSON_BYTES, FileEntry, Shard, parse_json
 from streamdata.packs.jobs.source_files import Note, Notebook
 from streamdata.packs.writing.file_names import checkpoint_name
-from streamdata.packs.writing.shard_series import Flusher, ShardSeries, Target
+from streamdata.packs.writing.shard_series import Flusher, PackTarget, ShardSeries
 from streamdata.packs.writing.shard_writer import WrittenShard
 from streamdata.storage.files import redact
 
@@ -34,7 +34,7 @@ class Skip(NamedTuple):
 class Job(NamedTuple):
     """What every worker needs. `records(item)` yields a record or an error for each sample."""
 
-    target: Target
+    target: PackTarget
     records: Callable[[Any], Iterable[Outcome]]
     base: Ledger
     skip_bad: bool | None  # None where the job has no such option
@@ -99,7 +99,7 @@ class Unit:
     def ledger(self) -> Ledger:
         return Ledger.of(*(shard.table for shard in self.written))
 
-    def files(self, target: Target) -> list[str]:
+    def files(self, target: PackTarget) -> list[str]:
         names = [
             checkpoint_name(target.generation, self.number, n) for n in range(len(self.checkpoints))
         ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdata.errors import ConfigError, SampleError, suggest
 from streamdata.format import Encoded, Schema, torchcodec_loader
-from streamdata.packs.reading.row_reader import RowReader
+from streamdata.reading.reader import RowReader
 from streamdata.storage.range_stream import RangeStream
 
 _VIDEO = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "ts", "flv", "ogv", "wmv")

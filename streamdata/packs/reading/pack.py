@@ -4,7 +4,7 @@ import bisect
 import html
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamdata.errors import ConfigError, StreamDataError, UnknownSampleError
+from streamdata.errors import ConfigError, StreamDataError, UnknownSampleError, suggest
 from streamdata.format.text import parse_size
 from streamdata.layouts import layouts_of
 from streamdata.layouts.base import Layout, PackFolder
-from streamdata.packs.reading.decoding import read_rows
-from streamdata.packs.reading.row_reader import RowReader
+from streamdata.packs.reading.stretches import Stretch, read_stretch
+from streamdata.reading.reader import RowReader
 from streamdata.storage import Cache, Store
 
 Url = str | os.PathLike[str]
@@ -49,18 +49,45 @@ class Pack:
         return len(self.index)
 
     def __getitem__(self, key: int | str) -> dict[str, Any]:
+        return self.read(key)
+
+    def read(
+        self,
+        key: int | str,
+        fields: str | Sequence[str] | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        *,
+        verify: bool = True,
+    ) -> dict[str, Any]:
+        """A sample's fields, or a stretch of them. Only those rows are fetched and decoded.
+
+            clip = pack.read("talk:7", ["video", "audio"], start=600, end=602)
+
+        Frames and sound run from the edge that is nearest to `start` to that nearest to `end`. A
+        `Timed` field gives the rows that lie in the stretch or overlap it, and their times still
+        count from the sample's start. A field with no clock comes whole.
+
+        Args:
+            key: The sample's id or position.
+            fields: Their names. By default, all that the sample has.
+            start: In seconds. By default, the sample's start.
+            end: In seconds. By default, or if it is later, the sample's end.
+            verify: Whether to check the bytes against their checksums.
+        """
         position = self.position(key)
-        arrays = {
-            name: read_rows(self.reader, name, position)
-            for name, extents in self.reader.extents.items()
-            if extents.file[position] >= 0
-        }
+        names = (
+            list(self.schema) if fields is None else [fields] if isinstance(fields, str) else fields
+        )
+        for name in set(names) - self.schema.keys():
+            raise ConfigError(
+                f"{self.url} has no field {name!r}. {suggest(str(name), self.schema)}"
+            )
+        present = {n: self.schema[n] for n in names if self.reader.extents[n].file[position] >= 0}
+        row = {} if start is None and end is None else self.meta(position)
+        stored = read_stretch(self.reader, present, position, Stretch.of(start, end, row), verify)
         try:
-            return {
-                name: field.decode([arrays[column.name] for column in field.columns(name)])
-                for name, field in self.schema.items()
-                if name in arrays
-            }
+            return {name: present[name].decode(arrays) for name, arrays in stored.items()}
         except StreamDataError as error:
             sample_id = self.reader.ids[position].as_py()
             raise type(error)(f"Sample {sample_id!r} in {self.url}: {error}") from None

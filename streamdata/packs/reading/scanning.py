@@ -12,8 +12,8 @@ from streamdata.format import Record, Row, Schema, checksums
 from streamdata.format.columns import groups_text
 from streamdata.layouts.locations import DataFile
 from streamdata.layouts.shards import read_shard_index
-from streamdata.packs.reading import range_merging
 from streamdata.packs.reading.pack import Pack
+from streamdata.reading import range_merging
 from streamdata.storage import File, Store, map_descriptor
 from streamdata.threads import in_parallel
 

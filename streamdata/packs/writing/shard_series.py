@@ -20,7 +20,7 @@ _MAX_DESCRIBED = MAX_JSON_BYTES // 4
 
 
 @dataclass(frozen=True)
-class Target:
+class PackTarget:
     """Where new shards go, and in what form. Side shards hold only `side_fields`."""
 
     store: Store
@@ -84,7 +84,9 @@ class Flusher:
 class ShardSeries:
     """Writes records into shards of bounded size. A full one is flushed while the next fills."""
 
-    def __init__(self, target: Target, flusher: Flusher, *, unit: int = 0, first: int = 0) -> None:
+    def __init__(
+        self, target: PackTarget, flusher: Flusher, *, unit: int = 0, first: int = 0
+    ) -> None:
         self._target, self._flusher, self._unit, self._number = target, flusher, unit, first
         self._open: ShardWriter | None = None
         self._size = self._described = 0

@@ -25,7 +25,7 @@ from streamdata.packs.writing.file_names import (
     shard_of,
 )
 from streamdata.packs.writing.index_assembly import assemble_index
-from streamdata.packs.writing.shard_series import Flusher, Target
+from streamdata.packs.writing.shard_series import Flusher, PackTarget
 from streamdata.packs.writing.shard_writer import WrittenShard, parse_layouts, write_file
 from streamdata.storage import Store
 
@@ -161,7 +161,7 @@ class Transaction:
         """Remove what earlier tries at this generation have left."""
         self._remove(self.store.list(), [self.generation], kept)
 
-    def target(self, schema: Schema, layout: str | None, shard_size: int) -> Target:
+    def target(self, schema: Schema, layout: str | None, shard_size: int) -> PackTarget:
         """Where new samples go. Those added to a pack take its layouts, and need its schema."""
         layouts = parse_layouts("memmap" if layout is None else layout)
         if self.base:
@@ -172,7 +172,7 @@ class Transaction:
                     f"{layout!r}. Leave the layout out when appending."
                 )
             schema, layouts = self.base.pack_schema, self.base.layouts
-        return Target(self.store, schema, layouts, self.generation, shard_size)
+        return PackTarget(self.store, schema, layouts, self.generation, shard_size)
 
     def base_table(self) -> pa.Table | None:
         """The index being added to, with its private columns."""

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamdata.array_tools import in_pieces, ranks_within
+from streamdata.batch.records import CHUNK
 from streamdata.config.settings import Config
-from streamdata.planning.chunks import CHUNK
 from streamdata.planning.lengths import Lengths
 
 _PIECE = 1 << 16
@@ -55,7 +55,7 @@ class Cut:
     ) -> np.ndarray:
         """For each of these draws, the chunk of that number."""
         chunks = np.zeros(len(rows), CHUNK)
-        chunks["sample"], chunks["draw"], chunks["donor"] = rows, draws, -1
+        chunks["sample"], chunks["draw"] = rows, draws
         chunks["end"] = self.frames[rows]
         self.place(chunks, numbers, epoch)
         if self._config.score == "all":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdata import rng
-from streamdata.planning.chunks import chunk_keys
+from streamdata.batch.records import chunk_keys
 from streamdata.planning.cuts.base import Cut
 from streamdata.planning.lengths import Lengths
 

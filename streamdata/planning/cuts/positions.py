@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamdata import rng
+from streamdata.batch.records import draw_keys
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
 from streamdata.format import Frames, index
 from streamdata.planning import selection
-from streamdata.planning.chunks import draw_keys
 from streamdata.planning.cuts.frames import FrameCut
 from streamdata.planning.lengths import Lengths
 

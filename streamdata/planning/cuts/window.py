@@ -9,8 +9,8 @@ chunk 2                      |context|= scored =|
 import numpy as np
 
 from streamdata import rng
+from streamdata.batch.records import draw_keys
 from streamdata.config.windows import check_window
-from streamdata.planning.chunks import draw_keys
 from streamdata.planning.cuts.base import Cut
 from streamdata.planning.lengths import Lengths
 

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamdata.batch.chunks import Chunks
 from streamdata.config import Config
 from streamdata.errors import ConfigError, StreamDataError
 from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed
-from streamdata.loading.batching.batch_chunks import BatchChunks
 from streamdata.loading.pipeline import Pipeline
 from streamdata.packs import Pack
 from streamdata.reports.preview.card import Card, Shade
+from streamdata.reports.preview.lanes import add_served
 from streamdata.reports.preview.pieces import ColumnRows
-from streamdata.reports.preview.staged import add_staged
+from streamdata.stages import PadLists
 
 _TRANSCRIPTS = ("text", "transcript", "utterance", "sentence", "caption")
 
@@ -52,7 +53,7 @@ def served(pack: Pack, config: Config, ids: Sequence[str], count: int) -> Previe
     cards = []
     for at in places:
         step = int(np.searchsorted(batches["first"], at, side="right")) - 1
-        chunk = BatchChunks(pipeline.catalog, 0, chunks[at : at + 1], int(batches["length"][step]))
+        chunk = Chunks(pipeline.catalog, 0, chunks[at : at + 1], batches["length"][[step]])
         cards.append(_served_card(pipeline, pack.schema, chunk, step))
     return Preview(_name(pack), summary, cards)
 
@@ -116,67 +117,40 @@ def _stored_card(pack: Pack, key: int | str) -> Card:
     return card
 
 
-def _served_card(pipeline: Pipeline, schema: Schema, chunk: BatchChunks, step: int) -> Card:
-    assembler, report = pipeline.assembler, defaultdict[str, float](float)
-    drawn: list[tuple[str, list[str]]] = []
-    prepared = assembler.prepare(chunk, pipeline.direct.find, np.empty, report, draws=drawn)
-    batch = assembler.finish(prepared)
-    item, config = {key: values[0] for key, values in batch.items()}, pipeline.config
-    start, length, frames = int(item["start"]), int(item["length"]), chunk.frames
+def _served_card(pipeline: Pipeline, schema: Schema, chunk: Chunks, step: int) -> Card:
+    assembler, source = pipeline.assembler, pipeline.source(chunk, [], np.empty)
+    batch = assembler.begin(chunk, source, np.empty, defaultdict(float))
+    batch.draws = []
+    item = {key: values[0] for key, values in assembler.make(batch, [1])[0].items()}
+    start, length, frames = int(item["start"]), int(item["length"]), chunk.frames.item()
     fps = None if np.isnan(chunk.fps[0]) else float(chunk.fps[0])
-    if "model_frames" not in chunk.catalog.table.column_names:
+    if "model_frames" not in pipeline.catalog.table.column_names:
         item["meta"].pop("model_frames", None)  # It is the loader's, not the pack's.
     card = _new_card(item["meta"], schema, start / (fps or 1), frames / (fps or 1), fps)
-    context = min(int(chunk.first_scored[0] - chunk.start[0]), length)
+    context = min(int(chunk.records["begin"][0] - chunk.start[0]), length)
     shades = Shade("context", 0, context / frames), Shade("padding", length / frames, 1)
     card.shades = [shade for shade in shades if shade.stop > shade.start]
     card.notes.append(f"step {step:,}")
-    if chunk.catalog.framed[chunk.samples[0]]:
+    if chunk.framed[0]:
         card.notes.append(f"frames {start:,} to {start + length - 1:,} of {chunk.total[0]:,}")
     if cropped := int(chunk.whole[0]) - length:
         card.notes.append(f"{cropped:,} more cropped")
     card.notes += ["damaged"] * bool(item.get("damaged"))
 
-    def on_frames(key: str) -> np.ndarray:
-        return item[key][None] if chunk.catalog.cut.single_frames else item[key]
-
-    for name, descriptions in drawn:
+    for name, descriptions in batch.draws:
         card.augmentations += [f"{name}: {words}" for words in descriptions if words]
-    shown = [name for name in schema if name in assembler.served_readers]
-    for name in dict.fromkeys([*shown, *["targets"] * bool(config.targets), *prepared.written]):
-        field = schema.get(name)
+    stages = (entry.stage for entry in assembler.entries)
+    trailing = [stage.field for stage in stages if isinstance(stage, PadLists) and stage.trailing]
+    shown = [name for name in schema if name in pipeline.corpus.served]
+    for name in dict.fromkeys(
+        [*shown, *["targets"] * bool(pipeline.config.targets), *batch.written]
+    ):
         if name not in item:  # A stage has removed it.
             continue
-        if not item.get(f"{name}_present", True):
+        if item.get(f"{name}_present", True):
+            add_served(card, name, item, batch, name in trailing)
+        else:
             card.notes.append(f"no {name}")
-            continue
-        if name in prepared.written and not isinstance(field, Timed | Ragged):
-            add_staged(card, name, item[name], prepared[name])
-            continue
-        match field:
-            case Frames() if name in config.offsets:
-                card.add_array(name, item[name])
-                card.notes.append(f"{name} at {', '.join(map(str, config.offsets[name]))}")
-            case Array() if name in (config.length_by or ()):
-                card.add_frames(name, item[name])
-            case Frames() | None:
-                card.add_frames(name, on_frames(name))
-            case Audio():
-                rate = config.sample_rate.get(name) or field.rate or item["meta"][f"{name}_rate"]
-                card.add_sound(name, item[name].T, rate)
-            case Timed():
-                clock = item.get(f"{name}_intervals", item[f"{name}_times"])
-                valid = np.atleast_1d(item[f"{name}_valid"])
-                rows = item[name] if item[f"{name}_valid"].ndim else item[name][None]
-                card.add_timed(name, rows, np.atleast_1d(clock), valid)
-            case Ragged():
-                lists, lengths = on_frames(name), on_frames(f"{name}_lengths")
-                held = np.arange(lists.shape[1]) < lengths[:, None]
-                trailing = name in config.ragged and config.ragged[name].trailing
-                offsets = np.append(0, np.cumsum(lengths))
-                card.add_lists(name, lists[held[:, ::-1] if trailing else held], offsets)
-            case Array():
-                card.add_array(name, item[name])
-            case _:
-                card.add_decoded(name, item[name])
+        if offsets := pipeline.config.offsets.get(name):
+            card.notes.append(f"{name} at {', '.join(map(str, offsets))}")
     return card

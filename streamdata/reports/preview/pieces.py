@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from streamdata.packs.reading.decoding import read_rows
-from streamdata.packs.reading.row_reader import RowReader
+from streamdata.batch.requests import RowRequest
+from streamdata.reading.reader import RowReader
+from streamdata.reading.source import source_for
 
 _PIECE_BYTES, _PIECE_ROWS = 16 << 20, 1 << 20
 
@@ -24,11 +25,12 @@ class ColumnRows:
 
     def __getitem__(self, span: slice) -> np.ndarray:
         start, stop, _ = span.indices(len(self))
-        rows = read_rows(self._reader, self._name, self._sample, start, stop).copy()
-        ranges = self._reader.locate(self._name, np.array([self._sample]), start, stop)
-        number, first, last = (int(part[0]) for part in ranges)
-        store, file = self._reader.files[number][:2]
-        store.wont_need(file, first, last)  # Or all that was ever mapped would stay resident.
+        request = RowRequest(self._name, np.array([self._sample]), start, stop)
+        rows = source_for(self._reader, [request], "raise").arrays(request)[0].copy()
+        for ranges, _ in self._reader.locate(request, blocks=True):
+            for number, first, last in np.transpose(ranges)[ranges.stop > ranges.start].tolist():
+                store, file = self._reader.files[number][:2]
+                store.wont_need(file, first, last)  # Or it would all stay resident.
         return rows
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from streamdata.errors import Concern, ConfigError, SampleError
 from streamdata.format import Frames, Sample, Schema
-from streamdata.sources.corpora.lerobot_files import CameraVideos, DataFiles, images_of, numbers_of
+from streamdata.sources.corpora.lerobot_files import CameraVideos, RowFiles, images_of, numbers_of
 from streamdata.sources.corpora.lerobot_meta import (
     Episode,
     Feature,
@@ -166,7 +166,7 @@ class _EpisodeReader:
         texts = [key for key, feature in self.info.features.items() if feature.dtype == "string"]
         video_keys = episodes[0].videos.keys()
         columns = [*(self.names.keys() - video_keys), *texts, "timestamp", "task_index"]
-        data = DataFiles(self.root, columns)
+        data = RowFiles(self.root, columns)
         with contextlib.ExitStack() as stack:
             videos = {
                 key: stack.enter_context(CameraVideos(self.root, self.names[key], self.info.fps))

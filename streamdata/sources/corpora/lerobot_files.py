@@ -20,7 +20,7 @@ from streamdata.sources.readers.paths import SourcePath
 _EPISODE = "episode_index"
 
 
-class DataFiles:
+class RowFiles:
     """Finds each episode's rows. The latest file stays in memory."""
 
     def __init__(self, root: SourcePath, columns: Collection[str]) -> None:

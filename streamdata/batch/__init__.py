@@ -1,0 +1,1 @@
+"""A batch in the making: its chunks, its fields, and their rows."""

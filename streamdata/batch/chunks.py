@@ -1,0 +1,157 @@
+"""The chunks of a batch, on the model's timeline."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from streamdata import rng
+from streamdata.batch import timeline
+from streamdata.batch.records import chunk_keys, draw_keys
+from streamdata.batch.running import RUNNING_STAGE
+
+T = TypeVar("T")
+
+_LARGE_PART = 8  # an eighth
+
+
+class Timeline(Protocol):
+    """What is known of the selected samples. Arrays hold one value for each."""
+
+    frames: np.ndarray  # model frames
+    framed: np.ndarray  # Otherwise those only measure its time.
+    any_framed: bool
+    all_framed: bool
+    source_frames: np.ndarray
+    source_fps: np.ndarray
+    pad_to: int
+    config: Any  # with `fps` and `seed`
+
+    def fps(self, samples: np.ndarray) -> np.ndarray: ...
+
+    def sample_id(self, sample: Any) -> str: ...
+
+
+class Chunks:
+    """Arrays hold one value for each chunk, and count in model frames.
+
+    Attributes:
+        samples: Their samples' numbers among the selected ones.
+        start: Their first frames.
+        whole: Their lengths before cropping.
+        length: Their lengths after it.
+        frames: The length of their batch. Without one, a chunk is its own batch.
+        total: The lengths of their samples.
+        fps: Model frames a second; NaN for frames that were packed without a rate.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        epoch: int,
+        records: np.ndarray,
+        frames: np.ndarray | None = None,
+        filler: Any = False,  # It only evens out the ranks' steps, and scores nothing.
+    ) -> None:
+        self.timeline, self.epoch, self.records, self.filler = timeline, epoch, records, filler
+        self.samples = records["sample"].astype(np.int64)
+        self.start = records["start"].astype(np.int64)
+        self.whole = records["end"] - self.start
+        self.frames = self.whole if frames is None else frames
+        self.length = np.minimum(self.whole, self.frames)
+        self.has_drawn = False
+        self._worked_out: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def sample_id(self, at: Any) -> str:
+        return self.timeline.sample_id(self.samples[at])
+
+    def once(self, key: Hashable, work_out: Callable[["Chunks"], T]) -> T:
+        """What several fields would each work out from these chunks."""
+        if key not in self._worked_out:
+            self._worked_out[key] = work_out(self)
+        return self._worked_out[key]
+
+    # Randomness
+
+    def uniform(self, count: int | None = None) -> np.ndarray:
+        """A random number in [0, 1) for each chunk, as `[B]`; or `count` of them, as `[count, B]`.
+
+        Each call gives new ones. They follow from the seed, the epoch, the chunk, the stage and its
+        calls so far. A larger `count` begins with the same numbers.
+        """
+        stage, self.has_drawn = RUNNING_STAGE.get(), True
+        stage.draws += 1
+        numbers = rng.uniform(self.keys, f"{stage.name} {stage.draws}", count or 1)
+        return numbers[0] if count is None else numbers[:count]
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """The source of each chunk's random draws; see `streamdata.rng`."""
+        return chunk_keys(self.timeline.config.seed, self.epoch, self.records)
+
+    @cached_property
+    def draw_keys(self) -> np.ndarray:
+        """The same for all chunks of a sample, as it was drawn in this epoch."""
+        return draw_keys(self.timeline.config.seed, self.epoch, self.samples, self.records["draw"])
+
+    # Their samples
+
+    @cached_property
+    def fps(self) -> np.ndarray:
+        return self.timeline.fps(self.samples)
+
+    @cached_property
+    def frame_rate(self) -> np.ndarray:
+        """As `fps`, but 1 for frames that were packed without a rate."""
+        return self.fps if self.timeline.config.fps else np.where(np.isnan(self.fps), 1.0, self.fps)
+
+    @cached_property
+    def total(self) -> np.ndarray:
+        return self.timeline.frames[self.samples].astype(np.int64)
+
+    @cached_property
+    def framed(self) -> np.ndarray:
+        return self.timeline.framed[self.samples]
+
+    @cached_property
+    def cover_samples(self) -> np.ndarray:
+        """Whether each chunk is so large a part of its sample that all of it may be read."""
+        return self.whole * _LARGE_PART >= self.total
+
+    # Other clocks
+
+    def row_at(self, frames: Any, rate: np.ndarray) -> np.ndarray:
+        """The row, on a clock of `rate` rows a second, at which a model frame begins."""
+        return np.rint(frames * rate / self.frame_rate).astype(np.int64)
+
+    def rows_in(self, frames: Any, rate: np.ndarray) -> np.ndarray:
+        """How many rows at `rate` the first `frames` frames of each chunk take."""
+        # Beside frames, equal lengths take equal rows. Without any, chunks join up exactly.
+        if self.timeline.all_framed:
+            return self.row_at(frames, rate)
+        start = self.start * ~self.framed
+        return self.row_at(start + frames, rate) - self.row_at(start, rate)
+
+    def room_for(self, frames: Any, rate: np.ndarray) -> np.ndarray:
+        """The rows at `rate` to which each chunk is padded in a batch of `frames` frames."""
+        if self.timeline.pad_to and not self.timeline.all_framed:
+            # Rounded up, so that it doesn't depend on where the chunks start.
+            most = np.ceil(frames * rate / self.frame_rate - 1e-6).astype(np.int64)
+            return np.where(self.framed, self.rows_in(frames, rate), most)
+        # Beside frames, every clock fills the length of the batch. Sound by itself just ends.
+        return self.rows_in(frames, rate) * self.framed if self.timeline.any_framed else 0 * frames
+
+    def stored(self, model: np.ndarray) -> np.ndarray:
+        """The stored frames behind model frames `[B, n]`."""
+        fps = self.timeline.config.fps
+        return timeline.source_frames(model, *self._stored_clock, fps) if fps else model
+
+    @cached_property
+    def _stored_clock(self) -> tuple[np.ndarray, np.ndarray]:
+        samples = self.samples[:, None]
+        rates = np.fmax(self.timeline.source_fps[samples], 0)  # NaN where a sample has no frames
+        return np.maximum(self.timeline.source_frames[samples], 1), rates

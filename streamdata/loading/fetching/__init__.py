@@ -1,1 +1,0 @@
-"""Getting the bytes that batches need, ahead of time."""

@@ -1,0 +1,149 @@
+"""Checking raw rows against the checksums of their blocks, which each shard's own index lists.
+
+The processes on a machine share one table, with each block's checksum and the stamp of the copy
+that last matched it. So a shard's index is parsed once, and a local block is hashed once for a run.
+Every download has a new stamp, and so is always checked.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from streamdata.array_tools import greatest, ranks_within
+from streamdata.batch import memory
+from streamdata.errors import DamageError
+from streamdata.format.checksums import BLOCK, DIGITS
+from streamdata.layouts.locations import DataFile, Extents
+from streamdata.layouts.shards import read_shard_index
+from streamdata.reading.files import DataFiles, Ranges
+from streamdata.reading.finding import Located
+from streamdata.storage.machine_memory import MachineMemory
+from streamdata.storage.process import PerProcess
+from streamdata.storage.shared_copies import shared_array
+
+_ENTRY = np.dtype([("checksum", np.uint64), ("stamp", np.uint32)])
+_INDEXES_AT_ONCE = 16
+
+
+class Checksums:
+    """`sizes` has, for each column, the raw bytes of each sample."""
+
+    def __init__(
+        self,
+        files: DataFiles,
+        ids: pa.Array,
+        extents: Mapping[str, Extents],
+        sizes: Mapping[str, np.ndarray],
+    ) -> None:
+        self._files, self._ids, self._extents = files, ids, extents
+        listed = np.array([*(data.checksums is not None for data in files), False])
+        # For each column that has checksums: each sample's first block, and then the column's end.
+        self._edges: dict[str, np.ndarray] = {}
+        blocks = 0
+        name = xxhash.xxh3_128(repr([(data.path, data.file.digest) for data in files]).encode())
+        for column, size in sizes.items():
+            counts = -(-size // BLOCK) * listed[extents[column].file]
+            if counts.any():
+                self._edges[column] = shared_array(np.append(0, counts.cumsum()) + blocks)
+                blocks = int(self._edges[column][-1])
+                for numbers in (*extents[column], self._edges[column]):
+                    name.update(np.ascontiguousarray(numbers).data)
+        self._memory = MachineMemory(name.hexdigest(), blocks * _ENTRY.itemsize) if blocks else None
+        self._loading = PerProcess(threading.Lock)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_table"}
+
+    def covers(self, column: str) -> bool:
+        return column in self._edges
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self._memory
+        edge = len(self._memory.bytes) // _ENTRY.itemsize * 8
+        return self._memory.bytes[:edge].view(np.uint64), self._memory.bytes[edge:].view(np.uint32)
+
+    def check(
+        self, column: str, samples: np.ndarray, ranges: Ranges, located: Located
+    ) -> dict[int, DamageError]:
+        """An error for each of these ranges of whole blocks that has a wrong one, by its place."""
+        (expected, stamps), edges = self._table, self._edges[column]
+        first = edges[samples] + (ranges.start - self._extents[column].offset[samples]) // BLOCK
+        counts = np.minimum(-((ranges.start - ranges.stop) // BLOCK), edges[samples + 1] - first)
+        if greatest(counts) > 1:
+            counts = np.maximum(counts, 0)
+            places, within = np.arange(len(counts)).repeat(counts), ranks_within(counts)
+        else:
+            places, within = np.flatnonzero(counts > 0), np.zeros((), np.int64)
+        blocks = first[places] + within
+        unchecked = np.flatnonzero(stamps[blocks] != located.stamps[places])
+        if not len(unchecked):
+            return {}
+
+        skipped = np.broadcast_to(within * BLOCK, blocks.shape)[unchecked]
+        places, blocks = places[unchecked], blocks[unchecked]
+        if (unknown := expected[blocks] == 0).any():
+            self._load(column, ranges.file[places[unknown]], blocks[unknown])
+        sizes = np.minimum((ranges.stop - ranges.start)[places] - skipped, BLOCK)
+        is_intact = _hashes(located.addresses[places] + skipped, sizes) == expected[blocks]
+        stamps[blocks[is_intact]] = located.stamps[places[is_intact]]
+        return {at: self._mismatch(column, samples[at]) for at in places[~is_intact].tolist()}
+
+    def _mismatch(self, column: str, sample: int) -> DamageError:
+        data = self._files[self._extents[column].file[sample]]
+        return DamageError(
+            f"{column!r} of sample {self._ids[sample].as_py()!r} in {data.path} does not match its "
+            "checksum. Run `streamdata verify --repair`, or restore the shard."
+        )
+
+    def _load(self, column: str, files: np.ndarray, blocks: np.ndarray) -> None:
+        """Read the indexes of the shards that these blocks lie in."""
+        with self._loading.value, ThreadPoolExecutor(_INDEXES_AT_ONCE, "streamdata-sums") as pool:
+            still_unknown = np.unique(files[self._table[0][blocks] == 0]).tolist()
+            list(pool.map(self._load_shard, (self._files[number] for number in still_unknown)))
+
+    def _load_shard(self, data: DataFile) -> None:
+        assert data.checksums
+        rows = read_shard_index(data.store, data.checksums)
+        try:
+            sums = {row["sample_id"]: row["@checksums"] for row in rows}
+            for column, first, stop in self._runs_by_shard[data.store.url, data.checksums.name]:
+                edges, ids = (
+                    self._edges[column][first : stop + 1],
+                    self._ids[first:stop].to_pylist(),
+                )
+                texts = [sums[sample_id][column] for sample_id in ids]
+                if (np.diff(edges) * DIGITS != list(map(len, texts))).any():
+                    raise ValueError
+                found = np.frombuffer(bytes.fromhex("".join(texts)), ">u8")
+                self._table[0][edges[0] : edges[-1]] = found
+        except (KeyError, TypeError, ValueError):
+            raise DamageError(
+                f"The index of {data.path} lacks its checksums. Run `streamdata verify --repair`."
+            ) from None
+
+    @cached_property
+    def _runs_by_shard(self) -> dict[tuple[str, str], list[tuple[str, int, int]]]:
+        """Each shard's columns, and the stretches of samples that it holds of them."""
+        runs = defaultdict(list)
+        for column, edges in self._edges.items():
+            file = np.where(np.diff(edges) > 0, self._extents[column].file, -1)
+            firsts = np.flatnonzero(np.diff(file, prepend=-2)).tolist()
+            for first, stop in zip(firsts, [*firsts[1:], len(file)], strict=True):
+                if file[first] >= 0 and (data := self._files[file[first]]).checksums:
+                    runs[data.store.url, data.checksums.name].append((column, first, stop))
+        return runs
+
+
+def _hashes(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Of blocks in memory. One that several chunks share is hashed once."""
+    addresses, firsts, repeats = np.unique(addresses, return_index=True, return_inverse=True)
+    ranges = map(slice, addresses.tolist(), (addresses + sizes[firsts]).tolist())
+    blocks = map(memory.pieces(1).data.__getitem__, ranges)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, blocks), np.uint64, len(firsts))[repeats]

@@ -1,0 +1,191 @@
+"""From the fetched groups of a coded column to rows. Each group is decoded once for a batch."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from streamdata.batch import memory
+from streamdata.batch.requests import RowRequest
+from streamdata.batch.rows import Allocate, Rows, Target, block_rows
+from streamdata.codecs import PictureCodec
+from streamdata.codecs.base import group_checksum
+from streamdata.errors import DamageError
+from streamdata.reading.finding import Located
+from streamdata.reading.reader import Groups, RowReader, Runs
+
+
+class FetchedGroups:
+    """The bytes of the groups at the `intact` places, once they have matched their checksums.
+
+    `on_damage(number, error)` hears of each group that is wrong, now or when it is decoded.
+    """
+
+    def __init__(
+        self,
+        reader: RowReader,
+        name: str,
+        groups: Groups,
+        samples: np.ndarray,
+        located: Located,
+        intact: np.ndarray,
+        on_damage: Callable[[int, DamageError], None],
+    ) -> None:
+        self._reader, self._column, self.table = reader, reader.columns[name], reader.groups[name]
+        self._on_damage = on_damage
+        self.are_small = not (
+            self._column.varies
+            or self._column.row_bytes > memory.MAX_PIECE_BYTES
+            or any(isinstance(codec, PictureCodec) for codec in self.table.codecs)
+        )
+        numbers, firsts = np.unique(groups.numbers[intact], return_index=True)
+        places, everything = intact[firsts], memory.all_bytes(located.owners).data
+        starts = located.addresses[places]
+        stops = starts + (groups.ranges.stop - groups.ranges.start)[places]
+        self._groups: dict[int, tuple[int, memoryview]] = {}  # each one's sample and bytes
+        each = numbers, samples[groups.runs[places]], starts, stops, self.table.checksums[numbers]
+        for number, sample, start, stop, checksum in np.transpose(each).tolist():
+            if group_checksum(data := everything[start:stop]) == checksum:
+                self._groups[number] = sample, data
+            else:
+                self._damaged(number, sample, "does not match its checksum")
+
+    def decode_all(self, runs: Runs, allocate: Allocate) -> tuple[np.ndarray, np.ndarray]:
+        """The address of each run, and the array that holds the rows of all groups."""
+        edges, numbers, column = self.table.row_edges, np.array([*self._groups], int), self._column
+        ends = np.append(0, np.cumsum(edges[numbers + 1] - edges[numbers]))
+        rows = allocate((int(ends[-1]), *column.shape), column.dtype)
+        places = itertools.pairwise(ends.tolist())
+        for (number, (sample, data)), (start, stop) in zip(
+            self._groups.items(), places, strict=True
+        ):
+            codec = self.table.codecs[self.table.codec[sample]]
+            try:
+                rows[start:stop] = codec.decode(data, column.dtype, (stop - start, *column.shape))
+            except DamageError as cause:
+                self._damaged(number, sample, cause)
+        first_rows = edges[self.table.first[runs.samples]] + runs.starts
+        first_groups = edges.searchsorted(first_rows, "right") - 1
+        within = ends[numbers.searchsorted(first_groups)] + first_rows - edges[first_groups]
+        return memory.address_of(rows) + within * column.row_bytes, rows
+
+    def decode(self, rows: np.ndarray, failed: list[int]) -> Iterator[np.ndarray | int]:
+        """These rising rows, numbered through all samples. One that fails is 0, and `failed`."""
+        edges = self.table.row_edges
+        numbers = edges.searchsorted(rows, "right") - 1
+        pairs = zip(numbers.tolist(), (rows - edges[numbers]).tolist(), strict=True)
+        for number, own in itertools.groupby(pairs, lambda pair: pair[0]):
+            wanted, (sample, data), done = [row for _, row in own], self._groups[number], 0
+            first, stop = edges[number : number + 2].tolist()
+            codec = self.table.codecs[self.table.codec[sample]]
+            shape = (stop - first, *self._reader.row_shape(self._column.name, sample))
+            try:
+                for row in codec.decode_some(data, self._column.dtype, shape, wanted):
+                    done += 1
+                    yield row
+            except DamageError as cause:
+                self._damaged(number, sample, cause)
+                failed += [first + row for row in wanted]
+                yield from itertools.repeat(0, len(wanted) - done)
+
+    def _damaged(self, number: int, sample: int, cause: object) -> None:
+        self._on_damage(number, _damage(self._reader, self._column.name, sample, number, cause))
+
+
+def _damage(reader: RowReader, name: str, sample: int, group: int, cause: object) -> DamageError:
+    table, path = reader.groups[name], reader.files[reader.extents[name].file[sample]].path
+    first_row = table.row_edges[group] - table.row_edges[table.first[sample]]
+    return DamageError(
+        f"{name!r} of sample {reader.ids[sample].as_py()!r} in {path} is damaged: the group from "
+        f"row {first_row} {cause}. Run `streamdata verify --repair`, or restore the shard."
+    )
+
+
+def decode_file(
+    reader: RowReader, name: str, sample: int, file: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The rows of each group of a sample's coded file, which has matched its checksums."""
+    table, shape = reader.groups[name], reader.row_shape(name, sample)
+    groups = reader.groups_of(name, reader.runs(RowRequest(name, np.array([sample]))))
+    starts, stops = (edge - reader.extents[name].offset[sample] for edge in groups.ranges[1:])
+    for number, start, stop in zip(groups.numbers.tolist(), starts, stops, strict=True):
+        count = int(table.row_edges[number + 1] - table.row_edges[number])
+        try:
+            codec = table.codecs[table.codec[sample]]
+            yield codec.decode(file[start:stop].data, reader.columns[name].dtype, (count, *shape))
+        except DamageError as cause:
+            raise _damage(reader, name, sample, number, cause) from None
+
+
+class DecodedRows(Rows):
+    """Large rows, which are decoded only as they are written, a few at a time.
+
+    Each chunk has `counts` of its sample's rows: from `wanted[at]` on, or if that is a list, those.
+    A chunk with none is left to `others`.
+    """
+
+    def __init__(
+        self,
+        groups: FetchedGroups,
+        samples: np.ndarray,
+        wanted: np.ndarray,
+        counts: np.ndarray,
+        origins: np.ndarray | None,
+        others: Rows,
+    ) -> None:
+        super().__init__(others.shapes or others.shape, others.dtype)
+        self._groups, self._samples, self._wanted, self._counts = groups, samples, wanted, counts
+        self._origins, self._others = 0 * counts if origins is None else origins, others
+
+    def copy_into(self, targets: Sequence[Target]) -> None:
+        by_sample = defaultdict(list)
+        for target in targets:
+            if self._counts[target.at]:
+                by_sample[self._samples.item(target.at)].append(target)
+        self._others.copy_into([target for target in targets if not self._counts[target.at]])
+        for sample, own in by_sample.items():
+            self._decode(sample, own)
+
+    def _rows_for(self, target: Target) -> np.ndarray:
+        at, start = target.at, target.start + self._origins[target.at]
+        places = np.arange(start, min(start + len(target.out), self._counts[at]))
+        if len(places) < len(target.out):  # Rows that a sample lacks are zeros.
+            rest = target._replace(start=target.start + len(places), out=target.out[len(places) :])
+            self._others.copy_into([rest])
+        return self._wanted[at] + places if self._wanted.ndim == 1 else self._wanted[at, places]
+
+    def _decode(self, sample: int, targets: list[Target]) -> None:
+        table, shape = self._groups.table, self.shape_of(targets[0].at)
+        rows = [self._rows_for(one) + table.row_edges[table.first[sample]] for one in targets]
+        wanted, failed = np.unique(np.concatenate(rows)), list[int]()
+        places = [wanted.searchsorted(own) for own in rows]
+        size = block_rows(self.dtype.itemsize * int(np.prod(shape)))
+        block, filled, first = np.empty((min(size, len(wanted)), *shape), self.dtype), 0, 0
+        for row in self._groups.decode(wanted, failed):
+            if size == 1 and isinstance(row, np.ndarray) and row.flags.c_contiguous:
+                ready = row[None]  # A large picture is not worth another copy.
+            else:
+                block[filled], filled = row, filled + 1
+                if filled < min(size, len(wanted) - first):
+                    continue
+                ready, filled = block[:filled], 0
+            for target, own in zip(targets, places, strict=True):
+                _hand_over(ready, own - first, target, size)
+            first += len(ready)
+        for target, own in zip(targets, rows, strict=True) if failed else ():
+            if np.isin(own, failed).any():
+                target.out[...] = 0
+
+
+def _hand_over(block: np.ndarray, places: np.ndarray, target: Target, most: int) -> None:
+    """`places` says for each row of the target where in the block it is, if it is in there."""
+    inside = np.flatnonzero((places >= 0) & (places < len(block))).tolist()
+    while inside:
+        count = min(len(inside), most)
+        while inside[count - 1] - inside[0] >= count:
+            count -= 1
+        chosen = places[inside[0] : inside[0] + count]
+        in_order = (np.diff(chosen) == 1).all()
+        target.put(inside[0], block[chosen[0] : chosen[0] + count] if in_order else block[chosen])
+        del inside[:count]

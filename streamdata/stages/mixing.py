@@ -1,0 +1,261 @@
+"""Adding other sound to a chunk's: noise from another pack, or another sample's voice."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from pydantic import FiniteFloat
+
+from streamdata.array_tools import stable_order
+from streamdata.batch.arrays import Array, beside, copied_into, library_of
+from streamdata.batch.batch import Batch, Needed
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.field import BatchField
+from streamdata.batch.requests import RowRequest
+from streamdata.batch.rows import RowStep
+from streamdata.errors import ConfigError
+from streamdata.format import Audio, index
+from streamdata.format.values import FULL_SCALE
+from streamdata.stages.arguments import Level, Range, Share, draw_level, listed, share_in_effect
+from streamdata.stages.base import FieldStage, Needs
+from streamdata.stages.channels import require_sound
+from streamdata.stages.selection import Selection
+from streamdata.stages.sound import Levels, resampled, stored_rates
+
+_POWER_FLOOR = 1e-4
+
+
+class _Lender:
+    """Lends stretches of the sound in a selection's field `name`."""
+
+    def __init__(self, selection: Selection, name: str) -> None:
+        self.selection, self._name = selection, name
+        self.rows, self.rates = selection.rows(name), stored_rates(selection, name)
+
+    def request(
+        self, chunks: Chunks, samples: np.ndarray, place: np.ndarray, wanted: np.ndarray
+    ) -> RowRequest:
+        """For the `wanted` chunks, as much of a sample as they last, at a `place` from 0 to 1."""
+        rows, seconds = self.rows[samples], chunks.whole / chunks.frame_rate
+        size = np.minimum(np.ceil(seconds * self.rates[samples] - 1e-6), rows).astype(np.int64)
+        first = (place * (rows - size + 1)).astype(np.int64)
+        return RowRequest(self._name, samples, first, first + size * wanted, pack=self.selection)
+
+    def sound(self, lent: Needed, at: int, own: BatchField) -> Array:
+        """Chunk `at`'s stretch, as floats at the rate of its `own` sound."""
+        assert own.rate is not None
+        pcm, rate = lent.field.chunk(at), self.rates.item(lent.request.samples[at])
+        sound = library_of(pcm).asarray(pcm, dtype=library_of(pcm).float32)
+        sound *= 1 / FULL_SCALE
+        if sound.shape[1:] not in (own.shape, ()):
+            sound = sound.mean(1)
+        return sound if rate == own.rate[at] else beside(pcm, resampled(sound, rate, own.rate[at]))
+
+
+def _power(sound: Array) -> float:
+    flat = sound.reshape(-1)
+    return float(library_of(flat).einsum("i,i", flat, flat)) / len(flat)  # No BLAS, no threads.
+
+
+def _looped(sound: Array, start: int, count: int) -> Array:
+    """Rows of a sound that repeats for ever, so that it also covers a chunk's margins."""
+    if 0 <= start <= len(sound) - count:
+        return sound[start : start + count]
+    first = start % len(sound)
+    return library_of(sound).concatenate([sound] * -(-(first + count) // len(sound)))[first:][
+        :count
+    ]
+
+
+def _scaled(other: Array, gain: float, _: Array, out: Array, start: int) -> Array:
+    other = _looped(other, start, len(out))
+    out = copied_into(out, other if other.ndim == out.ndim else other[:, None])
+    out *= gain
+    return out
+
+
+def _add(other: Array, gain: float, clips: bool, rows: Array, out: Array, start: int) -> Array:
+    out = _scaled(other, gain, rows, out, start)
+    out += rows
+    return library_of(out).clip(out, -1.0, 1.0, out=out) if clips else out
+
+
+@dataclass(frozen=True)
+class _Mixing(FieldStage):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(listed(self.field)) > 1:
+            name = type(self).__name__
+            raise ConfigError(f"{name} takes one field. Give each field a stage of its own.")
+
+    @property
+    def uses_whole_chunk(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class AddNoise(_Mixing):
+    """Adds a random stretch of another pack's sound. Nothing is clipped.
+
+    The stretch is planned and fetched ahead, brought to the chunk's rate, and repeated if its
+    sample is too short. Longer samples lend more often.
+
+    Args:
+        noise: A pack with an `Audio` field, or its path or URL. With None, the stage is off.
+        snr_db: The power of the chunk over that of the noise: a number, a range `{low, high}`,
+            or a list of choices in which None means clean.
+        prob: The chance that a chunk gets noise.
+    """
+
+    noise: Any = dataclasses.field(default=None, repr=False)  # A URL may hold credentials.
+    snr_db: Level = Range(0.0, 20.0)  # noqa: RUF009  A tuple can't change.
+    prob: Share = 1.0
+
+    @property
+    def is_off(self) -> bool:
+        return self.noise is None
+
+    def prepare(self, selection: Selection) -> tuple[_Lender, np.ndarray]:
+        """Also the seconds of noise up to each sample's end."""
+        noise = selection.open(self.noise, _the_sound)
+        lender = _Lender(noise, *noise.schema)
+        if not lender.rows.any():
+            raise ConfigError("its pack holds no sound. Give another.")
+        return lender, np.cumsum(lender.rows / lender.rates)
+
+    def needs(self, chunks: Chunks) -> Needs:
+        (lender, ends), (whether, which, place) = self.prepared, chunks.uniform(3)
+        samples = np.searchsorted(ends, which * ends[-1], side="right")
+        wanted = whether < self.prob * share_in_effect(self.snr_db)
+        return {"noise": lender.request(chunks, samples, place, wanted)}
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        require_sound(key, field)
+        lent, field = batch.needed()["noise"], field.evaluated(batch.allocate)
+        steps: list[RowStep | None] = [None] * len(field.lengths)
+        levels = draw_level(self.snr_db, batch.uniform())
+        for at in np.flatnonzero(lent.field.lengths * field.lengths).tolist():
+            if len(noise := self.prepared[0].sound(lent, at, field)):
+                noise = _looped(noise, 0, field.lengths.item(at))
+                if noise_power := _power(noise):
+                    ratio = _power(field.chunk(at)) / noise_power / 10 ** (levels[at] / 10)
+                    steps[at] = partial(_add, noise, math.sqrt(ratio), False)
+        return field.with_step(steps)
+
+    def describe(self, batch: Batch) -> list[str]:
+        levels, used = (
+            draw_level(self.snr_db, batch.uniform()),
+            batch.needed()["noise"].field.lengths,
+        )
+        return [f"{db:+.1f} dB" if one else "clean" for db, one in zip(levels, used, strict=True)]
+
+
+def _the_sound(pack: Any) -> list[str]:
+    names = pack.schema.of_kind(Audio)
+    if len(names) != 1 and "audio" not in names:
+        raise ConfigError(
+            f"{pack.url} has {len(names)} Audio fields. Give a pack with one, or with one that is "
+            "called 'audio'."
+        )
+    return ["audio"] if "audio" in names else names
+
+
+class _Donors(NamedTuple):
+    """The samples that have sound, sorted by group. So all but one group are two stretches."""
+
+    lender: _Lender
+    levels: Levels | None
+    samples: np.ndarray
+    groups: np.ndarray  # of every selected sample, as numbers
+    edges: np.ndarray  # where each group begins in `samples`, then where the last ends
+
+
+@dataclass(frozen=True)
+class MixDonor(_Mixing):
+    """Adds the sound of a *donor*, or puts it in the chunk's place. This is `augment` for sound.
+
+    A donor is another of the selected samples, from a different group. Its sound is repeated if it
+    is too short. If all samples are of one group, nothing changes.
+
+    Args:
+        substitute_prob: The chance that a donor replaces the sound.
+        mix_prob: Otherwise, the chance that a donor is added. The sum is clipped.
+        snr_db: The least and the greatest level of the chunk's own sound over the donor's.
+        silences: The keys that become 0 where a donor replaces the sound.
+        loudness: Bring each donor to the level that `Loudness` gives.
+    """
+
+    substitute_prob: Share = 0.0
+    mix_prob: Share = 0.5
+    snr_db: tuple[FiniteFloat, FiniteFloat] = (-5.0, 5.0)
+    silences: tuple[str, ...] = ("labels", "targets")
+    loudness: bool = False
+
+    @property
+    def _share(self) -> float:
+        """Of the chunks that get a donor."""
+        return self.substitute_prob + (1 - self.substitute_prob) * self.mix_prob
+
+    def prepare(self, selection: Selection) -> _Donors:
+        lender = _Lender(selection, name := listed(self.field)[0])
+        coded = pc.dictionary_encode(index.whole(selection.index["group"]), null_encoding="encode")
+        groups, able = coded.indices.to_numpy(), np.flatnonzero(lender.rows).astype(np.int32)
+        edges = np.append(0, np.bincount(groups[able], minlength=len(coded.dictionary)).cumsum())
+        levels = Levels(selection, name) if self.loudness else None
+        return _Donors(lender, levels, able[stable_order(groups[able])], groups, edges)
+
+    def needs(self, chunks: Chunks) -> Needs:
+        (lender, _, samples, groups, edges), own = self.prepared, chunks.samples
+        whether, which, place = chunks.uniform(3)
+        first, stop = edges[groups[own]], edges[groups[own] + 1]
+        others = len(samples) - (stop - first)
+        number = (which * others).astype(np.int64)
+        number += (number >= first) * (stop - first)
+        wanted = (whether < self._share) & (others > 0) & (lender.rows[own] > 0)
+        donors = own.copy()
+        donors[wanted] = samples[number[wanted]]
+        return {"donor": lender.request(chunks, donors, place, wanted)}
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        require_sound(key, field)
+        lent, (substituted, snr_db) = batch.needed()["donor"], self._draw(batch)
+        steps: list[RowStep | None] = [None] * len(field.lengths)
+        for at in np.flatnonzero(lent.field.lengths * field.lengths).tolist():
+            if not len(donor := self.prepared.lender.sound(lent, at, field)):
+                continue
+            if levels := self.prepared.levels:
+                levels.step(lent.request.samples[at])(donor, donor, 0)
+            donor = _looped(donor, 0, field.lengths.item(at))
+            if substituted[at]:
+                steps[at] = partial(_scaled, donor, 1.0)
+            else:
+                ratio = (_power(field.chunk(at)) + _POWER_FLOOR) / (_power(donor) + _POWER_FLOOR)
+                steps[at] = partial(_add, donor, math.sqrt(ratio / 10 ** (snr_db[at] / 10)), True)
+        silent = substituted & (lent.field.lengths > 0)  # Another's voice makes the face silent.
+        for other in batch.keys() & self.silences if silent.any() else ():
+            batch[other] = batch.field(other).with_step([_zeros if one else None for one in silent])
+        return field.with_step(steps)
+
+    def _draw(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """For chunks with a donor: whether it replaces their sound, and else at what level."""
+        (how, level), (low, high) = batch.uniform(2), self.snr_db
+        return how * self._share < self.substitute_prob, low + level * (high - low)
+
+    def describe(self, batch: Batch) -> list[str]:
+        lent, words = batch.needed()["donor"], []
+        for at, (substituted, snr_db) in enumerate(zip(*self._draw(batch), strict=True)):
+            donor = batch.chunks.timeline.sample_id(lent.request.samples[at])
+            mixed = (
+                f"replaced by {donor}" if substituted else f"mixed with {donor} at {snr_db:+.1f} dB"
+            )
+            words.append(mixed if lent.field.lengths[at] else "none")
+        return words
+
+
+def _zeros(_: Array, out: Array, __: int) -> Array:
+    out[...] = 0
+    return out

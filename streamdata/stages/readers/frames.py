@@ -1,0 +1,63 @@
+"""Fields with one row for each frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdata.array_tools import greatest
+from streamdata.batch.batch import Batch
+from streamdata.batch.chunks import Chunks
+from streamdata.batch.field import BatchField
+from streamdata.batch.requests import RowRequest
+from streamdata.format import Array
+from streamdata.stages.base import Needs
+from streamdata.stages.readers.base import FieldReader, Reading
+
+
+class _Shown(NamedTuple):
+    """The stored frames behind some chunks and their margins: a range, or else picks."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    picks: np.ndarray | None
+    margins: tuple[np.ndarray, np.ndarray] | None
+
+
+class FramesReader(FieldReader):
+    """Also for an `Array` that `length_by` names: its rows are the frames."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        timeline = self.selection.timeline
+        fps, rates = timeline.config.fps, timeline.source_fps[timeline.framed]
+        self._changes_rate = bool(fps) and bool((rates != fps).any())
+        self._spec = self.spec("frames", says_lengths=isinstance(self.field, Array))
+        self._kind = self.margin, reading.uncropped  # Fields of one kind show the same frames.
+
+    def needs(self, chunks: Chunks) -> Needs:
+        return {self.name: RowRequest(self.name, chunks.samples, *self._shown(chunks)[:3])}
+
+    def apply(self, batch: Batch) -> None:
+        chunks, shown = batch.chunks, batch.chunks.once(self._kind, self._shown)
+        lengths, margins = self.frames(chunks), shown.margins
+        stored = batch.read(
+            RowRequest(self.name, chunks.samples, *shown[:3]), lead=margins and margins[0]
+        )
+        if self.field.optional:
+            present = stored.lengths > 0
+            lengths = lengths * present
+            margins = margins and (margins[0] * present, margins[1] * present)
+        batch[self.name] = BatchField(
+            stored.rows, self._spec, lengths, chunks.frame_rate, None, margins
+        )
+
+    def _shown(self, chunks: Chunks) -> _Shown:
+        first, stop, margins = chunks.start, chunks.start + self.frames(chunks), None
+        if any(self.margin):
+            before, after = self.margin.in_rows(chunks.frame_rate)
+            margins = np.minimum(before, first), np.minimum(after, chunks.total - stop)
+            first, stop = first - margins[0], stop + margins[1]
+        if not self._changes_rate:
+            return _Shown(first, stop, None, margins)
+        model = np.minimum(first[:, None] + np.arange(greatest(stop - first)), stop[:, None] - 1)
+        return _Shown(first, stop, chunks.stored(model), margins)
