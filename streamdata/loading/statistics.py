@@ -98,21 +98,45 @@ def stats_for(corpus: Corpus, on_damage: OnDamage, held: Sequence[Held]) -> Stat
 
 
 def _fit(corpus: Corpus, names: list[str], on_damage: OnDamage, held: Sequence[Held]) -> Stats:
-    """One pass over the selected samples, in bounded memory."""
+    """One pass over the selected samples, or spans, in bounded memory."""
     reader, schema = corpus.reader, corpus.schema
     moments = {name: _Moments(reader.columns[name].shape) for name in names}
-    masks = {name: f"{name}.valid" for name in names if isinstance(schema[name], Timed)}
-    for requests in _pieces(corpus, [*names, *masks.values()]):
+    timed = {name: field.clock for name in names if isinstance(field := schema[name], Timed)}
+    parts = [f"{name}.{part}" for name, clock in timed.items() for part in ("valid", clock)]
+    in_spans = _InSpans(corpus) if corpus.config.spans is not None else None
+    for requests in _pieces(corpus, [*names, *parts]):
         source = source_for(reader, requests, on_damage, held)
         arrays = {request.column: source.arrays(request) for request in requests}
-        for name, moment in moments.items():
+        for (name, moment), request in zip(moments.items(), requests, strict=False):
             for at in np.flatnonzero(~source.damaged):
-                rows = arrays[name][at]
-                moment.add(rows[arrays[masks[name]][at]] if name in masks else rows)
+                rows, sample = arrays[name][at], request.samples[at]
+                counted = arrays[f"{name}.valid"][at] if name in timed else np.ones(len(rows), bool)
+                if in_spans and name in timed:
+                    clock = np.where(counted, arrays[f"{name}.{timed[name]}"][at].T, 0)
+                    counted = counted & in_spans(sample, np.atleast_2d(clock).mean(axis=0))
+                elif in_spans:
+                    middles = request.starts[at] + np.arange(len(rows)) + 0.5
+                    counted = in_spans(sample, middles / corpus.catalog.source_fps[sample])
+                moment.add(rows if counted.all() else rows[counted])
     return Stats(
         {name: moment.mean for name, moment in moments.items()},
         {name: moment.scale() for name, moment in moments.items()},
     )
+
+
+class _InSpans:
+    """Says which times lie in a selected span. The rest of a sample may be another fold's."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        cut, rows = corpus.catalog.cut, np.arange(len(corpus.catalog.cut.frames))
+        spans = np.sort(cut.chunks(rows, 0 * rows, 0 * rows, 0), order="sample")
+        self._samples, rates = spans["sample"], corpus.catalog.fps(spans["sample"])
+        self._edges = np.array([spans["begin"] / rates, spans["end"] / rates])
+
+    def __call__(self, sample: int, seconds: np.ndarray) -> np.ndarray:
+        own = slice(*self._samples.searchsorted([sample, sample + 1]))
+        begun, ended = (np.sort(e).searchsorted(seconds, "right") for e in self._edges[:, own])
+        return begun > ended
 
 
 def _pieces(corpus: Corpus, columns: list[str]) -> Iterator[list[RowRequest]]:

@@ -2,7 +2,8 @@
 
 Version 1 could miss its count under `steady_steps`. Up to version 2, that count always had its full
 margin, `shuffle_window: auto` could mean a window, and weighted sampling drew independently. Those
-draws are gone: such an epoch resumes at its step, among today's.
+draws are gone: such an epoch resumes at its step, among today's. Statistics were fitted on whole
+samples even under `spans`.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from streamdata.planning.sampling import strata_and_weights
 
 HOLDS_STEADY_COUNT_FROM = 2
 TRIES_EPOCHS_FROM = 3
+FITS_SPANS_FROM = 3
 
 
 def auto_window(version: int, payload: np.ndarray) -> int | None:

@@ -12,6 +12,7 @@ from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
 from streamdata.format.checksums import digest
 from streamdata.format.manifest import describe_invalid
+from streamdata.planning import released
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.plan import PLAN_VERSION
 from streamdata.planning.sharding import EpochSegment
@@ -165,6 +166,11 @@ def load(state: Any, valid_for: Mapping[str, Any], arguments: Mapping[str, str])
             f"This is not a state from Loader.state_dict(): {describe_invalid(error)}."
         ) from None
     now = valid_for["config"]
+    if (
+        saved.plan < released.FITS_SPANS_FROM
+        and {"spans", "stats"} <= saved.config.keys() & now.keys()
+    ):
+        saved.config["stats"] = now["stats"]
     differences = [
         f"{key} was {saved.config.get(key, 'the default')} and is {now.get(key, 'the default')}"
         for key in sorted(saved.config.keys() | now.keys())

@@ -175,3 +175,29 @@ def test_names_of_fields_may_hold_a_star_and_must_match(everything):
     for keys in ({"fields": ["face"]}, {"exclude": ["face"]}, {"exclude": ["camera_*"]}):
         with pytest.raises(ConfigError, match=r"names the field '(face|camera_\*)'"):
             sd.Stream(everything, sd.Config(**keys))
+
+
+def test_statistics_are_fitted_on_the_selected_spans_alone(tmp_path):
+    values, times = np.arange(100, dtype="f4"), np.arange(100) / 10 + 0.05
+    schema = {"x": sd.Frames("float32"), "y": sd.Timed("float32", intervals=True)}
+    with sd.Writer(tmp_path, schema) as writer:
+        for name in "ab":
+            y = {"values": values, "intervals": np.c_[times - 0.04, times + 0.04]}
+            writer.add(name, {"x": values, "y": y}, fps=10)
+    spans = {
+        "sample_id": [*"baab"],
+        "start": [8, 1, 2, 0],
+        "end": [9, 3, 4, 5],
+        "fold": [0, 0, 0, 1],
+    }
+    keys = {"normalize": dict.fromkeys("xy", "zscore"), "stats": "fit", "where": "fold == 0"}
+    stream, wanted = sd.Stream(tmp_path, sd.Config(spans=spans, **keys)), np.r_[10:40, 80:90]
+    for name in "xy":
+        found = stream.stats.mean[name], stream.stats.scale[name]
+        np.testing.assert_allclose(found, (wanted.mean(), wanted.std()))
+
+    state = stream.state_dict()
+    state["config"] = [[key, "#0" if key == "stats" else text] for key, text in state["config"]]
+    with pytest.raises(ConfigError, match="stats was"):
+        stream.load_state_dict(state)
+    stream.load_state_dict(state | {"plan": 2})  # That release fitted whole samples.
