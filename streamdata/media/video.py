@@ -230,7 +230,7 @@ class VideoReader:
                         raise _FalseKeyFrameError
                     key = None
                 time = expected if stamp is None else stamp * demuxer.tick - depth / self.fps
-                duration = frame.duration * demuxer.tick
+                duration = (frame.duration or 0) * demuxer.tick
                 if stamp is None or duration <= 0:
                     duration = 1 / self.fps
                 yield _Decoded(time, duration, frame, damaged, stamp is not None)
