@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import uuid
@@ -16,6 +17,9 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],  # Shrinking a failure can take minutes.
 )
 settings.load_profile("quick")
+
+# Forked workers start far sooner, and Python 3.14 no longer forks. Other ways are asked for.
+multiprocessing.set_start_method("fork", force=True)
 
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
