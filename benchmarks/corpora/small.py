@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
+import streamdata as sd
 from benchmarks.bench import CORES, Bench
 from benchmarks.loaders.utterances import EMOTIONS
 from streamdata import cli
@@ -140,3 +141,17 @@ def files_and_pack(bench: Bench, kind: str) -> tuple[Path, Path]:
     return files, bench.kept(
         kind, lambda out: cli.main([*command, str(out)], standalone_mode=False)
     )
+
+
+def tiny_fields(bench: Bench) -> Path:
+    """Samples of 20 to 60 frames, with 20 fields of four numbers a frame."""
+    schema = {f"field{number}": sd.Frames("float32", (4,)) for number in range(20)}
+
+    def write(out: Path) -> None:
+        random = np.random.default_rng(5)
+        with sd.Writer(out, schema) as writer:
+            for number, frames in enumerate(random.integers(20, 61, count(bench))):
+                rows = random.random((len(schema), frames, 4), np.float32)
+                writer.add(str(number), dict(zip(schema, rows, strict=True)), fps=25)
+
+    return bench.kept("tiny-fields", write)

@@ -33,13 +33,18 @@ def _mask(rows: np.ndarray, per_second: int, random: Random) -> None:
         rows[start : start + size] = 0
 
 
-def recipe(video: np.ndarray, sound: np.ndarray, noise: np.ndarray, random: Random) -> Item:
-    """What `lips_train` does to grey `[T, 96, 96]` pictures and their float sound."""
+def _pictures(video: np.ndarray, random: Random) -> np.ndarray:
     top, left = random.integers(video.shape[1] - _SIDE + 1, size=2)
     video = video[:, None, top : top + _SIDE, left : left + _SIDE].astype(np.float32)
     _mask(video, _FPS, random)
     video -= 107.355
     video *= 1 / 42.075
+    return video
+
+
+def recipe(video: np.ndarray, sound: np.ndarray, noise: np.ndarray, random: Random) -> Item:
+    """What `lips_train` does to grey `[T, 96, 96]` pictures and their float sound."""
+    video = _pictures(video, random)
     sound = sound.copy()
     _mask(sound, _FPS * HOP, random)
     if (level := _LEVELS_DB[random.integers(len(_LEVELS_DB))]) is not None:
@@ -124,8 +129,19 @@ def _transform(chunk: Item, random: Random, noise: np.ndarray) -> Item:
 
 def as_transform(pack: str, copies: int, noise: str, workers: int) -> Work:
     """With no stage, so the first release can run it."""
-    transforms = [partial(_transform, noise=_noise(noise))]
-    config = sd.Config(fps=_FPS, frame_budget=_BUDGET, shuffle=True, transforms=transforms)
+    return _transformed(pack, copies, workers, partial(_transform, noise=_noise(noise)))
+
+
+def _transform_pictures(chunk: Item, random: Random) -> None:
+    chunk["video"] = _pictures(chunk["video"], random)
+
+
+def pictures_alone(pack: str, copies: int, workers: int) -> Work:
+    return _transformed(pack, copies, workers, _transform_pictures, fields=["video"])
+
+
+def _transformed(pack: str, copies: int, workers: int, transform: Any, **keys: Any) -> Work:
+    config = sd.Config(fps=_FPS, frame_budget=_BUDGET, shuffle=True, transforms=[transform], **keys)
     loader = sd.Loader(sd.Stream([sd.open(pack)] * copies, config), num_workers=workers)
     for epoch in itertools.count():
         loader.set_epoch(epoch)

@@ -151,3 +151,30 @@ def whole_recipes(bench: Bench) -> Result:
             rates = {place: race.rate(f"{task}: {entry.name}, {place}") for place in PLACES}
             result.add(HEADLINE, race, [{**row, "stored, MB": stored, **rates}])
     return result
+
+
+def _with_verify(contender: Contender, on: bool) -> Contender:
+    key = "keys" if "keys" in contender.options else "config"
+    options = {**contender.options, key: {**contender.options[key], "verify": on}}
+    return replace(contender, name=f"{contender.name}, verify={on}", options=options)
+
+
+def checksums(bench: Bench) -> Result:
+    """What they cost each of our rows of the headline."""
+    result = Result()
+    for task, (make, unit) in _TASKS.items():
+        for entry in make(bench) if bench.wants(task) else ():
+            if not (entry.name.startswith(OURS) and entry.s3):
+                continue
+            page_in(*entry.files)
+            places = entry.disk, *remote.over_tls(bench, [entry.s3])
+            for place, one in zip(PLACES, places, strict=True):
+                later = replace(one, name=f"{task}: {entry.name}, {place}, later epochs")
+                first = replace(one, name=f"{task}: {entry.name}, {place}, first", round="fresh")
+                for case, most in [(later, 0.1), (first, 0.25)]:
+                    off, on = pair = [_with_verify(case, on) for on in (False, True)]
+                    race = bench.race(pair, twins=False)
+                    result.add(f"Checksums, {unit}s", race, speed_rows(race, unit))
+                    cost = 1 - race.rate(on.name) / race.rate(off.name)
+                    result.at_most(f"checksums, {case.name}", cost, most, "%")
+    return result

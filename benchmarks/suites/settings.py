@@ -95,22 +95,6 @@ def cache(bench: Bench) -> Result:
     return result
 
 
-def verify(bench: Bench) -> Result:
-    places = _places(bench, _SHARE)
-    contenders = [
-        ours(f"{place}, verify={on}", pack, {"verify": on})
-        for place, pack in places.items()
-        for on in (False, True)
-    ]
-    race, result = bench.race(direct(bench, contenders), stretch=2 / 3), Result()
-    rows = speed_rows(race)
-    for row in rows:
-        if (name := row["contender"]).endswith("True"):
-            row["speed kept, %"] = 100 * race.rate(name) / race.rate(name.replace("True", "False"))
-    result.add("Checking bytes as they are loaded", race, rows)
-    return result
-
-
 def soak(bench: Bench) -> Result:
     epochs, result = bench.scaled(200, 8), Result()
     local, remote = _places(bench, 0.0125).values()
