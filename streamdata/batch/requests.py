@@ -10,7 +10,7 @@ class RowRequest(NamedTuple):
 
     Rows that a sample lacks are left out. So to skip a chunk, make its range empty.
 
-    Args:
+    Attributes:
         column: A field's name; or one of its parts, such as `words.valid`.
         samples: Whose rows, by their numbers among the selected samples.
         starts: The first row.

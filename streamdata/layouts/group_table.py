@@ -94,11 +94,6 @@ class GroupTable:
         """Where these groups begin in the files of their samples."""
         return self.header[samples] + self.byte_edges[groups] - self.byte_edges[self.first[samples]]
 
-    def file_sizes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The bytes of each sample's groups, and their count, given each sample's rows."""
-        low, high = self.covering(slice(None), 0, rows * (self.codec >= 0))
-        return self.byte_edges[high] - self.byte_edges[low], high - low
-
     def groups_of(self, sample: int, rows: int) -> np.ndarray:
         """The groups of a sample that has this many rows, as the index lists them."""
         low, high = map(int, self.covering(sample, 0, rows))

@@ -43,6 +43,8 @@ class Pipeline:
         self.sources, self.planner = sources, Planner(corpus.catalog)
         self.checks = config.verify or config.on_damage == "mask"
         self.on_damage: OnDamage = config.on_damage if self.checks else "ignore"
+        if self.checks and not plan_only:
+            self.reader.share_checksums()
 
         chunks = corpus.catalog.cut.estimates()[0].sum() if config.shuffle else 0
         remote = self.reader.files.remote | plan_only  # A plan is told as if the packs were on S3.
@@ -55,9 +57,8 @@ class Pipeline:
         corpus.stats = self.stats
         self.assembler = Assembler(corpus, try_all=plan_only)
         self.joiner = Joiner(corpus, self.assembler.entries)
-        if self.checks and not plan_only:
-            for one in (corpus, *corpus.others):
-                one.reader.checksums  # noqa: B018  Made here, it is shared with all workers.
+        for other in corpus.others if self.checks and not plan_only else ():
+            other.reader.share_checksums()
 
         stores = {id(file.store): file.store for file in self.reader.files}.values()
         self.remote_stores = [store for store in stores if not store.is_local]

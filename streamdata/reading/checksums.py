@@ -32,7 +32,10 @@ _INDEXES_AT_ONCE = 16
 
 
 class Checksums:
-    """`sizes` has, for each column, the raw bytes of each sample."""
+    """`sizes` has, for each column, the raw bytes of each sample.
+
+    Unless it is `shared` on the machine, the table holds no descriptor, and leaves no file.
+    """
 
     def __init__(
         self,
@@ -40,6 +43,7 @@ class Checksums:
         ids: pa.Array,
         extents: Mapping[str, Extents],
         sizes: Mapping[str, np.ndarray],
+        shared: bool,
     ) -> None:
         self._files, self._ids, self._extents = files, ids, extents
         listed = np.array([*(data.checksums is not None for data in files), False])
@@ -54,7 +58,8 @@ class Checksums:
                 blocks = int(self._edges[column][-1])
                 for numbers in (*extents[column], self._edges[column]):
                     name.update(np.ascontiguousarray(numbers).data)
-        self._memory = MachineMemory(name.hexdigest(), blocks * _ENTRY.itemsize) if blocks else None
+        room = blocks * _ENTRY.itemsize
+        self._memory = MachineMemory(name.hexdigest() if shared else None, room) if room else None
         self._loading = PerProcess(threading.Lock)
 
     def __getstate__(self) -> dict[str, object]:

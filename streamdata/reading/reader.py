@@ -66,8 +66,15 @@ class RowReader:
 
     @cached_property
     def checksums(self) -> Checksums:
+        return self._new_checksums(shared=False)
+
+    def share_checksums(self) -> None:
+        """With the other ranks and workers on this machine, so that a block is checked once."""
+        self.checksums = self._new_checksums(shared=True)
+
+    def _new_checksums(self, shared: bool) -> Checksums:
         sizes = {name: self._raw_bytes(name) for name in self.columns}
-        return Checksums(self.files, self.ids, self.extents, sizes)
+        return Checksums(self.files, self.ids, self.extents, sizes, shared)
 
     def checksum_files(self) -> set[File]:
         """The shards' own indexes, of which checks read each once for a machine."""

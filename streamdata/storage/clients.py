@@ -74,11 +74,6 @@ class Client:
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._url, self._options)
 
-    @property
-    def is_connected(self) -> bool:
-        """Whether `shared` returns at once. Making an object may mean logging in."""
-        return self._find().only is not None
-
     def shared(self) -> Any:
         """The one object of an async filesystem."""
         return self._only(self._find())

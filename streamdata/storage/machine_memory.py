@@ -22,17 +22,16 @@ _PREFIX = "shared-"
 
 
 class MachineMemory:
-    """`bytes` are zeros at first. Where TMPDIR can't take them, only our forks share them."""
+    """`bytes` are zeros at first. With no name, or no room in TMPDIR, only our forks share them."""
 
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str | None, size: int) -> None:
         self._name, self._path = name, None
-        try:
-            path = private_folder() / f"{_PREFIX}{name}"
-            with _locked(path.parent):
-                _sweep(path.parent)
-                self.bytes = self._map(path, size)
-            self._path = path
-        except OSError:
+        if name:
+            with contextlib.suppress(OSError), _locked(folder := private_folder()):
+                _sweep(folder)
+                self.bytes = self._map(path := folder / f"{_PREFIX}{name}", size)
+                self._path = path
+        if self._path is None:
             self.bytes = np.frombuffer(mmap.mmap(-1, size), np.uint8)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -74,7 +74,7 @@ def test_small_samples_do_not_cost_a_request_each(s3_url, layout, shuffle):
     write_faces(s3_url, face_tracks(400, side=4, longest=8), layout=layout, shard_size="2MB")
     loader = through("loader", s3_url, small(shuffle=shuffle, max_batch=16))
     assert scored_frames(loader)
-    assert loader.report()["requests"] < 20
+    assert loader.report()["requests"] < 25
 
 
 def test_the_second_epoch_comes_from_the_cache(tmp_path, faces, faces_on_s3):

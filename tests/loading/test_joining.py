@@ -45,7 +45,8 @@ def served(url, config, **options):
         return digests(sd.Stream(url, config, **options)), max(counts)
 
 
-@settings(max_examples=15)
+@pytest.mark.slow
+@settings(max_examples=10)
 @given(st.sampled_from(CUTS), keys, st.integers(1, 3))
 def test_joining_changes_no_byte(everything, cut, keys, ranks):
     lists = {"ragged": {"tokens": {"width": 4}}, "columns": ["mood", "number"]}

@@ -80,8 +80,7 @@ def test_chunks_of_a_long_sample_join_up_and_pool_every_row(tmp_path, shuffled):
     pack, (values, times) = write(tmp_path, fields), fields["pose"].values()
     config = sd.Config(fps=FPS, window=250, batch_size=8, bucket=False, fields=["pose"])
     rows = [batch["pose"][batch["pose_scored"]] for batch in sd.Stream(pack, config)]
-    by_chunk = np.argsort(times * FPS // 250, kind="stable")
-    np.testing.assert_array_equal(np.concatenate(rows), values[by_chunk])
+    np.testing.assert_array_equal(np.concatenate(rows), values)
 
     pooled = sd.Stream(pack, config.replace(pool={"pose": "frames"}))
     means = np.concatenate([batch["pose"][batch["scored"]] for batch in pooled])

@@ -185,7 +185,7 @@ def test_damage_in_both_layouts_is_mended_block_by_block(tmp_path):
 def test_repair_leaves_a_mapped_file_alone(pack):
     name, start, _ = place(pack, "memmap", "faces", 0)
     flip(pack / name, start)
-    view = sd.open(pack)[0]["faces"]
+    view = sd.open(pack).read(0, verify=False)["faces"]
     seen = view.copy()
     assert repair(pack).repaired == [name]
     np.testing.assert_array_equal(view, seen)

@@ -164,7 +164,8 @@ def test_an_old_index_never_meets_new_bytes(place, pack, request):
 def test_the_cache_serves_later_runs_and_notices_a_mended_file(place, pack, tmp_path):
     def first_sample():
         opened = sd.open(place.url, storage_options=place.options, cache=tmp_path / "cache")
-        sample = opened[0]["x"]  # The manifest is always fetched, perhaps several times.
+        sample = opened.read(0, verify=False)["x"]
+        # The manifest is always fetched, perhaps several times.
         return sample, opened.store.counters()["bytes_fetched"] % len(pack["dataset.json"])
 
     shard = min(name for name in pack if name.endswith(".tar"))

@@ -27,7 +27,7 @@ SCHEMA = {"x": sd.Frames("uint8"), "audio": sd.Audio(100, optional=True)}
 def copies(tmp_path, monkeypatch):
     """Lists the shared files."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    return lambda: sorted(tmp_path.glob("streamdata-*/*"))
+    return lambda: sorted(tmp_path.glob("streamdata-*/[!s]*"))  # but for the checks' "shared-"
 
 
 @pytest.fixture(scope="module")

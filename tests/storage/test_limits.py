@@ -46,7 +46,7 @@ def test_fifty_packs_share_their_connections(minio, s3_url, tmp_path, extra):
 
 def test_no_more_connections_are_open_than_the_limit(monkeypatch):
     monkeypatch.setattr(connections, "_MAX_OPEN", 3)
-    monkeypatch.setattr(connections, "pool", PerProcess(connections.Pool))
+    monkeypatch.setattr(connections, "pool", PerProcess(connections.ConnectionPool))
     with FileServer({"/x": DATA}) as server:
         ports = set()
         server.script = lambda request: ports.add(request.client_address) or time.sleep(0.005)

@@ -86,6 +86,7 @@ class Pack:
         present = {n: self.schema[n] for n in names if self.reader.extents[n].file[position] >= 0}
         row = {} if start is None and end is None else self.meta(position)
         stored = read_stretch(self.reader, present, position, Stretch.of(start, end, row), verify)
+        self.reader.files.look_again()  # Only the process's allowance of maps keeps them from here.
         try:
             return {name: present[name].decode(arrays) for name, arrays in stored.items()}
         except StreamDataError as error:

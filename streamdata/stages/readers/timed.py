@@ -1,7 +1,7 @@
 """Rows at irregular times.
 
-A row belongs to the chunk in which its time lies, even if it is stored out of order. An interval is
-scored where its middle lies, and is served with every chunk that it overlaps.
+Chunks share out a sample's points by their times, and one that is out of order stays in its place.
+An interval is scored where its middle lies, and is served with every chunk that it overlaps.
 """
 
 from typing import NamedTuple
@@ -80,8 +80,9 @@ class TimedReader(FieldReader):
         start, begin, end = chunk_edges(chunks)[:, :, None]
         first, counts, clocks, masks = self._search.read(batch, start[:, 0], end[:, 0])
         starts, middles, ends = self._search.times(clocks)
-        # A row that is not valid may hold any time, so it goes with the latest one before it.
-        moments = np.where(masks, middles, np.maximum.accumulate(usable_times(middles), axis=1))
+        moments = np.maximum.accumulate(usable_times(middles), axis=1)
+        if self._search.intervals:  # A long one's middle lies after those of the next few.
+            moments = np.where(masks, middles, moments)
         before_end = (moments < end) & (np.arange(clocks.shape[1]) < counts[:, None])
         served, scored = before_end & (moments >= start), before_end & (moments >= begin) & masks
         if self._search.intervals:
