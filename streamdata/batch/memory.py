@@ -13,10 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from streamdata.array_tools import greatest
+
 _ORIGIN = 4096  # Addresses count from here, since NumPy refuses an array at 0.
 _SPAN = 1 << 49  # all that a process is given on x86-64 and Arm
 MAX_PIECE_BYTES = 8 << 10  # The size of `pieces`, `_SPAN` times this, must fit 63 bits.
 _HOLD_GIL_BYTES = 64 << 10  # Smaller copies are over sooner than the GIL would come back.
+_MANY, _SHORT_BYTES = 128, 4 << 10
 
 
 class _Memory:
@@ -52,9 +55,25 @@ ZEROS_ADDRESS = address_of(_ZEROS)
 
 def copy(addresses: np.ndarray, sizes: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
     """`out[place : place + size] = memory[address : address + size]`, for each of them."""
+    if len(sizes) >= _MANY and greatest(sizes) < _SHORT_BYTES:
+        _copy_short(addresses, sizes, out, places)
+        return
     memory: Any = pieces(1)
     target: Any = out
     if len(out) < _HOLD_GIL_BYTES * len(sizes):
         memory, target = memory.data, out.data
     for address, size, place in zip(addresses.tolist(), sizes.tolist(), places.tolist()):  # noqa: B905
         target[place : place + size] = memory[address : address + size]
+
+
+def _copy_short(
+    addresses: np.ndarray, sizes: np.ndarray, out: np.ndarray, places: np.ndarray
+) -> None:
+    """Two pieces of the next lower power of two cover a range: one from each of its ends."""
+    powers = np.frexp(sizes)[1]
+    for power in np.flatnonzero(np.bincount(powers)[1:]).tolist():
+        own, size = np.flatnonzero(powers == power + 1), 1 << power
+        source = pieces(size)
+        target = np.ndarray((len(out) - size + 1,), source.dtype, out, strides=(1,))
+        for skipped in (0, sizes[own] - size):
+            target[places[own] + skipped] = source[addresses[own] + skipped]

@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -98,13 +98,19 @@ def run(
     bytes_before, fetched_to = np.append(0, np.cumsum(sizes)), 0
     build = partial(_build, pipeline, epoch, schedule, resources)
     waiting: deque[_Job] = deque()
-    started: deque[tuple[_Job, Future[_Built]]] = deque()
+    started: deque[tuple[_Job, Callable[[], _Built]]] = deque()
     counted = _counters(pipeline.remote_stores)
+
+    def start(job: _Job) -> tuple[_Job, Callable[[], _Built]]:
+        work = partial(build, job.batches, job.held)
+        # Small batches hold the GIL throughout. A thread would hide nothing, and add hand-overs.
+        if pipeline.joiner.is_light(sizes[job.batches]):
+            return job, work
+        return job, threads.submit(work).result
 
     def assemble_ahead() -> None:
         while waiting and len(started) <= resources.threads:
-            job = waiting.popleft()
-            started.append((job, threads.submit(build, job.batches, job.held)))
+            started.append(start(waiting.popleft()))
 
     def fetch_a_part() -> None:
         nonlocal fetched_to
@@ -128,22 +134,20 @@ def run(
 
     def finish_next() -> _Built:
         nonlocal counted
-        job, future = started.popleft()
+        job, result = started.popleft()
         assemble_ahead()
         try:
-            built = future.result()
+            built = result()
         except StreamDataError:
             if job.batches.stop - job.batches.start == 1:
                 raise
             # Take them one by one, so that the error comes at its own batch.
             for at in reversed(range(job.batches.start, job.batches.stop)):
-                one = _Job(
-                    slice(at, at + 1), job.held, job.ends_part and at + 1 == job.batches.stop
-                )
-                started.appendleft((one, threads.submit(build, one.batches, one.held)))
+                is_last = job.ends_part and at + 1 == job.batches.stop
+                started.appendleft(start(_Job(slice(at, at + 1), job.held, is_last)))
             return deque()
         ends_part = job.ends_part
-        del job, future  # The part's memory can serve the next.
+        del job, result  # The part's memory can serve the next.
         if ends_part:
             fetch_a_part()
         if pipeline.remote_stores:

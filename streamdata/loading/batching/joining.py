@@ -15,6 +15,7 @@ from streamdata.stages import PadLists
 from streamdata.stages.stage_list import Entry, is_built_in
 
 _MOST_BYTES, _MOST_CHUNKS = 8 << 20, 4096
+_LIGHT_BYTES = 4 << 20
 
 
 class Joiner:
@@ -28,6 +29,7 @@ class Joiner:
             and all(widths.values())
             and not any(reader.columns[name].shape for name in corpus.schema.of_kind(Audio))
         )
+        self._decodes = bool(reader.groups)
         self._frames = corpus.catalog.frames
         self._frame_bytes = 1  # of all fields with a row for each frame
         self._others: list[tuple[np.ndarray, int, bool]] = []  # rows, their bytes, and if it is cut
@@ -49,6 +51,10 @@ class Joiner:
             most = np.maximum.reduceat(rows[samples] * share, batches["first"])
             sizes = sizes + most * batches["size"] * row_bytes
         return sizes
+
+    def is_light(self, sizes: np.ndarray) -> bool:
+        """Whether a run of batches of these sizes is quick to make."""
+        return self._can_join and not self._decodes and sizes[0] <= _LIGHT_BYTES
 
     def runs(self, batches: np.ndarray, sizes: np.ndarray) -> Iterator[slice]:
         """Batches that have these `sizes` in bytes, in runs that can be assembled as one."""
