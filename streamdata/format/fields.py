@@ -146,6 +146,7 @@ class Audio(Field):
     """16-bit sound, `[N]` or `[N, channels]`: `Audio(16_000)`.
 
     A value is int16, or floats from -1 to 1. Beside frames, it is cut or padded to their span.
+    Sound that outlasts them by over 2 s is refused.
 
     Args:
         rate: In hertz. With None, each sample gives its own, as `sample_rate`.

@@ -1,5 +1,7 @@
 """The private names of other libraries that storage calls, for want of public ones."""
 
+import threading
+
 import fsspec.spec
 import pytest
 import s3fs
@@ -9,6 +11,7 @@ from aiobotocore.client import AioBaseClient
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
+        (threading, "_register_atexit"),  # reading/downloads.py
         (s3fs.S3FileSystem, "_call_s3"),  # s3_reads.py
         (AioBaseClient, "_get_credentials"),  # signing.py
         (fsspec.spec.AbstractFileSystem, "_get_kwargs_from_urls"),  # clients.py

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from streamdata.batch.axes import HEIGHT, usual_axes
 from streamdata.reports.preview.pieces import Rows, pieces, take
 
 WIDTH = 1120
@@ -86,8 +87,8 @@ def _strip(pixels: np.ndarray) -> Image.Image:
 
 
 def are_pictures(shape: tuple[int, ...]) -> bool:
-    """Whether one row looks like a picture, rather than a small matrix."""
-    return len(shape) >= 2 and min(shape[:2]) >= 16 and shape[2:] in [(), (1,), (3,), (4,)]
+    """Whether one row is a single picture that is large enough to look at."""
+    return usual_axes(shape)[:1] == (HEIGHT,) and min(shape[:2]) >= 16 and shape[2:] != (2,)
 
 
 def pictures(frames: Rows, side: int, count: int | None = None) -> list[Image.Image]:
