@@ -23,10 +23,10 @@ from streamdata.stages.pictures import (
     NameAxes,
     RandomEffect,
     RandomResizedCrop,
-    Resize,
     Rotate,
 )
 from streamdata.stages.pooling import Pool
+from streamdata.stages.sizing import Fit, Resize
 from streamdata.stages.sound import Loudness, Resample
 from streamdata.stages.spec_augment import FrequencyMask, TimeMask
 from streamdata.stages.spectra import LogMel, Mfcc
@@ -42,6 +42,7 @@ __all__ = [
     "ClassIds",
     "ColorJitter",
     "Crop",
+    "Fit",
     "Flip",
     "FrequencyMask",
     "Gain",

@@ -97,12 +97,19 @@ def listed(keys: str | tuple[str, ...]) -> tuple[str, ...]:
     return (keys,) if isinstance(keys, str) else keys
 
 
+def both_sides(size: int | tuple[int, int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 Scales = tuple[Annotated[Share, Field(gt=0)], Annotated[Share, Field(gt=0)]]
 Degrees = Annotated[float, Field(ge=0, le=180)]
+Side = Annotated[int, Field(ge=1, le=1 << 14)]
+Size = Side | tuple[Side, Side]
+Interpolation = Annotated[Literal["nearest", "bilinear", "bicubic"], AnyCase]
 _Effect = Annotated[Literal["none", "mirror", "crop", "rotate"], AnyCase]
 Effects = Annotated[tuple[_Effect, ...], Field(min_length=1)]
 Dtype = Annotated[str, PlainValidator(_dtype)]

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
@@ -79,6 +81,19 @@ class Stage(ABC):
     def sources(self) -> Mapping[str, str]:
         """For each key that it writes, the key that it is made from."""
         return {}
+
+    def sizes(self, key: str, sizes: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """`[N, 2]`: the heights and widths of `key` after this stage, for the plan to go by.
+
+        `sizes` are those before it, of the key that `key` is made from, and `frames` has each
+        chunk's frames. It is called without `prepare`.
+        """
+        return sizes
+
+    @property
+    def view_count(self) -> int:
+        """How many views it makes of each chunk, in the keys that it writes."""
+        return 1
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pydantic import Field
 from streamdata.batch.arrays import Array, new_rows
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
-from streamdata.stages.picture_stage import Change, PictureShape, PictureStage
+from streamdata.stages.picture_stage import Change, Draw, PictureShape, PictureStage
 
 _Factor = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Turns = Annotated[float, Field(ge=-0.5, le=0.5)]
@@ -30,7 +30,7 @@ class Grey(PictureStage):
     def without_pictures(self, picture: PictureShape) -> PictureShape:
         return picture._replace(channels=1)
 
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
         if picture.channels == 2:
             raise ValueError("the pictures have two channels. Name a field of RGB pictures.")
         return Change(pixels.grey if picture.channels > 1 else None, picture._replace(channels=1))
@@ -66,18 +66,18 @@ class ColorJitter(PictureStage):
                 "and before ToDevice, if `dtypes` names the field."
             )
 
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
         if picture.channels not in (1, 3):
             raise ValueError(f"the pictures have {picture.channels} channels. It takes 1 or 3.")
         amounts = {name: getattr(self, name) for name in _AMOUNTS}
         if all(amount is None for amount in amounts.values()):
             amounts |= dict.fromkeys(_AMOUNTS[:3], 0.4)
         operations, words = [], []
-        for at in np.argsort(chances[len(_AMOUNTS) :]).tolist():
+        for at in np.argsort(draw.chances[len(_AMOUNTS) :]).tolist():
             name = _AMOUNTS[at]
             if amounts[name] and (picture.channels == 3 or name in ("brightness", "contrast")):
                 low, high = _bounds(name, amounts[name])
-                value = low + chances[at] * (high - low)
+                value = low + draw.chances[at] * (high - low)
                 operations.append(_operation(name, value, picture.channels))
                 words.append(f"{name} {value:.2f}")
         return Change(

@@ -3,13 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdata.batch.arrays import Array, library_of
-from streamdata.batch.axes import CHANNEL, HEIGHT, WIDTH
+from streamdata.batch.axes import CHANNEL, HEIGHT, WIDTH, Axes
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.rows import RowStep, Shape, reshape
@@ -26,6 +26,13 @@ class PictureShape(NamedTuple):
     height: int
     width: int
     channels: int
+
+
+class Draw(NamedTuple):
+    """What a stage goes by for one chunk, beside the shape of its pictures."""
+
+    chances: Sequence[float]
+    frames: int
 
 
 class Change(NamedTuple):
@@ -87,8 +94,31 @@ class PictureStage(FieldStage):
         return None
 
     @abstractmethod
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
         """What to do with one chunk. Raises a `ValueError` that says why, if it can't be done."""
+
+    def sizes(self, key: str, sizes: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        if key not in self.sources():
+            return sizes
+        if self.sides:
+            return np.tile(self.sides, (len(sizes), 1))
+        result, present = np.zeros((len(sizes), 2), np.int64), sizes.all(axis=1)
+        result[present] = self.resized(sizes[present].astype(np.int64), frames[present])
+        return result
+
+    def resized(self, sizes: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """What becomes of these heights and widths, if it has no `sides`."""
+        return sizes
+
+    def result(self, picture: PictureShape, draw: Draw) -> PictureShape:
+        """`sizes`, for one chunk."""
+        sides = self.sides or _resized(self, *picture[:2], draw.frames * self.goes_by_length)
+        return PictureShape(*sides, picture.channels)
+
+    @property
+    def goes_by_length(self) -> bool:
+        """Whether the result's size depends on the chunk's frames."""
+        return False
 
     def without_pictures(self, picture: PictureShape) -> PictureShape:
         """The result for a sample that lacks the field, so that its size is not known."""
@@ -125,32 +155,47 @@ class PictureStage(FieldStage):
         steps: list[RowStep | None] = [c.operation and partial(_step, p, c) for p, c in changes]
         shapes = [
             (*field.rows.shape_of(at)[:further], *change.result)[: len(axes)]
-            for at, (_, change) in enumerate(changes if field.rows.shapes else changes[:1])
+            for at, (_, change) in enumerate(changes)
         ]
-        free = tuple(name for name in field.spec.free_axes if not (self.sides and name in GREY))
+        free = self._free_axes(key, field, batch)
         is_even = not free and len(set(shapes)) == 1
         step = steps[0] or reshape if len(steps) == 1 else steps
         changed = field.with_step(step, shape=shapes[0] if is_even else shapes, axes=axes)
-        return changed.described(free_axes=free) if field.spec.free_axes else changed
+        return changed.described(free_axes=free)
+
+    def _free_axes(self, key: str, field: BatchField, batch: Batch) -> Axes:
+        others = tuple(name for name in field.spec.free_axes if name not in GREY)
+        if self.goes_by_length:
+            agreed = batch.chunks.timeline.config.batch_by or ()
+            targets = (new for new, old in self.sources().items() if old == key)
+            return others if all(f"{new}_sizes" in agreed for new in targets) else others + GREY
+        return others if self.sides else field.spec.free_axes
 
     def _changes(
         self, key: str, field: BatchField, batch: Batch
     ) -> list[tuple[PictureShape, Change]]:
         """For each chunk; or just one, if it is the same for all."""
         first, changes = field.axes.index(HEIGHT), []
-        count = len(field.lengths) if self.draws or field.rows.shapes else 1
+        differ = self.draws or field.rows.shapes or self.goes_by_length
+        count = len(field.lengths) if differ else 1
         chances = batch.uniform(self.draws).T.tolist() if self.draws else [[]] * count
         for at, drawn in enumerate(chances):
             picture = PictureShape(*(*field.rows.shape_of(at)[first:], 1)[:3])
             try:
                 if picture.height and picture.width:
-                    changes.append((picture, self.plan(picture, drawn)))
+                    draw = Draw(drawn, batch.chunks.whole.item(at))
+                    changes.append((picture, self.plan(picture, draw)))
                 else:
                     changes.append((picture, Change(None, self.without_pictures(picture))))
             except ValueError as error:
                 sample_id = batch.chunks.sample_id(at)
                 raise ConfigError(f"in {key!r} of sample {sample_id!r}, {error}") from None
         return changes
+
+
+@lru_cache(1 << 12)
+def _resized(stage: PictureStage, height: int, width: int, frames: int) -> tuple[int, int]:
+    return tuple(stage.resized(np.array([[height, width]]), np.array([frames]))[0].tolist())
 
 
 def _step(picture: PictureShape, change: Change, rows: Array, out: Array, _: int) -> Array:

@@ -1,65 +1,44 @@
-"""Stages that cut, size, mirror and turn pictures."""
+"""Stages that cut, mirror and turn pictures."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from streamdata.batch.arrays import Array
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
-from streamdata.stages.arguments import Degrees, Effects, Positive, Scales, Share
+from streamdata.stages.arguments import (
+    Degrees,
+    Effects,
+    Interpolation,
+    Positive,
+    Scales,
+    Share,
+    Size,
+    both_sides,
+)
 from streamdata.stages.base import FieldStage
 from streamdata.stages.picture_stage import (
     PLANES,
     Change,
+    Draw,
     PictureShape,
     PictureStage,
     require_pictures,
     to_planes,
 )
 
-Side = Annotated[int, Field(ge=1, le=1 << 14)]
-Size = Side | tuple[Side, Side]
-
 _ATTEMPTS = 10  # to find a box of a drawn area and ratio that fits, as in torchvision
-
-
-def _sides(size: int | tuple[int, int]) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
 
 
 def _cut(top: int, left: int, height: int, width: int, frames: Array, _: Array) -> Array:
     return frames[:, top : top + height, left : left + width]
-
-
-@dataclass(frozen=True)
-class Resize(PictureStage):
-    """Resizes pictures bilinearly, with antialiasing.
-
-    Args:
-        size: `(height, width)`; or one number for the shorter side, which keeps the aspect ratio.
-    """
-
-    size: Size
-
-    @property
-    def sides(self) -> tuple[int, int] | None:
-        return None if isinstance(self.size, int) else self.size
-
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
-        height, width = _sides(self.size)
-        if isinstance(self.size, int):
-            shorter = min(picture.height, picture.width)
-            height, width = (self.size * side // shorter for side in picture[:2])
-        result = PictureShape(height, width, picture.channels)
-        return Change(None if result == picture else pixels.resize, result)
 
 
 @dataclass(frozen=True)
@@ -80,13 +59,13 @@ class Crop(PictureStage):
 
     @property
     def sides(self) -> tuple[int, int]:
-        return _sides(self.size)
+        return both_sides(self.size)
 
     def check_dtype(self, key: str, dtype: np.dtype) -> None:
         """Any will do."""
 
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
-        height, width = _sides(self.size)
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
+        height, width = both_sides(self.size)
         down, across = picture.height - height, picture.width - width
         if down < 0 or across < 0:
             raise ValueError(
@@ -95,7 +74,7 @@ class Crop(PictureStage):
             )
         top, left = round(down / 2), round(across / 2)
         if self.random:
-            top, left = int(chances[0] * (down + 1)), int(chances[1] * (across + 1))
+            top, left = int(draw.chances[0] * (down + 1)), int(draw.chances[1] * (across + 1))
         result = PictureShape(height, width, picture.channels)
         return Change(partial(_cut, top, left, height, width), result, f"at {left},{top}")
 
@@ -108,11 +87,13 @@ class RandomResizedCrop(PictureStage):
         size: The result's `(height, width)`, or one number for a square.
         scale: The least and the greatest share of the picture's area that the box takes.
         ratio: The least and the greatest width of the box, over its height.
+        interpolation: `nearest`, `bilinear` or `bicubic`.
     """
 
     size: Size
     scale: Scales = (0.08, 1.0)
     ratio: tuple[Positive, Positive] = (3 / 4, 4 / 3)
+    interpolation: Interpolation = "bilinear"
 
     @property
     def draws(self) -> int:
@@ -120,11 +101,11 @@ class RandomResizedCrop(PictureStage):
 
     @property
     def sides(self) -> tuple[int, int]:
-        return _sides(self.size)
+        return both_sides(self.size)
 
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
-        down, across = chances[:2]
-        if box := self._drawn_box(picture, chances[2:]):
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
+        down, across = draw.chances[:2]
+        if box := self._drawn_box(picture, draw.chances[2:]):
             height, width = box
             top = int(down * (picture.height - height + 1))
             left = int(across * (picture.width - width + 1))
@@ -133,7 +114,9 @@ class RandomResizedCrop(PictureStage):
             height = max(min(picture.height, round(picture.width / narrowest)), 1)
             width = max(min(picture.width, round(picture.height * widest)), 1)
             top, left = (picture.height - height) // 2, (picture.width - width) // 2
-        return _resized_crop(top, left, height, width, PictureShape(*self.sides, picture.channels))
+        result = PictureShape(*self.sides, picture.channels)
+        resize = partial(pixels.resize, self.interpolation)
+        return _resized_crop(top, left, height, width, result, resize)
 
     def _drawn_box(self, picture: PictureShape, chances: Sequence[float]) -> tuple[int, int] | None:
         (least, most), (narrowest, widest) = sorted(self.scale), sorted(self.ratio)
@@ -147,7 +130,7 @@ class RandomResizedCrop(PictureStage):
 
 
 def _resized_crop(
-    top: int, left: int, height: int, width: int, result: PictureShape, resize: Any = pixels.resize
+    top: int, left: int, height: int, width: int, result: PictureShape, resize: Any
 ) -> Change:
     def operation(frames: Array, out: Array) -> Array:
         return resize(_cut(top, left, height, width, frames, out), out)
@@ -169,8 +152,8 @@ class Flip(PictureStage):
     def draws(self) -> int:
         return 1
 
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
-        if chances[0] < self.prob:
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
+        if draw.chances[0] < self.prob:
             return Change(pixels.flip, picture, "mirrored")
         return Change(None, picture)
 
@@ -189,10 +172,10 @@ class Rotate(PictureStage):
     def draws(self) -> int:
         return 1
 
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
         degrees = self.degrees
         low, high = degrees if isinstance(degrees, tuple) else (-degrees, degrees)
-        return _turned(low + chances[0] * (high - low), picture)
+        return _turned(low + draw.chances[0] * (high - low), picture)
 
 
 def _turned(angle: float, picture: PictureShape) -> Change:
@@ -218,8 +201,8 @@ class RandomEffect(PictureStage):
     def draws(self) -> int:
         return 4
 
-    def plan(self, picture: PictureShape, chances: Sequence[float]) -> Change:
-        which, amount, down, across = chances
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
+        which, amount, down, across = draw.chances
         effect, change = self.effects[int(which * len(self.effects))], Change(None, picture)
         if effect == "mirror":
             change = Change(pixels.flip, picture)

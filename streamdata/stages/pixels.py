@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, on_device
+from streamdata.batch.arrays import Array, beside, library_of, on_device
 
 # What OpenCV can warp.
 DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))
@@ -27,7 +27,10 @@ def _as_floats(frames: Array) -> Array:
 
 
 def _rounded_for(out: Array, floats: Array) -> Array:
-    return floats if out.is_floating_point() else floats.round_()
+    if out.is_floating_point():
+        return floats
+    limits = library_of(out).iinfo(out.dtype)
+    return floats.round_().clamp_(limits.min, limits.max)
 
 
 def flip(frames: Array, out: Array) -> Array:
@@ -53,8 +56,15 @@ def grey(frames: Array, out: Array) -> Array:
     return out
 
 
-def resize(frames: Array, out: Array) -> Array:
-    """Bilinear with antialiasing, by the kernel that torchvision uses."""
+def resize(interpolation: str, frames: Array, out: Array) -> Array:
+    """With antialiasing, by the kernel that torchvision uses. `out` need not be contiguous."""
+    if interpolation == "nearest":
+        rows, columns = (
+            beside(frames, (2 * np.arange(new) + 1) * old // (2 * new))
+            for old, new in zip(frames.shape[1:3], out.shape[1:3], strict=True)
+        )
+        out[...] = frames[:, rows][:, :, columns]
+        return out
     import torch
 
     source, target = frames, out
@@ -68,7 +78,7 @@ def resize(frames: Array, out: Array) -> Array:
     elif source.shape[1] == 1 and len(source) % 4 == 0:  # The uint8 kernel works on four channels.
         source, target = (part.unflatten(0, (-1, 4)).squeeze(2) for part in (source, target))
     resized = torch.nn.functional.interpolate(
-        source, target.shape[2:], mode="bilinear", antialias=True
+        source, target.shape[2:], mode=interpolation, antialias=True
     )
     target[...] = _rounded_for(target, resized) if resized.is_floating_point() else resized
     return out
@@ -77,7 +87,7 @@ def resize(frames: Array, out: Array) -> Array:
 def enlarge(frames: Array, out: Array) -> Array:
     """As `resize`, to one level. Without antialiasing, OpenCV does it several times as fast."""
     if on_device(frames):
-        return resize(frames, out)
+        return resize("bilinear", frames, out)
     import cv2
 
     return _warp(lambda frame, to: cv2.resize(frame, out.shape[2:0:-1], to), frames, out)
