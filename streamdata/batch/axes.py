@@ -5,6 +5,7 @@ from collections.abc import Sequence
 Axes = tuple[str, ...]
 
 HEIGHT, WIDTH, CHANNEL, ENTRY = "height", "width", "channel", "entry"
+VIEW = "@view"  # It comes first, and is served before time. Users call cameras "view" too.
 OTHER = ""  # such as speakers or features
 _MOST_CHANNELS = 4
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdata.array_tools import greatest
 from streamdata.batch.arrays import Array, library_of, to_numpy
-from streamdata.batch.axes import HEIGHT, WIDTH, Axes, axes_after
+from streamdata.batch.axes import HEIGHT, VIEW, WIDTH, Axes, axes_after
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.rows import Allocate, MappedRows, Rows, Shape, Slots, Steps, fill_rows
 from streamdata.batch.running import RUNNING_STAGE
@@ -140,7 +140,7 @@ class BatchField(NamedTuple):
         same_axes = len(axes) == len(self.axes)
         return self.spec._replace(
             axes=axes,
-            time_axis=self.time_axis if same_axes else 1,
+            time_axis=self.time_axis if same_axes else 1 + (VIEW in axes),
             free_axes=self.spec.free_axes if rows.shapes else (),
         )
 

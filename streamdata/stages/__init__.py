@@ -10,22 +10,23 @@ under a new key, and keeps the old. To write your own, subclass `Stage`.
 
 from streamdata.batch.requests import Margin, RowRequest
 from streamdata.stages.base import Stage, ToDevice, Trim
+from streamdata.stages.boxes import Crop, Erase, RandomResizedCrop
 from streamdata.stages.channels import Gain, Mono, SwapChannels
-from streamdata.stages.colour import ColorJitter, Grey
+from streamdata.stages.colour import ColorJitter, Grey, Sharpness
 from streamdata.stages.dtypes import Cast
 from streamdata.stages.labels import Bins, TargetFunction
 from streamdata.stages.lists import PadLists
 from streamdata.stages.mixing import AddNoise, MixDonor
 from streamdata.stages.pictures import (
+    Affine,
     ChannelsFirst,
-    Crop,
     Flip,
     NameAxes,
     RandomEffect,
-    RandomResizedCrop,
     Rotate,
 )
 from streamdata.stages.pooling import Pool
+from streamdata.stages.rand_augment import RandAugment
 from streamdata.stages.sizing import Fit, Resize
 from streamdata.stages.sound import Loudness, Resample
 from streamdata.stages.spec_augment import FrequencyMask, TimeMask
@@ -36,12 +37,14 @@ from streamdata.stages.zscore import Normalize, Standardize
 
 __all__ = [
     "AddNoise",
+    "Affine",
     "Bins",
     "Cast",
     "ChannelsFirst",
     "ClassIds",
     "ColorJitter",
     "Crop",
+    "Erase",
     "Fit",
     "Flip",
     "FrequencyMask",
@@ -57,12 +60,14 @@ __all__ = [
     "Normalize",
     "PadLists",
     "Pool",
+    "RandAugment",
     "RandomEffect",
     "RandomResizedCrop",
     "Resample",
     "Resize",
     "Rotate",
     "RowRequest",
+    "Sharpness",
     "Stage",
     "Standardize",
     "SwapChannels",

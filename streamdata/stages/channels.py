@@ -19,6 +19,7 @@ from streamdata.stages.arguments import (
     share_in_effect,
 )
 from streamdata.stages.base import FieldStage, Stage
+from streamdata.stages.views import for_each_view, views_of
 
 
 def require_sound(key: str, field: BatchField) -> None:
@@ -103,7 +104,8 @@ class SwapChannels(Stage):
         return dict(zip(listed(self.into or self.fields), listed(self.fields), strict=True))
 
     def apply(self, batch: Batch) -> None:
-        counts = {key: batch.field(key).shape[:1] for key in listed(self.fields)}
+        fields = {key: batch.field(key) for key in listed(self.fields)}
+        counts = {key: field.shape[bool(views_of(field)) :][:1] for key, field in fields.items()}
         if len(set(counts.values())) > 1 or () in counts.values():
             found = ", ".join(f"{key!r} has {n[0] if n else 'none'}" for key, n in counts.items())
             raise ConfigError(
@@ -112,7 +114,8 @@ class SwapChannels(Stage):
             )
         steps = [_reverse if swapped else None for swapped in self._draw(batch)]
         for target, source in self.sources().items():
-            batch.put(target, batch[source].with_step(steps), replace=target == source)
+            same = for_each_view(batch[source], lambda: steps)  # Views share the labels.
+            batch.put(target, batch[source].with_step(same), replace=target == source)
 
     def describe(self, batch: Batch) -> list[str]:
         return ["swapped" if swapped else "" for swapped in self._draw(batch)]

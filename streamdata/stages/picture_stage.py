@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdata.batch.arrays import Array, library_of
-from streamdata.batch.axes import CHANNEL, HEIGHT, WIDTH, Axes
+from streamdata.batch.axes import CHANNEL, HEIGHT, VIEW, WIDTH, Axes
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
-from streamdata.batch.rows import RowStep, Shape, reshape
+from streamdata.batch.rows import Shape, reshape
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import listed
 from streamdata.stages.base import FieldStage
 from streamdata.stages.selection import Selection
+from streamdata.stages.views import stacked, views_of
 
 GREY, PIXELS, PLANES = (HEIGHT, WIDTH), (HEIGHT, WIDTH, CHANNEL), (CHANNEL, HEIGHT, WIDTH)
 
@@ -33,14 +34,18 @@ class Draw(NamedTuple):
 
     chances: Sequence[float]
     frames: int
+    view: int
 
 
 class Change(NamedTuple):
     """What happens to one chunk's pictures. Without an `operation`, they stay as they are."""
 
-    operation: Callable[[Array, Array], Array] | None  # as in `pixels`
+    operation: pixels.Operation | None
     result: PictureShape
     words: str = ""
+
+
+_Changes = list[tuple[PictureShape, Change]]
 
 
 def require_pictures(key: str, field: BatchField) -> None:
@@ -81,7 +86,7 @@ def _move_axis(source: int, target: int, rows: Array, out: Array, _: int) -> Arr
 
 @dataclass(frozen=True)
 class PictureStage(FieldStage):
-    """One draw serves all pictures of a chunk, whatever further axes they lie on."""
+    """One draw serves all pictures of a chunk or view, whatever further axes they lie on."""
 
     @property
     def draws(self) -> int:
@@ -92,6 +97,15 @@ class PictureStage(FieldStage):
     def sides(self) -> tuple[int, int] | None:
         """The height and width of its results, if they are always the same."""
         return None
+
+    @property
+    def new_views(self) -> int:
+        """How many it puts on a new axis."""
+        return 0
+
+    @property
+    def view_count(self) -> int:
+        return self.new_views or 1
 
     @abstractmethod
     def plan(self, picture: PictureShape, draw: Draw) -> Change:
@@ -136,26 +150,33 @@ class PictureStage(FieldStage):
         field = batch.field(key := listed(self.field)[0])
         require_pictures(key, field)
         field = _channels_moved(field, -3, -1) if field.axes[-3:] == PLANES else field
-        changes = self._changes(key, field, batch)
-        return [changes[at % len(changes)][1].words for at in range(len(field.lengths))]
+        chunks = zip(*self._changes(key, field, batch), strict=True)
+        words = [" | ".join(change.words for _, change in views) for views in chunks]
+        words = [text if text.strip(" |") else "" for text in words]
+        return words * (len(field.lengths) // len(words))
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_pictures(key, field)
         self.check_dtype(key, field.dtype)
-        if field.axes[-3:] != PLANES:
-            return self._changed(key, field, batch)
-        changed = to_planes(self._changed(key, _channels_moved(field, -3, -1), batch))
-        return changed.described(time_axis=field.time_axis)
+        if self.new_views and views_of(field):
+            raise ConfigError(f"{key!r} has views already. Give `views` to one stage only.")
+        if field.axes[-3:] == PLANES:
+            changed = to_planes(self._changed(key, _channels_moved(field, -3, -1), batch))
+        else:
+            changed = self._changed(key, field, batch)
+        return changed.described(time_axis=field.time_axis + bool(self.new_views))
 
     def _changed(self, key: str, field: BatchField, batch: Batch) -> BatchField:
-        changes, further = self._changes(key, field, batch), field.axes.index(HEIGHT)
-        picture, change = changes[0]
+        views, further = self._changes(key, field, batch), field.axes.index(HEIGHT)
+        picture, change = views[0][0]
         is_grey = change.result.channels == 1 and (picture.channels > 1 or field.axes[-1] == WIDTH)
-        axes = field.axes[:further] + (GREY if is_grey else PIXELS)
-        steps: list[RowStep | None] = [c.operation and partial(_step, p, c) for p, c in changes]
+        new = (self.new_views,) if self.new_views else ()
+        axes = (VIEW,) * len(new) + field.axes[:further] + (GREY if is_grey else PIXELS)
+        each = [[c.operation and partial(_step, p, c) for p, c in changes] for changes in views]
+        steps = stacked(each, not new) if new or len(each) > 1 else each[0]
         shapes = [
-            (*field.rows.shape_of(at)[:further], *change.result)[: len(axes)]
-            for at, (_, change) in enumerate(changes)
+            (*new, *field.rows.shape_of(at)[:further], *change.result)[: len(axes)]
+            for at, (_, change) in enumerate(views[0])
         ]
         free = self._free_axes(key, field, batch)
         is_even = not free and len(set(shapes)) == 1
@@ -171,9 +192,12 @@ class PictureStage(FieldStage):
             return others if all(f"{new}_sizes" in agreed for new in targets) else others + GREY
         return others if self.sides else field.spec.free_axes
 
-    def _changes(
-        self, key: str, field: BatchField, batch: Batch
-    ) -> list[tuple[PictureShape, Change]]:
+    def _changes(self, key: str, field: BatchField, batch: Batch) -> list[_Changes]:
+        """For each view; or just one, if it is the same for all."""
+        count = self.new_views or (views_of(field) if self.draws else 0) or 1
+        return [self._changes_of_view(key, field, batch, view) for view in range(count)]
+
+    def _changes_of_view(self, key: str, field: BatchField, batch: Batch, view: int) -> _Changes:
         """For each chunk; or just one, if it is the same for all."""
         first, changes = field.axes.index(HEIGHT), []
         differ = self.draws or field.rows.shapes or self.goes_by_length
@@ -183,7 +207,7 @@ class PictureStage(FieldStage):
             picture = PictureShape(*(*field.rows.shape_of(at)[first:], 1)[:3])
             try:
                 if picture.height and picture.width:
-                    draw = Draw(drawn, batch.chunks.whole.item(at))
+                    draw = Draw(drawn, batch.chunks.whole.item(at), view)
                     changes.append((picture, self.plan(picture, draw)))
                 else:
                     changes.append((picture, Change(None, self.without_pictures(picture))))

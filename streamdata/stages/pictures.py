@@ -1,12 +1,11 @@
-"""Stages that cut, mirror and turn pictures."""
+"""Stages that mirror, turn and shift pictures, or order their axes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated
 
-import numpy as np
+from pydantic import Field, FiniteFloat
 
 from streamdata.batch.arrays import Array
 from streamdata.batch.batch import Batch
@@ -20,10 +19,9 @@ from streamdata.stages.arguments import (
     Positive,
     Scales,
     Share,
-    Size,
-    both_sides,
 )
 from streamdata.stages.base import FieldStage
+from streamdata.stages.boxes import placed
 from streamdata.stages.picture_stage import (
     PLANES,
     Change,
@@ -34,108 +32,7 @@ from streamdata.stages.picture_stage import (
     to_planes,
 )
 
-_ATTEMPTS = 10  # to find a box of a drawn area and ratio that fits, as in torchvision
-
-
-def _cut(top: int, left: int, height: int, width: int, frames: Array, _: Array) -> Array:
-    return frames[:, top : top + height, left : left + width]
-
-
-@dataclass(frozen=True)
-class Crop(PictureStage):
-    """Cuts a box out of the pictures.
-
-    Args:
-        size: `(height, width)`, or one number for a square.
-        random: Draw the box's place for each chunk, rather than take the centre.
-    """
-
-    size: Size
-    random: bool = False
-
-    @property
-    def draws(self) -> int:
-        return 2 if self.random else 0
-
-    @property
-    def sides(self) -> tuple[int, int]:
-        return both_sides(self.size)
-
-    def check_dtype(self, key: str, dtype: np.dtype) -> None:
-        """Any will do."""
-
-    def plan(self, picture: PictureShape, draw: Draw) -> Change:
-        height, width = both_sides(self.size)
-        down, across = picture.height - height, picture.width - width
-        if down < 0 or across < 0:
-            raise ValueError(
-                f"pictures of {picture.height} x {picture.width} are smaller than the crop of "
-                f"{height} x {width}. Lower its size, or put Resize before it."
-            )
-        top, left = round(down / 2), round(across / 2)
-        if self.random:
-            top, left = int(draw.chances[0] * (down + 1)), int(draw.chances[1] * (across + 1))
-        result = PictureShape(height, width, picture.channels)
-        return Change(partial(_cut, top, left, height, width), result, f"at {left},{top}")
-
-
-@dataclass(frozen=True)
-class RandomResizedCrop(PictureStage):
-    """Cuts out a random box for each chunk, and resizes it.
-
-    Args:
-        size: The result's `(height, width)`, or one number for a square.
-        scale: The least and the greatest share of the picture's area that the box takes.
-        ratio: The least and the greatest width of the box, over its height.
-        interpolation: `nearest`, `bilinear` or `bicubic`.
-    """
-
-    size: Size
-    scale: Scales = (0.08, 1.0)
-    ratio: tuple[Positive, Positive] = (3 / 4, 4 / 3)
-    interpolation: Interpolation = "bilinear"
-
-    @property
-    def draws(self) -> int:
-        return 2 + 2 * _ATTEMPTS
-
-    @property
-    def sides(self) -> tuple[int, int]:
-        return both_sides(self.size)
-
-    def plan(self, picture: PictureShape, draw: Draw) -> Change:
-        down, across = draw.chances[:2]
-        if box := self._drawn_box(picture, draw.chances[2:]):
-            height, width = box
-            top = int(down * (picture.height - height + 1))
-            left = int(across * (picture.width - width + 1))
-        else:  # Take the largest box in the centre whose ratio is allowed.
-            narrowest, widest = sorted(self.ratio)
-            height = max(min(picture.height, round(picture.width / narrowest)), 1)
-            width = max(min(picture.width, round(picture.height * widest)), 1)
-            top, left = (picture.height - height) // 2, (picture.width - width) // 2
-        result = PictureShape(*self.sides, picture.channels)
-        resize = partial(pixels.resize, self.interpolation)
-        return _resized_crop(top, left, height, width, result, resize)
-
-    def _drawn_box(self, picture: PictureShape, chances: Sequence[float]) -> tuple[int, int] | None:
-        (least, most), (narrowest, widest) = sorted(self.scale), sorted(self.ratio)
-        for area_chance, ratio_chance in zip(chances[::2], chances[1::2], strict=True):
-            area = picture.height * picture.width * (least + area_chance * (most - least))
-            ratio = narrowest * (widest / narrowest) ** ratio_chance
-            height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < height <= picture.height and 0 < width <= picture.width:
-                return height, width
-        return None
-
-
-def _resized_crop(
-    top: int, left: int, height: int, width: int, result: PictureShape, resize: Any
-) -> Change:
-    def operation(frames: Array, out: Array) -> Array:
-        return resize(_cut(top, left, height, width, frames, out), out)
-
-    return Change(operation, result, f"{width}x{height} at {left},{top}")
+_Shear = Annotated[float, Field(gt=-90, lt=90)]
 
 
 @dataclass(frozen=True)
@@ -160,26 +57,70 @@ class Flip(PictureStage):
 
 @dataclass(frozen=True)
 class Rotate(PictureStage):
-    """Turns pictures about their centre, bilinearly, with black corners.
+    """Turns pictures about their centre, with black corners.
 
     Args:
         degrees: The greatest angle either way; or the least and the greatest, anticlockwise.
+        interpolation: `nearest`, `bilinear` or `bicubic`.
     """
 
     degrees: Degrees | tuple[float, float] = 15.0
+    interpolation: Interpolation = "bilinear"
 
     @property
     def draws(self) -> int:
         return 1
 
     def plan(self, picture: PictureShape, draw: Draw) -> Change:
-        degrees = self.degrees
-        low, high = degrees if isinstance(degrees, tuple) else (-degrees, degrees)
-        return _turned(low + draw.chances[0] * (high - low), picture)
+        return _turned(_within(self.degrees, draw.chances[0]), picture, self.interpolation)
 
 
-def _turned(angle: float, picture: PictureShape) -> Change:
-    return Change(partial(pixels.rotate, angle) if angle else None, picture, f"{angle:+.1f}°")
+def _within(ends: float | Sequence[float], chance: float) -> float:
+    low, high = ends if isinstance(ends, Sequence) else (-ends, ends)
+    return low + chance * (high - low)
+
+
+def _turned(angle: float, picture: PictureShape, interpolation: str) -> Change:
+    return Change(pixels.rotation(picture[:2], interpolation, angle), picture, f"{angle:+.1f}°")
+
+
+@dataclass(frozen=True)
+class Affine(PictureStage):
+    """Shears, turns, scales and shifts pictures, on black, as torchvision's `RandomAffine` does.
+
+    If none of the four is given, they turn by up to 5 degrees and shift by up to 5%.
+
+    Args:
+        degrees: The greatest angle either way; or the least and the greatest, clockwise.
+        translate: The greatest shift either way, as shares of the width and of the height.
+        scale: The least and the greatest factor.
+        shear: As `degrees`, along the width. Two more numbers are for the height.
+        interpolation: `nearest`, which is torchvision's default, `bilinear` or `bicubic`.
+    """
+
+    degrees: Degrees | tuple[FiniteFloat, FiniteFloat] | None = None
+    translate: Share | tuple[Share, Share] | None = None
+    scale: tuple[Positive, Positive] | None = None
+    shear: _Shear | tuple[_Shear, _Shear] | tuple[_Shear, _Shear, _Shear, _Shear] | None = None
+    interpolation: Interpolation = "bilinear"
+
+    @property
+    def draws(self) -> int:
+        return 6
+
+    def plan(self, picture: PictureShape, draw: Draw) -> Change:
+        degrees, shares, shear = self.degrees, self.translate, self.shear or 0
+        if (degrees, shares, self.scale, self.shear) == (None,) * 4:
+            degrees, shares = 5, 0.05
+        across, down = shares if isinstance(shares, tuple) else (shares or 0,) * 2
+        shears = (shear[:2], shear[2:] or 0) if isinstance(shear, tuple) else (shear, 0)
+        shifts = across * picture.width, down * picture.height
+        ends = degrees or 0, *shifts, self.scale or (1, 1), *shears
+        angle, right, below, scale, *slants = map(_within, ends, draw.chances)
+        shift = round(right), round(below)
+        operation = pixels.affine(picture[:2], self.interpolation, angle, shift, scale, slants)
+        words = f"{angle:+.1f}°, by {shift[0]},{shift[1]}, scale {scale:.2f}"
+        return Change(operation, picture, f"{words}, shear {slants[0]:.1f},{slants[1]:.1f}")
 
 
 @dataclass(frozen=True)
@@ -191,11 +132,13 @@ class RandomEffect(PictureStage):
         crop_scale: The least and the greatest share of each side that a crop keeps. It lies at a
             random place, and is resized back.
         rotate_degrees: The greatest angle either way.
+        interpolation: `nearest`, `bilinear` or `bicubic`.
     """
 
     effects: Effects = ("none", "mirror", "crop", "rotate")
     crop_scale: Scales = (0.7, 1.0)
     rotate_degrees: Degrees = 15.0
+    interpolation: Interpolation = "bilinear"
 
     @property
     def draws(self) -> int:
@@ -207,14 +150,17 @@ class RandomEffect(PictureStage):
         if effect == "mirror":
             change = Change(pixels.flip, picture)
         elif effect == "rotate":
-            change = _turned((2 * amount - 1) * self.rotate_degrees, picture)
+            change = _turned((2 * amount - 1) * self.rotate_degrees, picture, self.interpolation)
         elif effect == "crop":
             scale = self.crop_scale[0] + amount * (self.crop_scale[1] - self.crop_scale[0])
             height, width = (max(int(side * scale), 1) for side in picture[:2])
-            top = int(down * (picture.height - height + 1))
-            left = int(across * (picture.width - width + 1))
-            change = _resized_crop(top, left, height, width, picture, pixels.enlarge)
+            box = placed(height, width, picture, (down, across))
+            change = Change(partial(_zoom, box, self.interpolation), picture, str(box))
         return change._replace(words=f"{effect} {change.words}".strip())
+
+
+def _zoom(box: pixels.Box, interpolation: str, frames: Array, out: Array) -> Array:
+    return pixels.enlarge(interpolation, pixels.cut(box, frames), out)
 
 
 @dataclass(frozen=True)
@@ -223,7 +169,7 @@ class ChannelsFirst(FieldStage):
 
     Args:
         before_time: Serve `[B, C, T, H, W]`, as 3-D convolutions take it. Further axes, such as
-            speakers, then come before the channels.
+            speakers or views, then come before the channels.
     """
 
     before_time: bool = False
@@ -233,7 +179,9 @@ class ChannelsFirst(FieldStage):
         if field.axes[-3:] == PLANES:
             raise ConfigError(f"{key!r} has its channels first already. Keep one such stage.")
         field = to_planes(field)
-        return field.described(time_axis=len(field.shape) - 1 if self.before_time else 1)
+        return field.described(
+            time_axis=len(field.shape) - 1 if self.before_time else field.time_axis
+        )
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,64 @@
-"""Operations on pictures `[N, height, width, channels]`: by OpenCV, or on a device by torch.
+"""Moving the pixels of pictures `[N, height, width, channels]`: by OpenCV, or on a device by torch.
 
-Each gives its result in `out`, which is contiguous, or elsewhere.
+Each operation gives its result in `out`, which is contiguous, or elsewhere.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, library_of, on_device
+from streamdata.batch.arrays import Array, beside, library_of, new_rows, on_device
 
 # What OpenCV can warp.
 DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 Warp = Callable[[np.ndarray, np.ndarray], object]
+Operation = Callable[[Array, Array], Array]
 
 
-def _tall(frames: np.ndarray) -> np.ndarray:
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height} at {self.left},{self.top}"
+
+
+def in_turn(operations: Sequence[Operation | None]) -> Operation | None:
+    """One after another. They must keep the pictures' shape."""
+    kept = [operation for operation in operations if operation]
+    return partial(_in_turn, kept) if kept else None
+
+
+def _in_turn(operations: Sequence[Operation], frames: Array, out: Array) -> Array:
+    for operation in operations[:-1]:
+        frames = operation(frames, new_rows(out, out.shape))
+    return operations[-1](frames, out)
+
+
+def tall(frames: np.ndarray) -> np.ndarray:
     """All frames as one picture, which saves a call for each."""
     return frames.reshape(-1, *frames.shape[2:])
 
 
-def _as_floats(frames: Array) -> Array:
+def as_floats(frames: Array) -> Array:
     return frames if frames.is_floating_point() else frames.float()
 
 
-def _rounded_for(out: Array, floats: Array) -> Array:
+def rounded_for(out: Array, floats: Array) -> Array:
     if out.is_floating_point():
         return floats
     limits = library_of(out).iinfo(out.dtype)
     return floats.round_().clamp_(limits.min, limits.max)
+
+
+def cut(box: Box, frames: Array, _: Array = None) -> Array:
+    return frames[:, box.top : box.top + box.height, box.left : box.left + box.width]
 
 
 def flip(frames: Array, out: Array) -> Array:
@@ -38,21 +66,7 @@ def flip(frames: Array, out: Array) -> Array:
         return frames.flip(2)
     import cv2
 
-    cv2.flip(_tall(frames), 1, dst=_tall(out))
-    return out
-
-
-def grey(frames: Array, out: Array) -> Array:
-    if on_device(frames):
-        floats = _as_floats(frames[..., :3]) * beside(frames, LUMA)
-        out[...] = _rounded_for(out, floats.sum(-1, keepdim=True))
-        return out
-    import cv2
-
-    if frames.dtype.name in ("uint8", "uint16", "float32"):
-        cv2.cvtColor(_tall(frames), cv2.COLOR_RGB2GRAY, dst=_tall(out))
-    else:
-        cv2.transform(_tall(frames[..., :3]), LUMA[None], dst=_tall(out))
+    cv2.flip(tall(frames), 1, dst=tall(out))
     return out
 
 
@@ -74,44 +88,72 @@ def resize(interpolation: str, frames: Array, out: Array) -> Array:
         source, target = torch.from_numpy(frames), torch.from_numpy(out)
     source, target = source.permute(0, 3, 1, 2), target.permute(0, 3, 1, 2)
     if not (source.is_cpu and source.dtype == torch.uint8):
-        source = _as_floats(source)
+        source = as_floats(source)
     elif source.shape[1] == 1 and len(source) % 4 == 0:  # The uint8 kernel works on four channels.
         source, target = (part.unflatten(0, (-1, 4)).squeeze(2) for part in (source, target))
     resized = torch.nn.functional.interpolate(
         source, target.shape[2:], mode=interpolation, antialias=True
     )
-    target[...] = _rounded_for(target, resized) if resized.is_floating_point() else resized
+    target[...] = rounded_for(target, resized) if resized.is_floating_point() else resized
     return out
 
 
-def enlarge(frames: Array, out: Array) -> Array:
+def enlarge(interpolation: str, frames: Array, out: Array) -> Array:
     """As `resize`, to one level. Without antialiasing, OpenCV does it several times as fast."""
-    if on_device(frames):
-        return resize("bilinear", frames, out)
+    if on_device(frames) or interpolation != "bilinear":
+        return resize(interpolation, frames, out)
     import cv2
 
     return _warp(lambda frame, to: cv2.resize(frame, out.shape[2:0:-1], to), frames, out)
 
 
-def rotate(degrees: float, frames: Array, out: Array) -> Array:
-    """Anticlockwise about the centre, bilinear, with black corners."""
+def rotation(sides: Sequence[int], interpolation: str, degrees: float) -> Operation | None:
+    """Anticlockwise about the centre."""
+    import cv2
+
+    matrix = cv2.getRotationMatrix2D(((sides[1] - 1) / 2, (sides[0] - 1) / 2), degrees, 1)
+    return partial(_move, matrix, interpolation) if degrees else None
+
+
+def affine(
+    sides: Sequence[int],
+    interpolation: str,
+    degrees: float = 0,
+    shift: Sequence[float] = (0, 0),
+    scale: float = 1,
+    shear: Sequence[float] = (0, 0),
+    centred: bool = True,
+) -> Operation | None:
+    """Shears, turns clockwise, scales, then shifts. Pairs have x first, as in torchvision."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    across, down = np.tan(np.radians(shear))
+    linear = scale * np.array([[cos, -sin], [sin, cos]]) @ [[1, 0], [-down, 1]]
+    linear = linear @ [[1, -across], [0, 1]]
+    pivot = (np.array(sides[::-1]) * centred - 1) / 2
+    matrix = np.column_stack([linear, pivot - linear @ pivot + shift])
+    return None if (matrix == np.eye(2, 3)).all() else partial(_move, matrix, interpolation)
+
+
+def _move(matrix: np.ndarray, interpolation: str, frames: Array, out: Array) -> Array:
+    """Each pixel goes from `(x, y)` to `matrix @ (x, y, 1)`. Where none comes, it is black."""
     height, width = frames.shape[1:3]
     if on_device(frames):
         from torch.nn.functional import affine_grid, grid_sample
 
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-        floats = _as_floats(frames).permute(0, 3, 1, 2)
-        turn = floats.new_tensor(
-            [[[cos, -sin * height / width, 0], [sin * width / height, cos, 0]]]
-        )
-        grid = affine_grid(turn, [1, 1, height, width], align_corners=False)
-        turned = grid_sample(floats, grid.expand(len(floats), -1, -1, -1), align_corners=False)
-        out[...] = _rounded_for(out, turned.permute(0, 2, 3, 1))
+        # torch wants the way back, on axes from -1 to 1.
+        to_pixels = [[width / 2, 0, (width - 1) / 2], [0, height / 2, (height - 1) / 2], [0, 0, 1]]
+        back = np.linalg.solve(np.vstack([matrix, [0, 0, 1]]) @ to_pixels, to_pixels)[None, :2]
+        floats = as_floats(frames).permute(0, 3, 1, 2)
+        grid = affine_grid(floats.new_tensor(back), [1, 1, height, width], align_corners=False)
+        grid = grid.expand(len(floats), -1, -1, -1)
+        moved = grid_sample(floats, grid, interpolation, align_corners=False)
+        out[...] = rounded_for(out, moved.permute(0, 2, 3, 1))
         return out
     import cv2
 
-    turn = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
-    return _warp(lambda frame, to: cv2.warpAffine(frame, turn, (width, height), to), frames, out)
+    ways = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+    size, way = (width, height), ways[interpolation]
+    return _warp(lambda frame, to: cv2.warpAffine(frame, matrix, size, to, way), frames, out)
 
 
 def _warp(one: Warp, frames: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -144,54 +186,3 @@ def _warp_grey(one: Warp, frames: np.ndarray, out: np.ndarray) -> np.ndarray:
     _warp_each(one, before, after)
     cv2.split(after.reshape(-1, out.shape[2], 4), list(out.reshape(4, -1, out.shape[2])))
     return out
-
-
-def mix_channels(matrix: np.ndarray, frames: Array, out: Array) -> Array:
-    """Each uint8 pixel times `matrix`, clipped."""
-    if on_device(frames):
-        mixed = (frames.float()[..., None, :] * beside(frames, matrix)).sum(-1)
-        out[...] = mixed.clamp_(0, 255).round_()
-        return out
-    import cv2
-
-    cv2.transform(_tall(frames), matrix, dst=_tall(out))
-    return out
-
-
-def contrast(factor: float, frames: Array, out: Array) -> Array:
-    """Moves uint8 pixels away from their frame's mean grey, or towards it."""
-    weights = LUMA if frames.shape[3] == 3 else np.ones(1, np.float32)
-    if on_device(frames):
-        floats = frames.float()
-        mean = (floats.mean((1, 2), keepdim=True) * beside(frames, weights)).sum(3, keepdim=True)
-        out[...] = (floats * factor + mean * (1 - factor)).clamp_(0, 255).round_()
-        return out
-    import cv2
-
-    for frame, result in zip(frames, out, strict=True):
-        mean = float(np.dot(cv2.mean(frame)[: len(weights)], weights))
-        cv2.addWeighted(frame, factor, frame, 0, mean * (1 - factor), dst=result)
-    return out
-
-
-def shift_hue(turns: float, frames: Array, out: Array) -> Array:
-    """Turns the hue of uint8 RGB pixels."""
-    if on_device(frames):
-        out[...] = _shift_hue_in_torch(turns, frames.float()).round_()
-        return out
-    import cv2
-
-    hsv: Array = cv2.cvtColor(_tall(frames).astype(np.float32), cv2.COLOR_RGB2HSV)
-    hsv[..., 0] += 360 * (turns % 1)  # OpenCV wraps angles above 360 round.
-    cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), dst=_tall(out))
-    return out
-
-
-def _shift_hue_in_torch(turns: float, rgb: Array) -> Array:
-    """Hue is counted in sixths of a turn, from red."""
-    value, largest = rgb.max(-1, keepdim=True)
-    chroma = value - rgb.amin(-1, keepdim=True)
-    lean = (rgb.roll(-1, -1) - rgb.roll(-2, -1)).gather(-1, largest)
-    hue = 2 * largest + lean / chroma.clamp(min=1) + 6 * turns
-    sector = (hue + rgb.new_tensor([5, 3, 1])) % 6
-    return value - chroma * sector.minimum(4 - sector).clamp(0, 1)

@@ -14,6 +14,7 @@ from streamdata.batch.rows import RowStep
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count, Span, in_seconds
 from streamdata.stages.base import FieldStage
+from streamdata.stages.views import for_each_view
 
 _Masks = Sequence[tuple[int, int]]  # where each starts and stops
 
@@ -50,8 +51,10 @@ class TimeMask(FieldStage):
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         chunks = batch.chunks
-        if field.rate is not None:
-            steps = [partial(_mask_rows, masks) for masks in self._masks(batch, field.rate)]
+        if (clock := field.rate) is not None:
+            steps = for_each_view(
+                field, lambda: [partial(_mask_rows, masks) for masks in self._masks(batch, clock)]
+            )
             return field.with_step(steps, in_place=True)
         if not isinstance(times := batch.get(f"{key}_times"), BatchField):
             raise ConfigError(f"{key!r} has no clock. Name a Frames, Audio or Timed field.")
@@ -106,7 +109,9 @@ class FrequencyMask(FieldStage):
             raise ConfigError(f"{key!r} has no bins. Put LogMel before it, and name its result.")
         bins = np.array([field.rows.shape_of(at)[-1] for at in range(len(field.lengths))])
         counts, longest = np.full(len(bins), self.count), np.full(len(bins), self.longest)
-        steps = [partial(_mask_bins, masks) for masks in _draw(batch, counts, longest, bins)]
+        steps = for_each_view(
+            field, lambda: [partial(_mask_bins, one) for one in _draw(batch, counts, longest, bins)]
+        )
         return field.with_step(steps, in_place=True)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator, FiniteFloat
 
 from streamdata.batch.arrays import Array, beside, library_of, on_device, to_numpy
-from streamdata.batch.axes import CHANNEL, ENTRY
+from streamdata.batch.axes import CHANNEL, ENTRY, VIEW
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.errors import ConfigError
@@ -40,7 +40,7 @@ class _Standardizer:
         self._float32_will_do = dtype == np.float32 and (np.abs(mean) <= _NEAR_ZERO * std).all()
         exact = self._shaped
         # Statistics of the last axes are repeated, so that many rows can be taken as one.
-        self._tiled = mean.size > 1 and mean.shape[-1] > 1
+        self._tiled = mean.size > 1 and 1 not in mean.shape[np.greater(mean.shape, 1).argmax() :]
         if self._tiled:
             exact = np.tile(exact.reshape(2, -1), -(-_LONG_ROW // mean.size))
         with np.errstate(over="ignore"):
@@ -119,8 +119,9 @@ class Normalize(FieldStage):
 class Standardize(FieldStage):
     """`(x - mean) / std` as float32, or as float64 if the field is. Padding keeps its value.
 
-    What is not given comes from the chunk's own valid rows: for each channel of pictures and
-    sound, and for each value of any other row. Values that never change become 0.
+    What is not given comes from the chunk's own valid rows: for each view and channel of pictures,
+    for each channel of sound, and for each value of any other row. Values that never change
+    become 0.
 
     Args:
         mean: One number, or one for each channel or each value on the last axis. uint8 pictures
@@ -194,7 +195,7 @@ def _given(name: str, value: Any, key: str, field: BatchField) -> np.ndarray | N
 def _pooled_axes(field: BatchField) -> tuple[int, ...]:
     """The axes of a chunk that its statistics run over. Axis 0 is time."""
     names = field.axes if field.spec.has_pictures else ()
-    return (0, *(axis for axis, name in enumerate(names, 1) if name != CHANNEL))
+    return (0, *(axis for axis, name in enumerate(names, 1) if name not in (CHANNEL, VIEW)))
 
 
 def _moments(rows: Array, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -56,6 +56,11 @@ POOL = [
     st.Resize("video", (17, 30)),
     st.RandomResizedCrop("video", 16),
     st.Grey("video"),
+    st.Fit("video", {"low": 300, "high": 700}, multiple=2, total=3000),
+    st.Fit("video", 500, multiple=2, ratios="all"),
+    st.Resize("video", 20, fit="pad"),
+    st.RandomResizedCrop("video", 18, views=2),
+    st.Affine("video"),
     st.ChannelsFirst("video"),
     st.Standardize("video"),
     st.TimeMask("video", 2, 4),
@@ -75,6 +80,8 @@ def test_a_chunk_is_the_same_alone_and_beside_other_sizes(mixed, stages):
         wanted[tuple(map(slice, video.shape))] = video
         assert torch.equal(together["video"][at], wanted)
         assert bool(video.any()) == bool(SIZES[at])
+        if any(stage.view_count > 1 for stage in stages):
+            video, wanted = video.swapaxes(0, 1), wanted.swapaxes(0, 1)
         if "video_sizes" in together:
             assert together["video_sizes"][at].tolist() == list(video.shape[1:])
         else:

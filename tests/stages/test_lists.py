@@ -81,11 +81,20 @@ def pool(noise):
         st.Trim(),
         Blackout(),
         Energy(),
+        st.Fit("video", {"low": 200, "high": 900}, multiple=4, total=12_000),
+        st.Fit("video", 600, multiple=2, ratios=[1, 2], interpolation="bicubic"),
+        st.Resize("video", 20, fit="pad", interpolation="nearest"),
+        st.RandomResizedCrop("video", 14, views=2),
+        st.Crop("faces", 20, views=3),
+        st.Affine("video", 10, 0.1, (0.9, 1.2), 5),
+        st.Erase(["video", "faces"], value="random"),
         st.ToDevice(),
     ]
 
 
-lists = strategy.lists(strategy.integers(0, 24), min_size=4, max_size=12, unique=True)
+lists = strategy.lists(
+    strategy.integers(0, len(pool("noise")) - 1), min_size=4, max_size=12, unique=True
+)
 cuts = strategy.fixed_dictionaries(
     {
         "fps": strategy.sampled_from([25, 30]),

@@ -32,11 +32,12 @@ def tv():
         del sys.modules[name]
 
 
-def before_and_after(pack, stage, on_device, key="video"):
+def before_and_after(pack, stage, on_device, key="video", **keys):
     """Each chunk as `[T, C, H, W]`, as stored and after the stage; and what it says it drew."""
-    plain = run(pack, st.ChannelsFirst(key), fields=[key])
-    changed = run(pack, stage, st.ChannelsFirst(key), fields=[key], on_device=on_device)
-    pipeline = sd.Stream(pack, sd.Config(stages=[stage], batch_size=64))._pipeline
+    keys |= {"fields": [key], "batch_size": 256}
+    plain = run(pack, st.ChannelsFirst(key), **keys)
+    changed = run(pack, stage, st.ChannelsFirst(key), on_device=on_device, **keys)
+    pipeline = sd.Stream(pack, sd.Config(stages=[stage], **keys))._pipeline
     chunks = pipeline.chunks_of(0, pipeline.planner.schedule(0, 0, 1), slice(None))
     source = pipeline.source(chunks, [], np.empty)
     batch = pipeline.assembler.begin(chunks, source, np.empty, defaultdict(float))
@@ -59,6 +60,24 @@ def numbers(words):
         (st.Grey("video"), lambda tv, x: tv.rgb_to_grayscale(x), 1),
         (st.Resize("video", 17), lambda tv, x: tv.resize(x, [17]), 0),
         (st.Resize("video", (41, 22)), lambda tv, x: tv.resize(x, [41, 22]), 0),
+        (
+            st.Resize("video", (41, 22), interpolation="nearest"),
+            lambda tv, x: tv.resize(x, [41, 22], tv.InterpolationMode.NEAREST_EXACT),
+            0,
+        ),
+        (
+            st.Resize("video", 17, interpolation="bicubic"),
+            lambda tv, x: tv.resize(x, [17], tv.InterpolationMode.BICUBIC),
+            0,
+        ),
+        (st.Resize("video", 22, "pad"), lambda tv, x: tv.pad(tv.resize(x, [16, 22]), [0, 3]), 0),
+        (
+            st.Resize("video", (15, 25), "pad"),
+            lambda tv, x: tv.pad(tv.resize(x, [15, 20]), [2, 0, 3, 0]),
+            0,
+        ),
+        (st.Sharpness("video", 0), lambda tv, x: tv.adjust_sharpness(x, 0), 1),
+        (st.Sharpness("video", 3.5), lambda tv, x: tv.adjust_sharpness(x, 3.5), 1),
         (st.Crop("video", (25, 21)), lambda tv, x: tv.center_crop(x, [25, 21]), 0),
         (st.Crop("video", 27), lambda tv, x: tv.center_crop(x, [27]), 0),
         (st.Flip("video", prob=1), lambda tv, x: tv.horizontal_flip(x), 0),
@@ -113,6 +132,87 @@ def test_rotation_is_torchvisions(clips, tv, key, on_device):
         numbers(words)[0] for *_, words in before_and_after(clips, st.Rotate(key, 9), False, key)
     ]
     assert -9 <= min(angles) < 0 < max(angles) <= 9
+
+
+@both_places
+@pytest.mark.parametrize("key", ["video", "faces"])
+def test_affine_is_torchvisions(clips, tv, key, on_device):
+    stage, shifts = st.Affine(key, (20, 20), (0.2, 0.1), (1.25, 1.25), (7, 7, -9, -9)), set()
+    for before, after, words in before_and_after(clips, stage, on_device, key):
+        shift = numbers(words)[1:3]
+        wanted = tv.affine(before, 20, shift, 1.25, [7, -9], tv.InterpolationMode.BILINEAR)
+        close(after, wanted, 1 if on_device else 4)
+        assert abs(shift[0]) <= 8 and abs(shift[1]) <= 3
+        shifts.add(tuple(shift))
+    assert len(shifts) > 3
+
+
+@both_places
+@pytest.mark.parametrize("stage", [st.Affine, st.Rotate, st.RandomEffect])
+def test_nearest_makes_up_no_values_and_bicubic_does_not_wrap_round(tmp_path, stage, on_device):
+    marks = np.random.default_rng(0).integers(0, 2, (9, 20, 20), np.uint8) * 255
+    with sd.Writer(tmp_path, {"marks": sd.Frames("uint8", (20, 20))}) as writer:
+        writer.add("one", {"marks": marks}, fps=25)
+    nearest, bilinear, bicubic = (
+        run(tmp_path, stage("marks", interpolation=way), on_device=on_device, window=1)["marks"]
+        for way in ("nearest", "bilinear", "bicubic")
+    )
+    assert nearest.unique().tolist() == [0, 255]
+    assert 0 < (bicubic.int() - bilinear).abs().max() < 80
+
+
+@both_places
+@pytest.mark.parametrize("key", ["video", "faces"])
+def test_rand_augment_has_torchvisions_operations(clips, tv, key, on_device):
+    from torchvision.transforms.v2 import RandAugment
+
+    theirs = RandAugment()
+    names = {name.lower(): name for name in theirs._AUGMENTATION_SPACE} | {"saturation": "Color"}
+    stage, seen = st.RandAugment(key, num_ops=1, magnitude=12), set()
+    for before, after, words in before_and_after(clips, stage, on_device, key, window=2):
+        name, sign = names[words.split()[0].replace("_", "")], np.sign(numbers(words)[0])
+        magnitudes, is_signed = theirs._AUGMENTATION_SPACE[name]
+        magnitudes = magnitudes(31, *before.shape[-2:])
+        magnitude = 0 if magnitudes is None else float(magnitudes[12]) * (sign if is_signed else 1)
+        wanted = theirs._apply_image_or_video_transform(
+            before, name, magnitude, tv.InterpolationMode.BILINEAR, {"others": None}
+        )
+        warps = name in ("ShearX", "ShearY", "Rotate") and not on_device
+        close(after, wanted, 0 if name in ("Equalize", "Posterize") else 4 if warps else 1)
+        seen.add(name)
+    assert seen == set(theirs._AUGMENTATION_SPACE)
+
+
+def test_rand_augment_applies_each_drawn_operation_by_its_chance(clips):
+    stage = st.RandAugment("video", num_ops=4, prob=0.5)
+    found = list(before_and_after(clips, stage, False, window=1))
+    counts = np.array([len(numbers(words)) for *_, words in found])
+    assert set(counts) == {0, 1, 2, 3, 4} and 1.8 < counts.mean() < 2.2
+    assert all(torch.equal(before, after) for before, after, words in found if not words)
+
+
+@both_places
+def test_erase_fills_one_box_in_all_frames(clips, on_device):
+    shares = []
+    for before, after, words in before_and_after(
+        clips, st.Erase("video", value=9), on_device, window=2
+    ):
+        width, height, left, top = map(int, numbers(words) or [0] * 4)
+        before[..., top : top + height, left : left + width] = 9
+        close(after, before, 0)
+        shares += [height * width / (HEIGHT * WIDTH)] * bool(words)
+    assert 35 < len(shares) < 62 and 0.015 < min(shares) < 0.05 and 0.29 < max(shares) < 0.35
+
+
+def test_erasing_noise_is_normal_and_the_same_in_all_frames_and_places(clips):
+    stages = st.Standardize("video", -100, 1), st.Erase("video", 1, (0.3, 0.3), value="random")
+    batch = run(clips, *stages)
+    assert torch.equal(batch["video"], run(clips, *stages, on_device=True)["video"])
+    noises = [chunk[chunk < 100].reshape(len(chunk), -1) for chunk in chunks_of(batch, "video")]
+    assert all((noise == noise[0]).all() for noise in noises)
+    assert len({float(noise[0, 0]) for noise in noises}) == 6
+    noise = torch.cat([noise[0] for noise in noises])
+    assert abs(noise.mean()) < 0.05 and abs(noise.std() - 1) < 0.05
 
 
 def test_colour_jitter_applies_what_it_draws_in_that_order(clips, tv):
