@@ -127,7 +127,7 @@ skip_bad_option = click.option(
 open_options = _all(
     storage_option,
     click.option(
-        "--allow-external", is_flag=True, help="Let a pack read tars outside its own folder."
+        "--allow-external", is_flag=True, help="Let a pack read files outside its own folder."
     ),
 )
 
@@ -136,7 +136,8 @@ job_options = _all(
     click.option(
         "--layout",
         type=click.Choice(["memmap", "tar", "both"]),
-        help="How samples are stored.  [default: memmap; with --append, the pack's own]",
+        help="How samples are stored.  [default: memmap; tar for clips in place; with --append, "
+        "the pack's own]",
     ),
     codec_option,
     shard_size_option,

@@ -1,5 +1,6 @@
 """`streamdata pack KIND SOURCE OUT`."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -7,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamdata.cli.options import encoding_option, job_options
-from streamdata.errors import SampleError
+from streamdata.errors import ConfigError, PackError, SampleError
 
 if TYPE_CHECKING:
+    from streamdata.format import Schema
+    from streamdata.media.picture_size import PictureSize
     from streamdata.sources.corpora.tracks import TrackFormat
     from streamdata.sources.readers.paths import SourcePath
-    from streamdata.sources.readers.picture_size import PictureSize
     from streamdata.sources.source import Source
 
 Command = Callable[..., None]
@@ -95,16 +97,47 @@ def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
 
 
 def _picture_size(_: click.Context, __: click.Parameter, text: str | None) -> "PictureSize | None":
-    from streamdata.sources.readers.picture_size import PictureSize
+    from streamdata.media.picture_size import PictureSize
 
-    if text is None:
-        return None
-    if not re.fullmatch(r"[1-9]\d{0,3}(x[1-9]\d{0,3})?", text.lower()):
-        raise click.BadParameter("write the shorter side, such as 224, or WIDTHxHEIGHT.")
-    return PictureSize(*map(int, text.lower().split("x")))
+    try:
+        return None if text is None else PictureSize.parse(text)
+    except ConfigError:
+        raise click.BadParameter("write the shorter side, such as 224, or WIDTHxHEIGHT.") from None
+
+
+def _channels(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    if text is None or text == "keep":
+        return text
+    if not re.fullmatch(r"[0-9]{1,2}", text):
+        raise click.BadParameter("write keep, or the number of a channel, counted from 0.")
+    return int(text)
+
+
+def _in_place_options(function: Command) -> Command:
+    scan = "With --in-place: read every byte once, for checksums and sound levels."
+    in_place = "Leave the media where they lie, and store only what is needed to read them."
+    function = click.option("--scan", is_flag=True, help=scan)(function)
+    return click.option("--in-place", is_flag=True, help=in_place)(function)
+
+
+def _prefer_tars(job: dict[str, Any]) -> None:
+    """In a tar, one request gets the group headers of both a clip's video and its sound."""
+    job["layout"] = job["layout"] or (None if job["append"] else "tar")
+
+
+def _earlier_schema(job: dict[str, Any]) -> "Schema | None":
+    from streamdata.format import manifest
+    from streamdata.layouts.base import PackFolder
+
+    with contextlib.suppress(PackError):  # The job says what is wrong, if anything is.
+        if job["append"]:
+            document = PackFolder(job["out"], job["storage_options"]).document
+            return manifest.parse_manifest(document, job["out"]).pack_schema
+    return None
 
 
 @_kind("SOURCE")
+@_in_place_options
 @click.option(
     "--size",
     metavar="PIXELS",
@@ -114,6 +147,13 @@ def _picture_size(_: click.Context, __: click.Parameter, text: str | None) -> "P
 @click.option("--grey", is_flag=True, help="Store grey video instead of RGB.")
 @click.option("--fps", type=float, help="Take frames at this rate.  [default: each clip's own]")
 @click.option("--sample-rate", type=int, help="Resample to this.  [default: each clip's own]")
+@click.option(
+    "--channels",
+    metavar="keep|N",
+    callback=_channels,
+    help="Keep the sound's channels, or take number N, counted from 0.  [default: their mean]",
+)
+@click.option("--keep-hdr", is_flag=True, help="Serve HDR's stored values, and map no tones.")
 @click.option("--no-video", is_flag=True, help="Store only the sound.")
 @click.option("--no-audio", is_flag=True, help="Store only the video.")
 @click.option("--root", metavar="DIR", help="Where a table's paths start.  [default: its folder]")
@@ -123,10 +163,11 @@ def clips(source: str, root: str | None, **job: Any) -> None:
 
     SOURCE is a folder, WebDataset tars, or a table with the column path and optionally start, end
     and text. A sound or text file with a clip's name belongs to it. Video is copied where it can
-    be and encoded as H.264 where not, and sound is FLAC.
+    be and encoded as H.264 where not. Lossy sound is copied too, and other sound is FLAC.
 
     \b
     Example:
+      streamdata pack clips s3://bucket/videos packs/videos --in-place
       streamdata pack clips data/lrs3/trainval packs/lrs3 --grey --workers 8
       streamdata pack clips cv/en/train.tsv packs/cv --sample-rate 16000
       streamdata pack clips 's3://bucket/k400-{000..127}.tar' packs/k400 --size 256 --no-audio
@@ -141,9 +182,14 @@ def clips(source: str, root: str | None, **job: Any) -> None:
         sample_rate=job.pop("sample_rate"),
         video=not job.pop("no_video"),
         audio=not job.pop("no_audio"),
+        **{name: job.pop(name) for name in ("channels", "keep_hdr", "in_place", "scan")},
     )
+    if form.in_place:
+        _prefer_tars(job)
     place, folder = _place(source, job), _place(root, job) if root else None
-    with clips_source(place, job["out"], form=form, codecs=job["codec"], root=folder) as found:
+    with clips_source(
+        place, job["out"], form=form, codecs=job["codec"], root=folder, earlier=_earlier_schema(job)
+    ) as found:
         _run(found, **job)
 
 
@@ -295,6 +341,7 @@ def _camera_codecs(_: click.Context, __: click.Parameter, specs: tuple[str, ...]
 
 
 @_kind("ROOT")
+@_in_place_options
 @click.option(
     "--size",
     metavar="PIXELS",
@@ -323,4 +370,5 @@ def lerobot(source: str, size: "PictureSize | None", dataset: str | None, **job:
     from streamdata.sources.corpora.lerobot import lerobot_source
 
     root, codec = _place(source, job), job.pop("codec")
-    _run(lerobot_source(root, size=size, codec=codec, dataset=dataset), codec={}, **job)
+    lying = {name: job.pop(name) for name in ("in_place", "scan")}
+    _run(lerobot_source(root, size=size, codec=codec, dataset=dataset, **lying), codec={}, **job)

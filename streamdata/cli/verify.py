@@ -30,7 +30,7 @@ def verify(pack: str, repair: bool, **options: Any) -> None:
         for sample_id in damage.samples:
             click.echo(f"  sample {sample_id!r}")
     if findings.unchecked:
-        click.echo(f"{findings.unchecked}: only sizes, headers and offsets were checked.")
+        click.echo(f"{findings.unchecked}: not every byte of them was checked.")
     if not findings.damage:
         click.echo(
             f"No damage found in {findings.samples:,} samples "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.codecs.base import PACKET_PADDING, Codec, CodedFile, Shape
+from streamdata.codecs.base import PACKET_PADDING, Codec, CodedFile, Shape, Tally
 from streamdata.errors import DamageError, SampleError
 
 _BLOCK = 4096  # samples in a FLAC frame
@@ -45,7 +45,9 @@ class Flac(Codec):
             at += size
         return CodedFile.of(header, groups, rows.shape[1:])
 
-    def decode(self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    def decode(
+        self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...], tally: Tally
+    ) -> np.ndarray:
         import av
 
         channels = math.prod(shape[1:])

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from streamdata.codecs.base import Codec, CodedFile, Shape
+from streamdata.codecs.base import Codec, CodedFile, Shape, Tally
 from streamdata.errors import SampleError
 
 if TYPE_CHECKING:
-    from streamdata.codecs.video.mp4 import Track
+    from streamdata.codecs.video.encoding import Track
 
 _RATE_WITHOUT_CLOCK = 25.0  # An MP4 must have one.
 
@@ -43,8 +43,6 @@ class PictureCodec(Codec):
 
     def encode(self, rows: Iterable[np.ndarray], rate: float | None) -> CodedFile:
         """`rows` may be any iterable of pictures, which are then never all in memory."""
-        from streamdata.codecs.video import mp4
-
         pictures = iter(rows)
         first = next(pictures, None)
         if first is None:
@@ -58,22 +56,29 @@ class PictureCodec(Codec):
         stored_shape = (height, width, 3) if is_rgb(first.shape) else (height, width)
         stacked = (row.reshape(stored_shape) for row in itertools.chain([first], pictures))
         rate = rate or _RATE_WITHOUT_CLOCK
-        return mp4.write(self._track(stacked, stored_shape, rate), rate, first.shape)
+        return self._track(stacked, stored_shape, rate).file(rate, first.shape)
 
     @abstractmethod
     def _track(self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float) -> "Track":
         """Encode pictures whose `shape` is (H, W) or (H, W, 3)."""
 
-    def decode(self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-        return np.stack(list(self.decode_some(group, dtype, shape, range(shape[0]))))
+    def decode(
+        self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...], tally: Tally
+    ) -> np.ndarray:
+        return np.stack(list(self.decode_some(group, dtype, shape, range(shape[0]), tally)))
 
     def decode_some(
-        self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...], rows: Sequence[int]
+        self,
+        group: memoryview,
+        dtype: np.dtype,
+        shape: tuple[int, ...],
+        rows: Sequence[int],
+        tally: Tally,
     ) -> Iterator[np.ndarray]:
         from streamdata.codecs.video import decoding
 
-        size, rgb = picture_size(shape[1:]), is_rgb(shape[1:])
-        for picture in decoding.decode_group(group, shape[0], size, rgb, rows):
+        size, rgb, is_copied = picture_size(shape[1:]), is_rgb(shape[1:]), isinstance(self, Copy)
+        for picture in decoding.decode_group(group, shape[0], size, rgb, rows, tally, is_copied):
             yield picture if picture.shape == shape[1:] else picture.reshape(shape[1:])
 
 

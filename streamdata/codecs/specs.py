@@ -6,6 +6,7 @@ import functools
 from streamdata.codecs.base import Codec
 from streamdata.codecs.flac import Flac
 from streamdata.codecs.pictures import H264, Copy, Jpeg
+from streamdata.codecs.sound_copy import SoundCopy
 from streamdata.codecs.zstd import Zstd
 from streamdata.errors import ConfigError, suggest
 
@@ -24,9 +25,9 @@ def canonical_spec(spec: object) -> str | None:
 
 
 @functools.lru_cache(maxsize=256)
-def parse_codec(spec: str) -> Codec:
+def parse_codec(spec: str, *, for_sound: bool = False) -> Codec:
     kind, options = _split(spec)
-    return kind(**options)
+    return SoundCopy() if for_sound and kind is Copy else kind(**options)
 
 
 def _split(spec: str) -> tuple[type[Codec], dict[str, float]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamdata.codecs.base import Codec, CodedFile, Shape
+from streamdata.codecs.base import Codec, CodedFile, Shape, Tally
 from streamdata.errors import DamageError
 
 _PLAIN, _DIFFERENCES = 0, 1  # the filter, which a group's first decompressed byte names
@@ -48,7 +48,9 @@ class Zstd(Codec):
             results.append(compressor.compress(content, asbytes=True))
         return min(results, key=len)
 
-    def decode(self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    def decode(
+        self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...], tally: Tally
+    ) -> np.ndarray:
         size = 1 + dtype.itemsize * math.prod(shape)
         try:
             content = np.frombuffer(pa.decompress(group, size, "zstd"), np.uint8)

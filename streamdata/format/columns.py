@@ -11,6 +11,8 @@ import numpy as np
 from streamdata.codecs import GROUP, Codec, CodedFile
 
 MAX_ROW_BYTES = 2**31 - 1
+_LATER = dict.fromkeys(("version", "size", "stamp"), "int64")
+_LATER |= dict.fromkeys(("source", "spans"), "large_string")
 _SIZES = re.compile(r"[1-9][0-9]{0,9}(x[1-9][0-9]{0,9})*")
 
 
@@ -60,7 +62,20 @@ class Column(NamedTuple):
         return types if self.codec else {}
 
     def coded_cells(self, file: CodedFile) -> dict[str, Any]:
-        return {self.bytes_column: len(file.data), self.groups_column: groups_text(file.groups)}
+        cells = {self.bytes_column: len(file.data), self.groups_column: groups_text(file.groups)}
+        later: dict[str, Any] = {"version": file.version} if file.version > 2 else {}
+        if file.origin and file.spans is not None:
+            url, size, stamp, _ = file.origin
+            later |= {"source": url, "size": size, "stamp": stamp, "spans": groups_text(file.spans)}
+        return cells | {self.private(what): cell for what, cell in later.items()}
+
+    def private(self, what: str) -> str:
+        """The name of one of the `later_columns`."""
+        return f"@{what}.{self.name}"
+
+    def later_columns(self) -> dict[str, str]:
+        """The private columns of version 3, which an index has only if a sample needs them."""
+        return {self.private(what): kind for what, kind in _LATER.items()} if self.codec else {}
 
     def flattened(self) -> "Column":
         """What a memmap shard's file holds, where samples' rows can't be stacked as they are."""
@@ -102,9 +117,9 @@ def groups_text(groups: np.ndarray) -> str:
     return base64.b64encode(groups.tobytes()).decode()
 
 
-def parse_groups(text: Any) -> np.ndarray:
+def parse_groups(text: Any, dtype: np.dtype = GROUP) -> np.ndarray:
     """The groups in one cell, or in several joined. Raises ValueError if it is not such text."""
     data = base64.b64decode(text, validate=True)
     if 3 * len(text) != 4 * len(data):
         raise ValueError("a list of groups is padded")
-    return np.frombuffer(data, GROUP)
+    return np.frombuffer(data, dtype)

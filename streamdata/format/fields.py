@@ -15,6 +15,7 @@ from streamdata.format import values
 from streamdata.format.columns import MAX_ROW_BYTES, Column
 
 MAX_AXES = 6
+LEVELS = ("mean", "rms", "peak")  # of sound
 EXTENSION = re.compile(r"[a-z0-9]{1,12}(\.gz)?")
 
 
@@ -23,8 +24,8 @@ class Field(ABC):
     """What every kind of field offers.
 
     `optional` lets a sample lack the field. `codec` stores it compressed: "zstd" for any field,
-    "flac" for `Audio`, and "jpeg", "h264" or "copy" for `Frames` of pictures. Options follow a
-    colon, as in "h264:crf=20,group=25".
+    "flac" or "copy" for `Audio`, and "jpeg", "h264" or "copy" for `Frames` of pictures. Options
+    follow a colon, as in "h264:crf=20,group=25".
     """
 
     _: KW_ONLY
@@ -51,7 +52,7 @@ class Field(ABC):
 
     def columns(self, name: str) -> list[Column]:
         """The stored arrays, values first."""
-        codec = parse_codec(self.codec) if self.codec else None
+        codec = parse_codec(self.codec, for_sound=isinstance(self, Audio)) if self.codec else None
         return [column._replace(codec=codec) for column in self._columns(name)]
 
     @abstractmethod
@@ -152,7 +153,8 @@ class Audio(Field):
         rate: In hertz. With None, each sample gives its own, as `sample_rate`.
         channels: How many there are. With one, the array has no axis for them.
         optional: Whether a sample may lack the field.
-        codec: "flac" or "zstd" to store it compressed.
+        codec: "flac" or "zstd" to store it compressed. With "copy", a value may also be a file's
+            path or bytes, or an `Excerpt` of one, and its own packets are stored.
     """
 
     rate: int | None = None
@@ -176,7 +178,7 @@ class Audio(Field):
 
     def index_columns(self, name: str) -> dict[str, str]:
         rate = {f"{name}_rate": "int64"} if self.rate is None else {}
-        levels = {f"{name}_{level}": "float64" for level in ("mean", "rms", "peak")}
+        levels = {f"{name}_{level}": "float64" for level in LEVELS}
         return {f"{name}_samples": "int64"} | rate | levels
 
 

@@ -15,7 +15,7 @@ from streamdata.format.fields import Field, Frames
 def video_rate(given: Mapping[str, Any], fields: Mapping[str, Field]) -> float | None:
     """The frame rate of the first of a sample's values that is a video file, if any is."""
     for name, field in fields.items():
-        if isinstance(field, Frames) and (excerpt := _as_excerpt(given.get(name))):
+        if isinstance(field, Frames) and (excerpt := as_excerpt(given.get(name))):
             from streamdata.format import video_values
 
             try:
@@ -25,7 +25,7 @@ def video_rate(given: Mapping[str, Any], fields: Mapping[str, Field]) -> float |
     return None
 
 
-def _as_excerpt(value: Any) -> Excerpt | None:
+def as_excerpt(value: Any) -> Excerpt | None:
     if isinstance(value, str | os.PathLike | bytes):
         return Excerpt(value)
     return value if isinstance(value, Excerpt) else None
@@ -35,7 +35,7 @@ def frames_of(field: Frames, value: Any, fps: float | None) -> np.ndarray | Code
     """A value as checked rows. Pictures that come one by one are encoded as they come."""
     if isinstance(value, CodedFile):  # A source has cut and encoded it already.
         return value
-    if excerpt := _as_excerpt(value):
+    if excerpt := as_excerpt(value):
         from streamdata.format import video_values  # It loads FFmpeg.
 
         assert fps is not None

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from streamdata.errors import DamageError, PackError
 from streamdata.format import parquet
 from streamdata.format.columns import Column
-from streamdata.format.fields import Array
+from streamdata.format.fields import LEVELS, Array
 from streamdata.format.samples import Row
 from streamdata.format.schema import SAMPLE_COLUMNS, Schema
 
@@ -73,6 +73,11 @@ def _check_width(columns: int) -> None:
             f"The index would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Use the same few meta names for every sample."
         )
+
+
+def version_needed(table: pa.Table, schema: Schema) -> int:
+    has_later_groups = any(name.startswith("@version.") for name in table.column_names)
+    return 3 if has_later_groups else schema.format_version
 
 
 def public_names(names: Iterable[str]) -> list[str]:
@@ -196,8 +201,10 @@ def _is_possible(table: pa.Table, name: str, schema: Schema) -> bool:
     column = table[name]
     owner, _, measure = name.rpartition("_")
     field = None if name in SAMPLE_COLUMNS else schema[owner]
-    if field and column.null_count != table[schema.columns[owner].count].null_count:
-        return False
+    if field and column.null_count != (absent := table[schema.columns[owner].count].null_count):
+        may_be_unknown = measure in LEVELS and field.codec == "copy"  # for sound that lies in place
+        if column.null_count < absent or not may_be_unknown:
+            return False
     if is_text(column):
         return _are_sizes(table, schema.columns[owner]) if field else not column.null_count
     least, most = _BOUNDS.get(measure, (0, 2**53))

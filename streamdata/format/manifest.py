@@ -12,7 +12,7 @@ from streamdata.errors import ConfigError, PackError
 from streamdata.format.schema import Schema
 
 NAME = "dataset.json"
-FORMAT, VERSION = "streamdata", 2
+FORMAT, VERSION = "streamdata", 3
 MAX_JSON_BYTES = 256 << 20
 MAX_NAME_LENGTH = 1024
 # Azure's "container@account" is the one use of "@" before the path that is no credential.
@@ -141,7 +141,7 @@ def parse_manifest(document: Any, path: str) -> Manifest:
     except ConfigError as error:
         raise PackError(f"{path} has a bad schema. {error}") from None
     if manifest.version < manifest.pack_schema.format_version:
-        raise PackError(f"{path} is malformed: version 1 has no codecs, and no sizes that differ.")
+        raise PackError(f"{path} is malformed: its schema needs a later version than {version}.")
     if unknown:
         raise PackError(f"{path} is malformed: a shard has the unknown field {unknown.pop()!r}.")
     if len({shard.name for shard in manifest.shards}) < len(manifest.shards):

@@ -12,8 +12,9 @@ from streamdata.codecs import CodedFile
 from streamdata.errors import SampleError, suggest
 from streamdata.format import values
 from streamdata.format.columns import Column, sizes_text
+from streamdata.format.excerpts import Excerpt
 from streamdata.format.fields import Audio, Field, Frames, Ragged, Timed
-from streamdata.format.frame_values import frames_of, video_rate
+from streamdata.format.frame_values import as_excerpt, frames_of, video_rate
 from streamdata.format.schema import Schema
 
 Row = dict[str, Any]
@@ -83,7 +84,8 @@ def _encode(sample: Sample, schema: Schema, added: Mapping[str, Field], earlier:
     fields = _encode_fields(sample.fields, added, fps)
     frames = _agreed("frame count", _frame_count(fields, schema), earlier.get("source_frames"))
     row["source_frames"], row["source_fps"] = frames, fps
-    if frames == 0 or not (earlier or frames or any(len(a[0]) for a in fields.values())):
+    has_rows = (isinstance(rows, Excerpt) or len(rows) for rows, *_ in fields.values())
+    if frames == 0 or not (earlier or frames or any(has_rows)):
         raise SampleError("it is empty. Leave it out")
 
     durations = [] if earlier.get("source_duration") is None else [earlier["source_duration"]]
@@ -97,12 +99,20 @@ def _encode(sample: Sample, schema: Schema, added: Mapping[str, Field], earlier:
         if frames and not fps and isinstance(field, Audio | Timed):
             raise SampleError(f"its frames can't be aligned with {name!r} without fps=. Give it")
         if isinstance(field, Audio):
-            rate = _sample_rate(sample.sample_rate, field, name, schema)
-            if frames and fps:
-                arrays[0] = _fit(name, arrays[0], round(frames / fps * rate), rate)
+            given_rate, seconds = sample.sample_rate, frames / fps if frames and fps else None
+            if isinstance(arrays[0], Excerpt):
+                from streamdata.format import sound_values  # It loads FFmpeg.
+
+                arrays[0], given_rate = sound_values.copied(name, field, arrays[0], seconds)
+            rate = _sample_rate(given_rate, field, name, schema)
             if field.rate is None:
                 row[f"{name}_rate"] = rate
-            levels = values.levels(arrays[0])
+            if isinstance(arrays[0], CodedFile):
+                levels = arrays[0].levels or (None, None, None)
+            else:
+                if seconds:
+                    arrays[0] = fitted(name, arrays[0], round(seconds * rate), rate)
+                levels = values.levels(arrays[0])
             row[f"{name}_mean"], row[f"{name}_rms"], row[f"{name}_peak"] = levels
             durations.append(len(arrays[0]) / rate)
         elif isinstance(field, Timed):
@@ -171,6 +181,10 @@ def _encode_fields(
         try:
             if isinstance(field, Frames):
                 fields[name] = [frames_of(field, given[name], fps)]
+            elif isinstance(given[name], CodedFile):  # A source has cut it already.
+                fields[name] = [given[name]]
+            elif field.codec == "copy" and (excerpt := as_excerpt(given[name])):
+                fields[name] = [excerpt]  # It is cut once the frames are counted.
             else:
                 fields[name] = field.encode(given[name])
         except SampleError as error:
@@ -212,7 +226,7 @@ def _sample_rate(given: Any, field: Audio, name: str, schema: Schema) -> int:
     return int(given)
 
 
-def _fit(name: str, sound: np.ndarray, length: int, rate: int) -> np.ndarray:
+def fitted(name: str, sound: np.ndarray, length: int, rate: int) -> np.ndarray:
     if len(sound) > length + _MOST_CUT_SECONDS * rate:
         raise SampleError(
             f"{name!r} lasts {len(sound) / rate:.2f} s at {rate} Hz, but its frames last "

@@ -3,8 +3,9 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
+from streamdata.codecs import SoundCopy
 from streamdata.errors import ConfigError, suggest
 from streamdata.format.columns import Column
 from streamdata.format.fields import Array, Audio, Encoded, Field, Frames, Ragged, Timed
@@ -74,8 +75,10 @@ class Schema(Mapping[str, Field]):
         return [name for name, field in self.items() if isinstance(field, kinds)]
 
     @property
-    def format_version(self) -> Literal[1, 2]:
-        """The earliest version of the format that holds these fields."""
+    def format_version(self) -> int:
+        """The earliest version of the format that holds these fields. Samples may need a later."""
+        if any(isinstance(column.codec, SoundCopy) for column in self.columns.values()):
+            return 3
         return 2 if any(column.codec or column.varies for column in self.columns.values()) else 1
 
     def with_codecs(self, codecs: Mapping[str, str | None]) -> "Schema":

@@ -5,10 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.errors import SampleError
-from streamdata.levels import MAX_FLOAT_PEAK, MUCH_CLIPPED
+from streamdata.errors import ConfigError, SampleError
+from streamdata.levels import MAX_FLOAT_PEAK, MUCH_CLIPPED, LevelMeter, as_pcm
 
-FULL_SCALE = 32768
+RATES = range(1000, 384_001)  # that sound may be brought to
+
+
+def check_rates(fps: float | None, sample_rate: int | None) -> None:
+    """Those that a user asks for."""
+    if fps is not None and not 0.01 <= fps <= 1000:
+        raise ConfigError(f"The frame rate is {fps:g}. Give 0.01 to 1000 a second.")
+    if sample_rate is not None and sample_rate not in RATES:
+        raise ConfigError(f"The sample rate is {sample_rate}. Give {RATES[0]} to {RATES[-1]} Hz.")
 
 
 def is_count(value: Any) -> bool:
@@ -65,9 +73,7 @@ def pcm(value: Any, channels: int) -> np.ndarray:
         array = array[:, 0]
     if array.dtype.kind == "f":
         _check_level(array)
-        scaled = array * np.float32(FULL_SCALE)
-        array = np.rint(scaled, out=scaled).clip(-FULL_SCALE, FULL_SCALE - 1, out=scaled)
-        array = array.astype(np.int16)
+        array = as_pcm(array)
     elif array.dtype.name != "int16":
         raise SampleError(f"has dtype {array.dtype}, but must be int16, or float in -1..1")
     return checked(array, "int16", (None,) if channels == 1 else (None, channels))
@@ -92,14 +98,6 @@ def _check_level(sound: np.ndarray) -> None:
 
 
 def levels(sound: np.ndarray) -> tuple[float, float, float]:
-    """The mean, and the RMS and peak about it. Integer sums make them equal on every machine."""
-    flat, total, squares = sound.reshape(-1), 0, 0
-    if not flat.size:
-        return 0.0, 0.0, 0.0
-    for start in range(0, flat.size, 1 << 18):
-        piece = flat[start : start + (1 << 18)].astype(np.int64)
-        total, squares = total + int(piece.sum()), squares + int(piece @ piece)
-    mean = total / flat.size
-    rms = ((flat.size * squares - total * total) / flat.size**2) ** 0.5
-    peak = max(int(flat.max()) - mean, mean - int(flat.min()))
-    return mean / FULL_SCALE, rms / FULL_SCALE, peak / FULL_SCALE
+    meter = LevelMeter()
+    meter.add(sound)
+    return meter.levels()

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.codecs import CodedFile
+from streamdata.codecs import CodedFile, UncopyableError
 from streamdata.codecs.pictures import is_rgb
-from streamdata.codecs.video.copying import CopyableVideo, UncopyableError
+from streamdata.codecs.video.copying import CopyableVideo
 from streamdata.errors import SampleError
 from streamdata.format.excerpts import Excerpt
 from streamdata.format.fields import Frames
@@ -19,7 +19,7 @@ from streamdata.media import MediaFile, VideoReader
 _SPARE_FRAMES = 2  # An excerpt may end this far after its video, as rounded times do.
 
 
-def copyable(source: Any) -> CopyableVideo:
+def copyable(source: Any, keep_hdr: bool = False) -> CopyableVideo:
     """The packets of a path, bytes or `MediaFile`. Raises an `UncopyableError` with the reason.
 
     The latest video is kept, so asking about a file and then storing excerpts of it reads it once.
@@ -27,18 +27,22 @@ def copyable(source: Any) -> CopyableVideo:
     """
     if isinstance(source, CopyableVideo):
         return source
-    version = None
+    return _latest_copyable(source, version_of(source), keep_hdr)
+
+
+def version_of(source: Any) -> object:
+    """What changes when the file at a path does."""
     if isinstance(source, str | os.PathLike):
         with contextlib.suppress(OSError):  # Opening it says what is wrong.
             status = os.stat(source)
-            version = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
-    return _latest_copyable(source, version)
+            return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+    return None
 
 
 @functools.lru_cache(maxsize=1)
-def _latest_copyable(source: Any, version: object) -> CopyableVideo:
-    with _opened(source) as file:
-        return CopyableVideo(file)
+def _latest_copyable(source: Any, version: object, keep_hdr: bool) -> CopyableVideo:
+    with opened(source) as file:
+        return CopyableVideo(file, keep_hdr=keep_hdr)
 
 
 def why_not_copy(source: Any) -> str | None:
@@ -51,18 +55,17 @@ def why_not_copy(source: Any) -> str | None:
 
 
 def own_rate(field: Frames, excerpt: Excerpt) -> float:
-    """The video's frame rate, or its average if that varies."""
+    """The video's frame rate, or that of its faster stretches if it varies."""
     with _reading():
         if field.codec == "copy":
-            return copyable(excerpt.video).fps
-        with _opened(excerpt.video) as file:
-            reader = VideoReader(file)
-            return reader.constant_rate or len(reader.times) / reader.duration
+            return copyable(excerpt.video, excerpt.keep_hdr).fps
+        with opened(excerpt.video) as file:
+            return VideoReader(file).rate
 
 
 def copied(field: Frames, excerpt: Excerpt, fps: float) -> CodedFile:
     with _reading():
-        video = copyable(excerpt.video)
+        video = copyable(excerpt.video, excerpt.keep_hdr)
     if abs(video.frames * fps / video.fps - video.frames) >= 0.5:
         raise SampleError(
             f"is {video.name}, which has {video.fps:.6g} frames a second, not {fps:.6g}. The codec "
@@ -74,21 +77,21 @@ def copied(field: Frames, excerpt: Excerpt, fps: float) -> CodedFile:
 
 
 def decoded(field: Frames, excerpt: Excerpt, fps: float) -> Iterator[np.ndarray]:
-    """The picture nearest to each tick of `fps`."""
+    """The picture for each tick of `fps`."""
     with contextlib.ExitStack() as stack:
         with _reading():
-            file = stack.enter_context(_opened(excerpt.video))
-            reader = VideoReader(file)
+            file = stack.enter_context(opened(excerpt.video))
+            reader = VideoReader(file, keep_hdr=excerpt.keep_hdr)
             total = max(round(reader.duration * fps), 1)
         shape = _row_shape(field, reader.height, reader.width, file.name)
         for number in _frame_numbers(excerpt, fps, total, file.name):
             with _reading():
-                picture = reader.nearest(number / fps)
+                picture = reader.at_tick(number, fps) or reader.nearest(number / fps)
                 pixels = picture.rgb() if is_rgb(shape) else picture.grey()
             yield pixels.reshape(shape)
 
 
-def _opened(source: Any) -> contextlib.AbstractContextManager[MediaFile]:
+def opened(source: Any) -> contextlib.AbstractContextManager[MediaFile]:
     return contextlib.nullcontext(source) if isinstance(source, MediaFile) else MediaFile(source)
 
 

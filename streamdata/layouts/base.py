@@ -1,18 +1,57 @@
 """What every layout offers, and the folder from which it starts."""
 
+import contextlib
+import itertools
 import os
+import re
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from streamdata.errors import MissingFileError, PackError
+from streamdata.errors import MissingFileError, PackError, StorageError
 from streamdata.format import checksums, manifest
 from streamdata.format.manifest import Manifest, Shard
 from streamdata.layouts.blueprint import Blueprint, Damage
 from streamdata.layouts.locations import Locations
 from streamdata.storage import Store
+from streamdata.storage.sources import SourceFiles, fitting_options
+
+_LISTED_FILES = 1000
+_LEROBOT = re.compile(r"(data|videos)/(.+/)?chunk-\d+/")
+_MEDIA = re.compile(
+    r"\.(mp4|mov|m4[av]|mkv|webm|avi|mpg|wav|flac|mp3|ogg|opus|tar)$", re.IGNORECASE
+)
+
+
+class Outside(NamedTuple):
+    """The way to files outside a pack's folder, if the user lets the pack read them."""
+
+    pack: Store
+    is_allowed: bool
+    options: Mapping[str, Any] | None
+    settings: Mapping[str, Any]
+
+    def store_at(self, root: str) -> Store:
+        """The folder that the manifest names."""
+        if root == ".":
+            return self.pack
+        self._require_leave(f"from {root!r}")
+        return Store(root, fitting_options(self.pack, root, self.options), **self.settings)
+
+    def sources(self, urls: pa.Array, sizes: np.ndarray, stamps: np.ndarray) -> SourceFiles:
+        self._require_leave(f"such as {urls[0].as_py()!r}")
+        return SourceFiles(urls, sizes, stamps, self.pack, self.options, self.settings)
+
+    def _require_leave(self, where: str) -> None:
+        if not self.is_allowed:
+            raise PackError(
+                f"{self.pack.url} reads files outside its own folder, {where}. If you trust it, "
+                "pass allow_external=True (on the command line, --allow-external)."
+            )
 
 
 class PackFolder:
@@ -28,32 +67,31 @@ class PackFolder:
         allow_external: bool = False,
         **settings: Any,
     ) -> None:
-        self._options, self._allow_external, self._settings = options, allow_external, settings
         self.store = store = Store(url, options, **settings)
+        self.outside = Outside(store, allow_external, options, settings)
         try:
             data = store.read_anchor(manifest.NAME, limit=manifest.MAX_JSON_BYTES)
         except MissingFileError:
             raise PackError(
-                f"There is no pack at {store.url}: it has no {manifest.NAME}. Check the path; if a "
-                "write was interrupted, run it again."
+                f"There is no pack at {store.url}: it has no {manifest.NAME}. {_advice(store)}"
             ) from None
         document = manifest.parse_json(data, store.path(manifest.NAME))
         self.document: dict[str, Any] = document if isinstance(document, dict) else {}
         self.digest = checksums.digest(data)
 
-    def store_at(self, root: str) -> Store:
-        """The folder that the manifest names, if the user lets the pack read it."""
-        store = self.store
-        if root == ".":
-            return store
-        if not self._allow_external:
-            raise PackError(
-                f"{store.url} reads files outside its own folder, from {root!r}. If you trust it, "
-                "pass allow_external=True (on the command line, --allow-external)."
-            )
-        # Options meant for the pack's own store are not shown to another kind of store.
-        fitting = store.is_local or store.url.partition("://")[0] == root.partition("://")[0]
-        return Store(root, self._options if fitting else None, **self._settings)
+
+def _advice(store: Store) -> str:
+    """For a folder that is no pack, but may be a corpus."""
+    names: list[str] = []
+    with contextlib.suppress(StorageError):
+        names = [name for name, _ in itertools.islice(store.versions(), _LISTED_FILES)]
+    if not any(map(_MEDIA.search, names)) or any(name.startswith("shard-0") for name in names):
+        return "Check the path; if a write was interrupted, run it again."
+    kind = "lerobot" if any(map(_LEROBOT.match, names)) else "clips"
+    return (
+        f"It holds media files. To read them where they lie, run `streamdata pack {kind} "
+        f"{shlex.quote(store.url)} PACK --in-place`, and open PACK with allow_external=True."
+    )
 
 
 class Inspection(NamedTuple):

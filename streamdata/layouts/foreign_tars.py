@@ -40,7 +40,7 @@ class ForeignTars(Tar):
 
     def __init__(self, folder: PackFolder) -> None:
         super().__init__(folder)
-        self._tars = folder.store_at(self.manifest.external_root or ".")
+        self._tars = folder.outside.store_at(self.manifest.external_root or ".")
 
     def column_files(self, shard: Shard) -> dict[str, DataFile]:
         if not shard.external:

@@ -13,8 +13,6 @@ from streamdata.codecs import GROUP, Codec
 from streamdata.format import Column, index
 from streamdata.format.columns import parse_groups
 
-_CHARACTERS_PER_GROUP = GROUP.itemsize * 4 // 3
-
 
 @dataclass(frozen=True)
 class GroupTable:
@@ -29,6 +27,8 @@ class GroupTable:
     row_edges: np.ndarray
     byte_edges: np.ndarray
     checksums: np.ndarray  # for each group
+    # If any sample lies in place: each group's start in its source file, and its bytes there.
+    spans: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def read(cls, stored: index.IndexFile, column: Column, rows: np.ndarray) -> Self:
@@ -36,7 +36,7 @@ class GroupTable:
         assert column.codec
         cells, sizes = stored.column(column.groups_column), stored.integers(column.bytes_column)
         try:
-            counts, groups = _parse(cells)
+            counts, groups = parse_cells(cells, GROUP)
         except ValueError:
             raise stored.malformed(f"{column.groups_column!r} does not list groups") from None
         ends = _edges(counts)
@@ -68,6 +68,10 @@ class GroupTable:
         codecs = tuple(dict.fromkeys(codec for table in tables for codec in table.codecs))
         places = [np.array([*map(codecs.index, t.codecs), -1], np.int16)[t.codec] for t in tables]
         groups_before = _edges([len(table.checksums) for table in tables])[:-1]
+        spans = None
+        if any(table.spans for table in tables):
+            own = [t.spans or (np.zeros(len(t.checksums), np.uint32),) * 2 for t in tables]
+            spans = np.concatenate([one[0] for one in own]), np.concatenate([one[1] for one in own])
         return cls(
             codecs,
             np.concatenate(places),
@@ -76,6 +80,7 @@ class GroupTable:
             _edges(np.concatenate([np.diff(table.row_edges) for table in tables])),
             _edges(np.concatenate([np.diff(table.byte_edges) for table in tables])),
             np.concatenate([table.checksums for table in tables]),
+            spans,
         )
 
     def take(self, samples: np.ndarray) -> Self:
@@ -104,17 +109,17 @@ class GroupTable:
         return groups
 
 
-def _parse(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def parse_cells(cells: pa.Array, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """How many groups each sample has, and all groups end to end."""
     if cells.type != pa.large_string():
         raise ValueError("it is not text")
-    counts, rest = np.divmod(index.numbers(pc.binary_length(cells)), _CHARACTERS_PER_GROUP)
+    counts, rest = np.divmod(index.numbers(pc.binary_length(cells)), dtype.itemsize * 4 // 3)
     if rest.any():
         raise ValueError("a group is cut short")
     given = cells.drop_null()
     as_one_list = pa.LargeListArray.from_arrays([0, len(given)], given)
     text = pc.binary_join(as_one_list, pa.scalar("", pa.large_string()))[0].as_buffer()
-    return counts, parse_groups(memoryview(text))
+    return counts, parse_groups(memoryview(text), dtype)
 
 
 def _edges(sizes: Any) -> np.ndarray:

@@ -11,6 +11,7 @@ from streamdata.format import Column
 from streamdata.format.manifest import FileEntry
 from streamdata.layouts.group_table import GroupTable
 from streamdata.storage import File, Store
+from streamdata.storage.sources import SourceFiles
 
 
 class DataFile(NamedTuple):
@@ -18,6 +19,11 @@ class DataFile(NamedTuple):
     file: File
     npy: Column | None = None  # set when the whole file is one .npy of this column
     checksums: File | None = None  # the shard's own index, in the same store
+
+    @property
+    def is_source(self) -> bool:
+        """Whether it is a volume of media files that are read in place."""
+        return isinstance(self.store, SourceFiles)
 
     @property
     def path(self) -> str:
@@ -30,6 +36,14 @@ class Extents(NamedTuple):
     file: np.ndarray
     offset: np.ndarray
     rows: np.ndarray
+
+
+def source_of(column: str) -> str:
+    """Among the extents: where the source file of each sample that lies in place begins.
+
+    Its `rows` are that file's bytes.
+    """
+    return f"@source.{column}"
 
 
 class Locations(NamedTuple):

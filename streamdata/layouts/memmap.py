@@ -8,6 +8,7 @@ from streamdata.layouts import npy_column
 from streamdata.layouts.blueprint import Literal, Parts, Payload
 from streamdata.layouts.locations import DataFile
 from streamdata.layouts.shards import ShardLayout, Sink, columns_of
+from streamdata.spool import in_pieces
 from streamdata.storage import Store
 
 
@@ -80,7 +81,7 @@ class _NpySink(Sink):
 
     def add(self, record: Record) -> Row:
         for name, array in record.arrays.items():
-            self._files[name].write(array.data)
+            self._files[name].writelines(in_pieces(array))
         return {}
 
     def finish(self) -> None:

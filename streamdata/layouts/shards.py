@@ -15,6 +15,7 @@ from streamdata.format.manifest import MAX_JSON_BYTES, Manifest, Shard, parse_js
 from streamdata.layouts.base import Inspection, Layout, PackFolder, replaced_error
 from streamdata.layouts.blueprint import Blueprint, Damage, Literal, Parts, check_file
 from streamdata.layouts.group_table import GroupTable
+from streamdata.layouts.in_place import with_sources
 from streamdata.layouts.locations import DataFile, Extents, Locations, check_extents, listed
 from streamdata.storage import File, Store, Upload
 from streamdata.storage.shared_copies import shared_array, shared_table
@@ -84,6 +85,7 @@ class ShardLayout(Layout):
         self.store = store = folder.store
         self.manifest = manifest.parse_manifest(folder.document, store.path(manifest.NAME))
         self.schema = self.manifest.pack_schema
+        self._outside = folder.outside
         store.on_change = _StillListed(store, folder.digest)
 
     def file(self, name: str) -> File:
@@ -129,7 +131,7 @@ class ShardLayout(Layout):
                 check_extents(Extents(file_ids, offsets, sizes), column, files, url, 1)
             else:
                 check_extents(extents[name], column, files, url, index.row_bytes(table, column))
-        return Locations(files, extents, groups)
+        return with_sources(Locations(files, extents, groups), stored, self.schema, self._outside)
 
     def verify(self, inspection: Inspection) -> Iterator[Damage]:
         def check(shard: Shard) -> list[Damage]:
@@ -183,7 +185,8 @@ def shard_table(
         for layout, layout_rows in rows.items():
             offsets = pa.array(layout.offsets(layout_rows, column), pa.int64())
             table = table.append_column(index.offset_column(layout.name, column.name), offsets)
-        for name, kind in column.coded_columns().items():
+        later = {n: t for n, t in column.later_columns().items() if any(n in r for r in any_rows)}
+        for name, kind in (column.coded_columns() | later).items():
             table = table.append_column(name, pa.array([row.get(name) for row in any_rows], kind))
     return table
 

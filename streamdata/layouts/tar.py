@@ -1,5 +1,6 @@
 """The tar layout: plain WebDataset shards, with one member for each array of a sample."""
 
+import itertools
 import json
 import math
 import re
@@ -17,12 +18,14 @@ from streamdata.layouts.blueprint import Literal, Part, Parts, Payload, placed
 from streamdata.layouts.locations import DataFile
 from streamdata.layouts.shards import ShardLayout, Sink, columns_of
 from streamdata.layouts.tar_scan import BLOCK
+from streamdata.spool import in_pieces
 from streamdata.storage import Store
 
 Size = TypeVar("Size", int, np.ndarray)
 
 END = bytes(2 * BLOCK)
 NONFINITE = "@nonfinite"
+_IN_PLACE = "{}.groups"  # the suffix of a column whose packets lie in another file
 _TEMPLATE = tarfile.TarInfo().tobuf(tarfile.GNU_FORMAT)  # mode 644, with no owner and no time
 _FIXED_SUM = sum(_TEMPLATE[100:124] + _TEMPLATE[136:148] + b" " * 8 + _TEMPLATE[156:])
 
@@ -72,6 +75,7 @@ class Tar(ShardLayout):
     def recover_rows(self, shard: Shard, indexed: list[Row] | None) -> list[Row] | None:
         schema, file = self.schema, self.file(_tar_file(shard))
         columns = {_suffix(schema, column): column for column in columns_of(shard, schema)}
+        columns |= {_IN_PLACE.format(column.name): column for column in columns.values()}
         rows, sums = [], dict[str, str]()
         with self.store.open(file.name) as stream:
             for name, offset, size in tar_scan.members(stream, file.size, file.name):
@@ -126,7 +130,9 @@ def _around(stem: str, schema: Schema, column: Column, row: Row, size: int) -> t
     has_header = _is_npy(schema, column)
     prefix = npy_column.header(column.dtype, column.shape_in(row)) if has_header else b""
     size += len(prefix)
-    return member_header(f"{stem}.{_suffix(schema, column)}", size) + prefix, bytes(-size % BLOCK)
+    is_in_place = column.codec and column.private("source") in row
+    suffix = _IN_PLACE.format(column.name) if is_in_place else _suffix(schema, column)
+    return member_header(f"{stem}.{suffix}", size) + prefix, bytes(-size % BLOCK)
 
 
 def _json_member(stem: str, row: Row) -> bytes:
@@ -186,7 +192,7 @@ class _TarSink(Sink):
             column = self._schema.columns[name]
             head, padding = _around(stem, self._schema, column, record.row, array.nbytes)
             offsets[name] = self._size + len(head)
-            self._file.writelines((head, array.data, padding))
+            self._file.writelines(itertools.chain([head], in_pieces(array), [padding]))
             self._size += len(head) + array.nbytes + len(padding)
         self._size += self._file.write(_json_member(stem, record.row))
         return {"@offsets": offsets}

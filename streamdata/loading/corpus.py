@@ -17,7 +17,7 @@ from streamdata.errors import ConfigError, suggest
 from streamdata.format import Field, Frames, Schema, Timed
 from streamdata.format.columns import sizes_text
 from streamdata.layouts.group_table import GroupTable
-from streamdata.layouts.locations import Extents, Locations
+from streamdata.layouts.locations import Extents, Locations, source_of
 from streamdata.loading.span_table import select_rows
 from streamdata.packs import Pack, Url
 from streamdata.planning.catalog import Catalog
@@ -87,7 +87,10 @@ def open_corpus(
     if rows is not None:
         table = shared_table(table.column_names, (column.take(rows) for column in table.columns))
         sizes = np.diff(np.searchsorted(rows, np.cumsum(sizes)), prepend=0)
-    extents = {name: _joined_extents(name, opened, rows) for name in schema.columns}
+    in_place = [
+        n for n in map(source_of, schema.columns) if any(n in p.reader.extents for p in opened)
+    ]
+    extents = {name: _joined_extents(name, opened, rows) for name in [*schema.columns, *in_place]}
     coded = [name for name in schema.columns if any(name in p.reader.groups for p in opened)]
     groups = {name: _joined_groups(name, opened, rows) for name in coded}
     locations = Locations([file for pack in opened for file in pack.reader.files], extents, groups)

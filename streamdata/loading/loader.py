@@ -31,6 +31,8 @@ _COUNTS = (
     "batches",
     "frames",
     "damaged",
+    "glitches",
+    "frames_decoded",
     "requests",
     "retries",
     "hedges",

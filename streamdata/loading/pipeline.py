@@ -63,6 +63,7 @@ class Pipeline:
         stores = {id(file.store): file.store for file in self.reader.files}.values()
         self.remote_stores = [store for store in stores if not store.is_local]
         all_small = len(self.small_columns) == len(self.reader.columns) and not corpus.others
+        all_small &= not any(file.is_source for file in self.reader.files)
         self.fetches = bool(self.remote_stores) and not all_small
         self.disk = PerProcess(DiskWatch)
         # What the stages take from outside the config, wherever it lies. A saved state checks it.
@@ -89,12 +90,12 @@ class Pipeline:
 
     def locate(self, chunks: Chunks) -> list[tuple[Ranges, np.ndarray]]:
         """The bytes to fetch for these chunks, each range with the chunk that needs it."""
-        return [
-            located
-            for request in self.assembler.requests(chunks)
-            if request.pack not in (None, self.corpus) or request.column not in self.small_columns
-            for located in reader_for(request, self.reader).locate(request, self.checks)
-        ]
+        located = []
+        for request in self.assembler.requests(chunks):
+            is_held = request.pack in (None, self.corpus) and request.column in self.small_columns
+            reader = reader_for(request, self.reader)
+            located += reader.locate(request, self.checks, only_sources=is_held)
+        return located
 
     def source(self, chunks: Chunks, held: Sequence[Held], allocate: Allocate) -> RowSource:
         """What a batch reads through, given the bytes that were fetched ahead for it."""

@@ -189,6 +189,7 @@ def _build(
     with naming_samples(chunks):
         batch = pipeline.assembler.begin(chunks, source, allocate, report)
         made = pipeline.assembler.make(batch, sizes.tolist(), resources.for_device)
+    report.update(source.tally)
     firsts = sizes.cumsum() - sizes
     counts = np.add.reduceat([chunks.length, source.damaged], firsts, axis=1).T.tolist()
     built = _Built()

@@ -6,7 +6,7 @@ import io
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, Literal, NamedTuple, Self, cast
 
 import av
@@ -39,6 +39,8 @@ class Header(NamedTuple):
     width: int
     fps: float
     sample_rate: int
+    sound_codec: str
+    channels: int
 
 
 class MediaFile:
@@ -91,19 +93,8 @@ class MediaFile:
         return demuxer
 
     def header(self) -> Header:
-        with _open(self, "video or audio") as container:
-            best = _best_streams(container)
-            decoders = {kind: stream.codec_context for kind, stream in best.items()}
-            video, sound = decoders.get("video"), decoders.get("audio")
-            return Header(
-                kinds=set(best),
-                seconds=max(container.duration or 0, 0) / av.time_base,
-                video_codec=video.codec.canonical_name if video else "",
-                height=video.height if video else 0,
-                width=video.width if video else 0,
-                fps=float(best["video"].average_rate or 0) if video else 0.0,
-                sample_rate=sound.sample_rate if sound else 0,
-            )
+        with opened(self, "video or audio") as container:
+            return header_of(container, best_streams(container))
 
     def damaged(self, kind: str, reason: str) -> SampleError:
         return SampleError(f"{self.name} is damaged, or is no {kind} file: {reason}. Replace it.")
@@ -114,8 +105,8 @@ class Demuxer:
 
     def __init__(self, file: MediaFile, kind: StreamKind) -> None:
         self._read = file.read
-        self.container = _open(file, kind)
-        best = _best_streams(self.container)
+        self.container = opened(file, kind)
+        best = best_streams(self.container)
         self.kinds = set(best)
         if kind not in best:
             self.close()
@@ -204,10 +195,10 @@ def _without_jumps(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         yield packet
 
 
-def _open(file: MediaFile, kind: str) -> InputContainer:
+def opened(file: MediaFile, kind: str, options: Mapping[str, str] | None = None) -> InputContainer:
     if not file.size:
         raise file.damaged(kind, "it is empty")
-    options = {"protocol_whitelist": "none"}
+    options = {"protocol_whitelist": "none", **(options or {})}
     if file.read(8, 4) == b"WAVE":
         options |= _WAV_OPTIONS
     try:
@@ -218,13 +209,34 @@ def _open(file: MediaFile, kind: str) -> InputContainer:
     return container
 
 
-def _best_streams(container: InputContainer) -> dict[StreamKind, Any]:
+def best_streams(container: InputContainer) -> dict[StreamKind, Any]:
     found: dict[StreamKind, Any] = {}
     for kind in ("video", "audio"):
         for stream in [container.streams.best(kind), *getattr(container.streams, kind)]:
             if stream is not None and not stream.disposition & Disposition.attached_pic:
                 found.setdefault(kind, stream)
     return found
+
+
+def header_of(container: InputContainer, best: Mapping[StreamKind, Any]) -> Header:
+    decoders = {kind: stream.codec_context for kind, stream in best.items()}
+    video, sound = decoders.get("video"), decoders.get("audio")
+    return Header(
+        kinds=set(best),
+        seconds=max(container.duration or 0, 0) / av.time_base,
+        video_codec=video.codec.canonical_name if video else "",
+        height=video.height if video else 0,
+        width=video.width if video else 0,
+        fps=float(best["video"].average_rate or 0) if video else 0.0,
+        sample_rate=sound.sample_rate if sound else 0,
+        sound_codec=sound.codec.canonical_name if sound else "",
+        channels=sound.layout.nb_channels if sound else 0,
+    )
+
+
+def declared_rates(stream: Any) -> list[float]:
+    """The frame rates that a video stream's header suggests, the best first."""
+    return [float(rate) for rate in (stream.average_rate, stream.guessed_rate) if rate] or [25.0]
 
 
 class _Cursor:

@@ -1,36 +1,62 @@
 """What an MP4 or QuickTime file's boxes say, where not every release of PyAV passes it on."""
 
 import re
+import struct
 from collections.abc import Callable, Iterator
 
 Read = Callable[[int, int], bytes]  # From an offset and a size to those bytes of the file.
 
-_MAX_MOVIE_BYTES = 1 << 28
+MAX_MOVIE_BYTES = 1 << 28
 
 
-def _boxes(read: Read) -> Iterator[tuple[bytes, int, int]]:
-    """The kind, start and declared end of each outermost box."""
+def boxes(read: Read, size: int = 0) -> Iterator[tuple[bytes, int, int]]:
+    """The kind, start and declared end of each outermost box. `size` is the file's, if known."""
     start = 0
     while len(header := read(start, 16)) >= 8:
-        size = int.from_bytes(header[:4])
-        if size == 1:
-            size = int.from_bytes(header[8:])
-        if size < 8:  # 0 stands for the rest of the file.
+        length = int.from_bytes(header[:4]) or size - start  # 0 stands for the rest of the file.
+        if header[:4] == b"\0\0\0\1":
+            length = int.from_bytes(header[8:])
+        if length < 8:
             return
-        yield header[4:8], start, start + size
-        start += size
+        yield header[4:8], start, start + length
+        start += length
+
+
+def _children(content: bytes, kind: bytes) -> Iterator[bytes]:
+    for found, start, end in boxes(lambda at, size: content[at : at + size]):
+        if found == kind:
+            yield content[start + 8 : end]
+
+
+def child(content: bytes, *path: bytes) -> bytes | None:
+    """The content of the first box at this path of kinds."""
+    found: bytes | None = content
+    for kind in path:
+        found = next(_children(found or b"", kind), None)
+    return found
+
+
+def track_facts(movie: bytes, track_id: int) -> tuple[bytes, tuple[int, ...]]:
+    """A track's stsd box and display matrix, from the moov box; or a LookupError."""
+    for track in _children(movie[8:], b"trak"):
+        header = child(track, b"tkhd") or b""
+        entries = child(track, b"mdia", b"minf", b"stbl", b"stsd")
+        if entries and int.from_bytes(header[20:24] if header[0] else header[12:16]) == track_id:
+            description = struct.pack(">I4s", 8 + len(entries), b"stsd") + entries
+            return description, struct.unpack_from(">9i", header, 52 if header[0] else 40)
+    raise LookupError(track_id)
 
 
 def media_end(read: Read) -> int:
     """Where the last box of packets should end, or 0 if none says."""
-    return max((end for kind, _, end in _boxes(read) if kind == b"mdat"), default=0)
+    return max((end for kind, _, end in boxes(read) if kind == b"mdat"), default=0)
 
 
 def has_several_descriptions(read: Read) -> bool:
     """Whether a track lists more than one set of decoder settings."""
-    for kind, start, end in _boxes(read):
+    for kind, start, end in boxes(read):
         if kind == b"moov":
-            movie = read(start, min(end - start, _MAX_MOVIE_BYTES))
+            movie = read(start, min(end - start, MAX_MOVIE_BYTES))
             counts = re.findall(rb"stsd\0\0\0\0(....)", movie, re.DOTALL)
             return any(int.from_bytes(count) > 1 for count in counts)
     return False

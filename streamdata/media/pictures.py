@@ -12,6 +12,7 @@ from av.video.reformatter import Interpolation, VideoReformatter
 
 from streamdata.errors import SampleError
 from streamdata.media import pyav
+from streamdata.media.looks import FLIPS_X, FLIPS_Y, TRANSPOSED, Look
 
 # Matrices, by their number in H.273, that FFmpeg's scaler refuses, and the nearest that it takes.
 _BT601, _BT2020 = 5, 9
@@ -24,39 +25,38 @@ _WINDOW_STEP = 16  # Parts are widened to multiples of this, so that few scalers
 class PictureConverter:
     """Converts the frames of one stream, by the range, depth and matrix that each one declares.
 
-    The first frame sets the size and the way up, as in `ffmpeg`. Use it on one thread at a time.
+    All come out at one size, as in `ffmpeg`: that of the `stored` height and width under `look`.
+    Use it on one thread at a time.
     """
 
-    def __init__(self, first: av.VideoFrame, name: str) -> None:
-        self._name = name
-        self._stored_size = first.width, first.height
+    def __init__(self, name: str, stored: tuple[int, int], look: Look) -> None:
+        self._name, self.look = name, look
+        self._stored_size = stored[::-1]
+        self._stretched_size = look.width or stored[1], stored[0]
         self._scaler = VideoReformatter()
         self._window = functools.lru_cache(maxsize=64)(_Window.of)
-        # The display matrix shows the stored point (x, y) at (a x + c y, b x + d y).
-        a, b, c, d = 1, 0, 0, 1
-        if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:
-            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        angle = math.degrees(math.atan2(b, a))
-        if abs(angle - 90 * round(angle / 90)) > 1:
-            raise SampleError(
-                f"{name} is to be shown turned by {angle:.0f} degrees. Only quarter turns are "
-                "read, so encode it again."
-            )
-        self._transposed = abs(b) > abs(a)
-        self._flips_x, self._flips_y = (c < 0, b < 0) if self._transposed else (a < 0, d < 0)
-        self.is_stored_upright = not (self._transposed or self._flips_x or self._flips_y)
-        self.width, self.height = self._stored_size[:: -1 if self._transposed else 1]
+        self.height, self.width = look.size(*stored)
 
     def convert(self, frame: av.VideoFrame, pixel_format: str) -> np.ndarray:
-        image = self._pixels(self._scaler, frame, self._stored_size, pixel_format)
-        if self._transposed:
+        """To "rgb24" or "gray"."""
+        look, size = self.look, self._stretched_size
+        if look.hdr:
+            from streamdata.media.tone_mapping import tone_mapped  # It loads OpenCV.
+
+            signal = self._pixels(self._scaler, frame, size, "rgb48le")
+            image = tone_mapped(signal, look.hdr, grey=pixel_format == "gray")
+        else:
+            image = self._pixels(self._scaler, frame, size, pixel_format)
+        if not look.turn:
+            return image
+        if look.turn & TRANSPOSED:
             image = image.swapaxes(0, 1)
-        return image[:: -1 if self._flips_y else 1, :: -1 if self._flips_x else 1]
+        return image[:: -1 if look.turn & FLIPS_Y else 1, :: -1 if look.turn & FLIPS_X else 1]
 
     def planes_for_parts(self, frame: av.VideoFrame) -> list[np.ndarray] | None:
         """The frame's planes, if `convert_part` would give the pixels of the whole."""
         if (
-            self.is_stored_upright
+            self.look == Look()
             and frame.format.name in _BLOCKWISE
             and not frame.interlaced_frame
             and (frame.width, frame.height) == self._stored_size

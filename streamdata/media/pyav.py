@@ -1,5 +1,6 @@
-"""Arguments that differ between the releases of PyAV, from 15 on. lerobot needs that one."""
+"""What differs between the releases of PyAV, from 15 on. lerobot needs that one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import av
@@ -29,3 +30,17 @@ def to_full_range(frame: av.VideoFrame, matrix: int | None) -> dict[str, Any]:
         "src_color_range": ColorRange.JPEG if is_full else ColorRange.MPEG,
         "dst_color_range": ColorRange.JPEG,
     }
+
+
+def trims(packets: Sequence[Any]) -> tuple[int, int]:
+    """The samples that a container drops from the first of these packets on, and from the last.
+
+    Earlier releases don't pass that on, and give 0.
+    """
+
+    def field(packet: Any, at: int) -> int:
+        if RELEASE < 17 or not packet.has_sidedata("skip_samples"):
+            return 0
+        return int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[at : at + 4], "little")
+
+    return (field(packets[0], 0), field(packets[-1], 4)) if packets else (0, 0)

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import av
@@ -17,9 +17,9 @@ from streamdata.media.truncation import breaks_off, truncated
 
 MAX_VALUES = 1 << 30
 
-_JITTER_SECONDS = 0.02  # Timestamps that are off by less are merely rounded.
-_PROOF_SECONDS = 0.5  # Timestamps that come back into line this soon were wrong, and no jump.
-_RESTART_SECONDS = 1.0  # A longer step back is a clock that starts anew, and no overlap.
+JITTER_SECONDS = 0.02  # Timestamps that are off by less are merely rounded.
+PROOF_SECONDS = 0.5  # Timestamps that come back into line this soon were wrong, and no jump.
+RESTART_SECONDS = 1.0  # A longer step back is a clock that starts anew, and no overlap.
 _PIECE_SAMPLES = 1 << 16
 _SEEKABLE = ("wav", "w64", "aiff", "flac")  # To the sample, and with no state in the decoder.
 _BARE = ("aac", "loas", "mp3", "ac3", "eac3")  # FFmpeg makes up their timestamps.
@@ -185,22 +185,23 @@ class SoundReader:
                     resampler = None
 
     def _samples(self, run: list[_Timed]) -> np.ndarray:
-        """Frames of one form as `[channels, n]`. Joining their bytes is the fast way there."""
-        frames = [timed.frame for timed in run]
-        sample_format, channels = frames[0].format, frames[0].layout.nb_channels
-        dtype = np.dtype(_DTYPES[sample_format.packed.name])
-        width = dtype.itemsize * (1 if sample_format.is_planar else channels)
-        by_frame = [
-            [memoryview(plane)[: frame.samples * width] for plane in frame.planes]
-            for frame in frames
-        ]
-        data = b"".join(itertools.chain.from_iterable(zip(*by_frame, strict=True)))
-        flat = as_float(np.frombuffer(data, dtype))
+        samples = samples_of([timed.frame for timed in run])
         if self._is_raw_float:
-            check_scale(flat, self._file.name)
-        return (
-            flat.reshape(channels, -1) if sample_format.is_planar else flat.reshape(-1, channels).T
-        )
+            check_scale(samples, self._file.name)
+        return samples
+
+
+def samples_of(frames: Sequence[av.AudioFrame]) -> np.ndarray:
+    """Frames of one form as float32 `[channels, n]`. Joining their bytes is the fast way there."""
+    sample_format, channels = frames[0].format, frames[0].layout.nb_channels
+    dtype = np.dtype(_DTYPES[sample_format.packed.name])
+    width = dtype.itemsize * (1 if sample_format.is_planar else channels)
+    by_frame = [
+        [memoryview(plane)[: frame.samples * width] for plane in frame.planes] for frame in frames
+    ]
+    data = b"".join(itertools.chain.from_iterable(zip(*by_frame, strict=True)))
+    flat = as_float(np.frombuffer(data, dtype))
+    return flat.reshape(channels, -1) if sample_format.is_planar else flat.reshape(-1, channels).T
 
 
 def _seconds(frame: av.AudioFrame) -> float:
@@ -222,9 +223,9 @@ def _placed(frames: Iterator[_Timed]) -> Iterator[_Timed]:
         for index in itertools.count():
             if index == len(ahead):
                 ahead.extend(itertools.islice(frames, 1))
-            if index == len(ahead) or (index > 1 and time > due + _PROOF_SECONDS):
+            if index == len(ahead) or (index > 1 and time > due + PROOF_SECONDS):
                 break
-            if abs(ahead[index].time + shift - time) <= _JITTER_SECONDS:
+            if abs(ahead[index].time + shift - time) <= JITTER_SECONDS:
                 return False
             time += _seconds(ahead[index].frame)
         return True
@@ -234,8 +235,8 @@ def _placed(frames: Iterator[_Timed]) -> Iterator[_Timed]:
         due = stamp if anchor is None else anchor + count / rate
         if anchor is None or frame.sample_rate != rate:
             anchor, count, rate = due, 0, frame.sample_rate
-        if abs(stamp - due) > _JITTER_SECONDS and is_jump(due + _seconds(frame)):
-            if stamp < due - _RESTART_SECONDS:
+        if abs(stamp - due) > JITTER_SECONDS and is_jump(due + _seconds(frame)):
+            if stamp < due - RESTART_SECONDS:
                 shift += due - stamp
             else:
                 anchor, count, due = stamp, 0, stamp

@@ -29,7 +29,7 @@ def truncated(file: MediaFile, kind: str, seconds: float) -> SampleError:
 
 def breaks_off(file: MediaFile, demuxer: Demuxer, end: float) -> bool:
     """For a stream that ends at `end` on the file's clock. False where the format does not tell."""
-    if not _lacks_bytes(file, demuxer):
+    if not lacks_bytes(file, demuxer):
         return False
     seconds = math.inf  # These two may have lost only their index, which comes last.
     if demuxer.format == "matroska":
@@ -39,7 +39,7 @@ def breaks_off(file: MediaFile, demuxer: Demuxer, end: float) -> bool:
     return end < seconds - 0.25
 
 
-def _lacks_bytes(file: MediaFile, demuxer: Demuxer) -> bool:
+def lacks_bytes(file: MediaFile, demuxer: Demuxer) -> bool:
     if demuxer.format == "mov":
         return mp4_boxes.media_end(file.read) > file.size and _lacks_packets(file, demuxer)
     if demuxer.format == "matroska":

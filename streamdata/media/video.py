@@ -10,12 +10,13 @@ import av
 import numpy as np
 
 from streamdata.errors import SampleError
-from streamdata.media.files import Demuxer, MediaFile
+from streamdata.media import rates
+from streamdata.media.files import Demuxer, MediaFile, declared_rates
+from streamdata.media.looks import Look
 from streamdata.media.pictures import Picture, PictureConverter
 
 _WORTH_SKIPPING = 8  # packets
 _MOST_UNSTAMPED = 100  # frames that wait in memory for the first timestamp
-_ROUNDING = 0.002  # Some containers keep times in milliseconds.
 
 
 class _Decoded(NamedTuple):
@@ -54,17 +55,17 @@ class VideoReader:
     """Goes once through a file's pictures: iterate over it, or ask for the `nearest` to each time.
 
     Time 0 is the first picture that can be decoded, which the file's own clock shows at `start`.
-    `width` and `height` are those of the upright picture, and `fps` is what the header says.
+    `width` and `height` are those of the picture as a player shows it, and `fps` is what the header
+    says. With `keep_hdr`, no tones are mapped.
     """
 
-    def __init__(self, file: MediaFile) -> None:
+    def __init__(self, file: MediaFile, *, keep_hdr: bool = False) -> None:
         self._file, self.name = file, file.name
         demuxer = file.demuxer("video")
         stream = demuxer.stream
-        rates = [stream.average_rate, stream.guessed_rate]
-        if not demuxer.has_timestamps:
-            rates.insert(0, stream.codec_context.framerate)  # A bare stream has no header.
-        self._header_rates = [float(rate) for rate in rates if rate] or [25.0]
+        self._header_rates = declared_rates(stream)
+        if not demuxer.has_timestamps and stream.codec_context.framerate:  # It has no header.
+            self._header_rates.insert(0, float(stream.codec_context.framerate))
         self.fps = self._header_rates[0]
         self._wanted = -math.inf  # On the file's clock. What lies well before it is not decoded.
         frames = self._all_frames(demuxer)
@@ -73,9 +74,16 @@ class VideoReader:
             raise file.damaged("video", "no frame can be decoded")
         self._before = self._after = first
         self.start = first.time
-        self._converter = PictureConverter(first.frame, file.name)
+        frame, decoder = first.frame, stream.codec_context
+        matrix = np.frombuffer(
+            bytes(frame.side_data.get("DISPLAYMATRIX") or b""), np.int32
+        ).tolist()
+        aspect = stream.sample_aspect_ratio or decoder.sample_aspect_ratio
+        self.look = Look.of(
+            file.name, frame.width, aspect, matrix, decoder.color_trc * (not keep_hdr)
+        )
+        self._converter = PictureConverter(file.name, (frame.height, frame.width), self.look)
         self.width, self.height = self._converter.width, self._converter.height
-        self.is_stored_upright = self._converter.is_stored_upright
 
     def __iter__(self) -> Iterator[Picture]:
         return map(self._picture, itertools.chain([self._after], self._frames))
@@ -94,29 +102,61 @@ class VideoReader:
             )
         # Halfway between two, the earlier one wins, however the times were rounded.
         chosen = before if wanted - before.time <= after.time - wanted + 1e-9 else after
-        if after.follows_damage and abs(chosen.time - wanted) > max(0.5, 2 / self.fps):
-            raise SampleError(f"{self.name} is damaged: no frame near {time:.2f} s. Replace it.")
+        self._require_near(chosen, time)
         return self._picture(chosen)
 
     def at_tick(self, number: int, fps: float) -> Picture | None:
-        """The `nearest` picture for frame `number` at `fps`, or None once the video is over."""
-        self._advance(number / fps)
-        is_last = self._after.time < self._wanted - _ROUNDING
-        if is_last and (number + 0.5) / fps > self.reached:
-            return None
-        return self.nearest(number / fps)
+        """The picture for frame `number` at `fps`, or None once the video is over.
+
+        At a constant rate that is the `nearest`. Otherwise each picture stays until the next, as in
+        FFmpeg's `fps` filter.
+        """
+        if self._pace[1]:
+            self._advance(number / fps)
+            is_last = self._after.time < self._wanted - rates.ROUNDING
+            is_over = is_last and (number + 0.5) / fps > self.reached
+            return None if is_over else self.nearest(number / fps)
+        self._advance((number + 0.5) / fps - 1e-9)
+        before, after = self._before, self._after
+        if after.time < self._wanted:
+            is_over = number > 0 and after.time + after.duration < self._wanted
+            return None if is_over else self._picture(after)
+        if after.time - before.time > rates.LONGEST_STILL_SECONDS:
+            raise SampleError(
+                f"{self.name} has no frame for over a day after {before.time - self.start:.2f} s. "
+                "Its timestamps jump, so encode it again."
+            )
+        self._require_near(before, number / fps)
+        return self._picture(before)
+
+    def _require_near(self, chosen: _Decoded, time: float) -> None:
+        is_far = abs(chosen.time - self.start - time) > max(0.5, 2 / self.fps)
+        if is_far and self._after.follows_damage:
+            raise SampleError(f"{self.name} is damaged: no frame near {time:.2f} s. Replace it.")
+
+    @property
+    def rate(self) -> float:
+        """The frame rate; where it varies, that of the faster stretches."""
+        return self._pace[0]
+
+    @cached_property
+    def _pace(self) -> tuple[float, bool]:
+        """The rate, and whether it is constant."""
+        if self._stamped_timeline is not None:
+            return self.constant_rate or rates.usual_rate(self.times), bool(self.constant_rate)
+        # An AVI's header counts the empty packets that stand for repeated frames, too.
+        if len(times := self._decoding_times()) < 2:
+            return self.fps, True
+        rate = rates.usual_rate(times)
+        is_constant = rates.constant_rate(times - times[0], self._header_rates) is not None
+        return self.fps if math.isclose(rate, self.fps, rel_tol=0.05) else rate, is_constant
 
     @property
     def reached(self) -> float:
         """When the latest picture that `nearest` has looked at ends."""
         return self._after.time + max(self._after.duration, 1 / self.fps) - self.start
 
-    @property
-    def has_stamped_packets(self) -> bool:
-        """Whether `times` is known without decoding."""
-        return self._stamped_timeline is not None
-
-    def decoding_times(self) -> np.ndarray:
+    def _decoding_times(self) -> np.ndarray:
         """When the packets that say so are decoded. It shows the pace where `times` is dear."""
         demuxer = self._file.demuxer("video")
         packets = demuxer.packets() if demuxer.has_timestamps else []
@@ -137,16 +177,7 @@ class VideoReader:
     @cached_property
     def constant_rate(self) -> float | None:
         """The rate at which frame `n` is the nearest to `n / rate`, or None if there is none."""
-        return self.rate_of(self.times)
-
-    def rate_of(self, times: np.ndarray) -> float | None:
-        """`constant_rate`, for a caller that has the times already."""
-        numbers = np.arange(len(times))
-        for rate in self._header_rates:
-            if abs(times - numbers / rate).max() <= _ROUNDING:
-                return rate
-        rate = float(numbers[-1] / times[-1])
-        return rate if abs(times * rate - numbers).max() < 0.5 else None
+        return rates.constant_rate(self.times, self._header_rates)
 
     @cached_property
     def _timeline(self) -> tuple[np.ndarray, float]:

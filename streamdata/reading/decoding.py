@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from streamdata.batch import memory
-from streamdata.batch.requests import RowRequest
 from streamdata.batch.rows import Allocate, Rows, Target, block_rows
-from streamdata.codecs import PictureCodec
-from streamdata.codecs.base import group_checksum
+from streamdata.codecs import PictureCodec, in_place
+from streamdata.codecs.base import Tally, group_checksum
 from streamdata.errors import DamageError
+from streamdata.reading.files import Ranges
 from streamdata.reading.finding import Located
 from streamdata.reading.reader import Groups, RowReader, Runs
+from streamdata.storage.sources import changed
 
 
 class FetchedGroups:
     """The bytes of the groups at the `intact` places, once they have matched their checksums.
 
+    `located` has the pack's own ranges, and then any spans of source files.
     `on_damage(number, error)` hears of each group that is wrong, now or when it is decoded.
     """
 
@@ -28,28 +30,48 @@ class FetchedGroups:
         name: str,
         groups: Groups,
         samples: np.ndarray,
-        located: Located,
+        located: Sequence[tuple[Ranges, Located]],
         intact: np.ndarray,
         on_damage: Callable[[int, DamageError], None],
+        tally: Tally,
     ) -> None:
         self._reader, self._column, self.table = reader, reader.columns[name], reader.groups[name]
-        self._on_damage = on_damage
+        self._on_damage, self._tally = on_damage, tally
         self.are_small = not (
             self._column.varies
             or self._column.row_bytes > memory.MAX_PIECE_BYTES
             or any(isinstance(codec, PictureCodec) for codec in self.table.codecs)
         )
         numbers, firsts = np.unique(groups.numbers[intact], return_index=True)
-        places, everything = intact[firsts], memory.all_bytes(located.owners).data
-        starts = located.addresses[places]
-        stops = starts + (groups.ranges.stop - groups.ranges.start)[places]
+        places, everything = intact[firsts], memory.all_bytes([at.owners for _, at in located]).data
+
+        def views(ranges: Ranges, found: Located) -> list[memoryview]:
+            starts = found.addresses[places]
+            stops = starts + (ranges.stop - ranges.start)[places]
+            return list(map(everything.__getitem__, map(slice, starts.tolist(), stops.tolist())))
+
         self._groups: dict[int, tuple[int, memoryview]] = {}  # each one's sample and bytes
-        each = numbers, samples[groups.runs[places]], starts, stops, self.table.checksums[numbers]
-        for number, sample, start, stop, checksum in np.transpose(each).tolist():
-            if group_checksum(data := everything[start:stop]) == checksum:
+        self._spans: dict[int, memoryview] = {}
+        if groups.spans:
+            pairs = zip(numbers.tolist(), views(*located[1]), strict=True)
+            self._spans = dict(itertools.compress(pairs, groups.spans.file[places] >= 0))
+        each = np.transpose([numbers, samples[groups.runs[places]], self.table.checksums[numbers]])
+        for (number, sample, checksum), data in zip(each.tolist(), views(*located[0]), strict=True):
+            if group_checksum(data) == checksum:
                 self._groups[number] = sample, data
             else:
                 self._damaged(number, sample, "does not match its checksum")
+
+    def whole(self, number: int) -> memoryview:
+        """A group with its packets, as a codec takes it."""
+        sample, data = self._groups[number]
+        if number not in self._spans:
+            return data
+        if (group := in_place.joined(data, self._spans[number])) is None:
+            raise _SourceChanged(
+                *changed(self._reader.source_url(self._column.name, sample) or "").args
+            )
+        return group
 
     def decode_all(self, runs: Runs, allocate: Allocate) -> tuple[np.ndarray, np.ndarray]:
         """The address of each run, and the array that holds the rows of all groups."""
@@ -57,12 +79,15 @@ class FetchedGroups:
         ends = np.append(0, np.cumsum(edges[numbers + 1] - edges[numbers]))
         rows = allocate((int(ends[-1]), *column.shape), column.dtype)
         places = itertools.pairwise(ends.tolist())
-        for (number, (sample, data)), (start, stop) in zip(
-            self._groups.items(), places, strict=True
-        ):
-            codec = self.table.codecs[self.table.codec[sample]]
+        for (number, (sample, _)), (start, stop) in zip(self._groups.items(), places, strict=True):
+            codec, shape = (
+                self.table.codecs[self.table.codec[sample]],
+                (stop - start, *column.shape),
+            )
             try:
-                rows[start:stop] = codec.decode(data, column.dtype, (stop - start, *column.shape))
+                rows[start:stop] = codec.decode(
+                    self.whole(number), column.dtype, shape, self._tally
+                )
             except DamageError as cause:
                 self._damaged(number, sample, cause)
         first_rows = edges[self.table.first[runs.samples]] + runs.starts
@@ -76,12 +101,13 @@ class FetchedGroups:
         numbers = edges.searchsorted(rows, "right") - 1
         pairs = zip(numbers.tolist(), (rows - edges[numbers]).tolist(), strict=True)
         for number, own in itertools.groupby(pairs, lambda pair: pair[0]):
-            wanted, (sample, data), done = [row for _, row in own], self._groups[number], 0
+            wanted, sample, done = [row for _, row in own], self._groups[number][0], 0
             first, stop = edges[number : number + 2].tolist()
             codec = self.table.codecs[self.table.codec[sample]]
             shape = (stop - first, *self._reader.row_shape(self._column.name, sample))
             try:
-                for row in codec.decode_some(data, self._column.dtype, shape, wanted):
+                data = self.whole(number)
+                for row in codec.decode_some(data, self._column.dtype, shape, wanted, self._tally):
                     done += 1
                     yield row
             except DamageError as cause:
@@ -90,32 +116,24 @@ class FetchedGroups:
                 yield from itertools.repeat(0, len(wanted) - done)
 
     def _damaged(self, number: int, sample: int, cause: object) -> None:
-        self._on_damage(number, _damage(self._reader, self._column.name, sample, number, cause))
+        self._on_damage(number, group_error(self._reader, self._column.name, sample, number, cause))
 
 
-def _damage(reader: RowReader, name: str, sample: int, group: int, cause: object) -> DamageError:
+class _SourceChanged(DamageError):
+    """Its text says all, where that of a codec continues "the group ..."."""
+
+
+def group_error(
+    reader: RowReader, name: str, sample: int, group: int, cause: object
+) -> DamageError:
+    if isinstance(cause, _SourceChanged):
+        return DamageError(f"{name!r} of sample {reader.ids[sample].as_py()!r}: {cause}")
     table, path = reader.groups[name], reader.files[reader.extents[name].file[sample]].path
     first_row = table.row_edges[group] - table.row_edges[table.first[sample]]
     return DamageError(
         f"{name!r} of sample {reader.ids[sample].as_py()!r} in {path} is damaged: the group from "
         f"row {first_row} {cause}. Run `streamdata verify --repair`, or restore the shard."
     )
-
-
-def decode_file(
-    reader: RowReader, name: str, sample: int, file: np.ndarray
-) -> Iterator[np.ndarray]:
-    """The rows of each group of a sample's coded file, which has matched its checksums."""
-    table, shape = reader.groups[name], reader.row_shape(name, sample)
-    groups = reader.groups_of(name, reader.runs(RowRequest(name, np.array([sample]))))
-    starts, stops = (edge - reader.extents[name].offset[sample] for edge in groups.ranges[1:])
-    for number, start, stop in zip(groups.numbers.tolist(), starts, stops, strict=True):
-        count = int(table.row_edges[number + 1] - table.row_edges[number])
-        try:
-            codec = table.codecs[table.codec[sample]]
-            yield codec.decode(file[start:stop].data, reader.columns[name].dtype, (count, *shape))
-        except DamageError as cause:
-            raise _damage(reader, name, sample, number, cause) from None
 
 
 class DecodedRows(Rows):

@@ -11,11 +11,12 @@ from streamdata.array_tools import ranks_within
 from streamdata.batch.requests import RowRequest
 from streamdata.format import Column, index
 from streamdata.format.checksums import BLOCK
-from streamdata.layouts.locations import Locations
+from streamdata.layouts.locations import Locations, source_of
 from streamdata.reading.checksums import Checksums
 from streamdata.reading.files import DataFiles, Ranges
 from streamdata.reading.range_merging import GAP_BYTES
 from streamdata.storage import File
+from streamdata.storage.sources import SourceFiles
 
 
 class Runs(NamedTuple):
@@ -38,6 +39,7 @@ class Groups(NamedTuple):
     runs: np.ndarray  # the run that each is for
     numbers: np.ndarray  # in the column's `GroupTable`
     ranges: Ranges
+    spans: Ranges | None  # in source files, if any sample lies in place. The others have file -1.
 
 
 class RowReader:
@@ -140,24 +142,54 @@ class RowReader:
         numbers, samples = low[places] + ranks_within(counts), runs.samples[places]
         start = offsets[samples] + table.byte_in_file(samples, numbers)
         stop = start + (table.byte_edges[numbers + 1] - table.byte_edges[numbers])
-        return Groups(places, numbers, Ranges(files[samples], start, stop))
+        spans = None
+        if table.spans:
+            source = self.extents[source_of(name)]
+            first = source.offset[samples] + table.spans[0][numbers]
+            spans = Ranges(source.file[samples], first, first + table.spans[1][numbers])
+        return Groups(places, numbers, Ranges(files[samples], start, stop), spans)
 
-    def locate(self, request: RowRequest, blocks: bool = False) -> list[tuple[Ranges, np.ndarray]]:
+    def source_url(self, name: str, sample: int) -> str | None:
+        """The file in which a sample's packets lie, if they lie in place."""
+        source = self.extents.get(source_of(name))
+        if source is None or source.file[sample] < 0:
+            return None
+        store, volume = self.files[source.file[sample]][:2]
+        assert isinstance(store, SourceFiles)
+        return store.urls[store.number_at(volume, source.offset.item(sample))].as_py()
+
+    def locate(
+        self, request: RowRequest, blocks: bool = False, *, only_sources: bool = False
+    ) -> list[tuple[Ranges, np.ndarray]]:
         """All bytes that a request needs, and the chunk that needs each range."""
-        name, runs = request.column, self.runs(request)
+        name = request.column
+        if only_sources and source_of(name) not in self.extents:
+            return []
+        runs = self.runs(request)
         if name not in self.groups:
             return [(self.raw_ranges(name, runs, blocks)[0], runs.chunks)]
-        groups, raw = (
-            self.groups_of(name, runs),
-            runs.only(self.groups[name].codec[runs.samples] < 0),
-        )
+        groups = self.groups_of(name, runs)
+        in_place = [(groups.spans, runs.chunks[groups.runs])] if groups.spans else []
+        if only_sources:
+            return in_place
+        raw = runs.only(self.groups[name].codec[runs.samples] < 0)
         return [
             (groups.ranges, runs.chunks[groups.runs]),
             (self.raw_ranges(name, raw, blocks)[0], runs.chunks),
+            *in_place,
         ]
 
+    def source_bytes(self, name: str) -> np.ndarray:
+        """For each sample, how much of its source file its groups span."""
+        table, samples = self.groups.get(name), np.arange(len(self.ids))
+        if not (table and table.spans and len(table.checksums)):
+            return 0 * samples
+        low, high = table.covering(samples, 0, self.extents[name].rows)
+        before = np.append(0, table.spans[1].cumsum(dtype=np.int64))
+        return before[high] - before[low]
+
     def locate_whole(self, name: str, samples: np.ndarray) -> Ranges:
-        """All that is stored of these samples. For a coded column, that is a file."""
+        """All that the pack stores of these samples. For a coded column, that is a file."""
         file, offset, rows = (array[samples] for array in self.extents[name])
         sizes = rows * self.row_bytes(name, samples)
         if table := self.groups.get(name):

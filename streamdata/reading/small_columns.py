@@ -38,11 +38,14 @@ def small_columns(
     if chunks < _FEWEST_CHUNKS or not remote.any():
         return names, spans
     most = min(MOST_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 4)
-    sizes = {
-        name: int((extents.rows * reader.row_bytes(name)).sum())
-        for name, extents in reader.extents.items()
-        if name not in reader.groups or all(isinstance(c, Zstd) for c in reader.groups[name].codecs)
-    }
+    sizes = {}
+    for name in reader.columns:
+        table = reader.groups.get(name)
+        if table is None or all(isinstance(codec, Zstd) for codec in table.codecs):
+            sizes[name] = int((reader.extents[name].rows * reader.row_bytes(name)).sum())
+        elif table.spans:  # The pack has only the headers of its groups.
+            _, start, stop = reader.locate_whole(name, samples)
+            sizes[name] = int((stop - start).sum())
     for name in sorted(sizes, key=sizes.__getitem__):
         if sizes[name] > min(_SMALL_CHUNK_BYTES * chunks, most):
             break

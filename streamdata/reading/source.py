@@ -1,5 +1,6 @@
 """What one batch reads through: it answers each request with rows, checked and as they lie."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,6 +11,7 @@ from streamdata.batch.field import BatchField, FieldSpec
 from streamdata.batch.memory_rows import MemoryRows, PickedRows
 from streamdata.batch.requests import RowRequest
 from streamdata.batch.rows import Allocate, Rows, Shapes
+from streamdata.codecs.base import Tally
 from streamdata.errors import DamageError
 from streamdata.reading.decoding import DecodedRows, FetchedGroups
 from streamdata.reading.files import Ranges
@@ -47,10 +49,13 @@ class RowSource:
     ) -> None:
         self._reader, self.finder, self._on_damage = reader, finder, on_damage
         self.damaged, self._allocate = damaged, allocate
+        self.tally: Tally = defaultdict(float)
 
     def of_chunk(self, at: int) -> "RowSource":
         """For requests that concern this chunk alone."""
-        return RowSource(self._reader, self.finder, self._on_damage, self.damaged[at : at + 1])
+        source = RowSource(self._reader, self.finder, self._on_damage, self.damaged[at : at + 1])
+        source.tally = self.tally
+        return source
 
     def read(self, request: RowRequest, lead: np.ndarray | None = None) -> BatchField:
         reader, name, picks = reader_for(request, self._reader), request.column, request.picks
@@ -70,7 +75,7 @@ class RowSource:
             addresses, owners = 0 * runs.starts, None
             if not is_coded.all():  # Packs that are read as one may differ in codec.
                 addresses, owners = self._raw(reader, name, runs.only(~is_coded), wrong)
-            groups = self._groups(reader, name, runs, wrong)
+            groups = self.groups(reader, name, runs, wrong)
             if groups.are_small:  # Once they are decoded, they are like raw rows.
                 decoded, memory = groups.decode_all(runs, self._allocate)
                 addresses, owners = np.where(is_coded, decoded, addresses), (owners, memory)
@@ -115,7 +120,7 @@ class RowSource:
         """The address of each run, and their owners. It adds the damaged runs to `wrong`."""
         checks = self._on_damage != "ignore" and reader.checksums.covers(name)
         ranges, before = reader.raw_ranges(name, runs, checks)
-        located, errors = self._find(ranges)
+        located, errors = self._find(ranges, ranges.file)
         if checks:
             ranges.stop[list(errors)] = ranges.start[list(errors)]
             errors |= reader.checksums.check(name, runs.samples, ranges, located)
@@ -124,9 +129,14 @@ class RowSource:
             wrong.append(run)
         return located.addresses + before, located.owners
 
-    def _groups(self, reader: RowReader, name: str, runs: Runs, wrong: list[int]) -> FetchedGroups:
+    def groups(self, reader: RowReader, name: str, runs: Runs, wrong: list[int]) -> FetchedGroups:
+        """Those that hold these runs. It adds the damaged runs to `wrong`."""
         groups = reader.groups_of(name, runs)
-        located, errors = self._find(groups.ranges)
+        found, errors = self._find(groups.ranges, groups.ranges.file)
+        located = [(groups.ranges, found)]
+        if groups.spans:
+            found, more = self._find(groups.spans, runs.samples[groups.runs])
+            located, errors = [*located, (groups.spans, found)], errors | more
 
         def on_damage(number: int, error: DamageError) -> None:
             for run in groups.runs[groups.numbers == number].tolist():
@@ -136,18 +146,20 @@ class RowSource:
         for at, error in errors.items():
             on_damage(groups.numbers[at], error)
         intact = np.delete(np.arange(len(groups.runs)), list(errors))
-        return FetchedGroups(reader, name, groups, runs.samples, located, intact, on_damage)
+        return FetchedGroups(
+            reader, name, groups, runs.samples, located, intact, on_damage, self.tally
+        )
 
-    def _find(self, ranges: Ranges) -> tuple[Located, dict[int, DamageError]]:
-        """Also an error for each range whose file is missing or cut short."""
+    def _find(self, ranges: Ranges, files: np.ndarray) -> tuple[Located, dict[int, DamageError]]:
+        """Also an error for each range whose file is missing or changed, by its key in `files`."""
         try:
             return self.finder.find(ranges), {}
         except DamageError:
             if self._on_damage != "mask":
                 raise
         errors, stop = dict[int, DamageError](), ranges.stop.copy()
-        for file in np.unique(ranges.file).tolist():
-            own = np.flatnonzero(ranges.file == file)
+        for file in np.unique(files).tolist():
+            own = np.flatnonzero(files == file)
             try:
                 self.finder.find(ranges.take(own))
             except DamageError as error:

@@ -96,7 +96,8 @@ def _traffic(pipeline: Pipeline, served: Schedule, ranks: int, workers: int) -> 
 def _stored_bytes(reader: RowReader) -> int:
     samples = np.arange(len(reader.ids))
     ranges = (reader.locate_whole(name, samples) for name in reader.columns)
-    return sum(int((stop - start).sum()) for _, start, stop in ranges)
+    in_place = sum(map(reader.source_bytes, reader.columns), 0 * samples)
+    return sum(int((stop - start).sum()) for _, start, stop in ranges) + int(in_place.sum())
 
 
 def _planned(facts: Facts) -> int:

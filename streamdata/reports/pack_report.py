@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from streamdata.format import Audio, index
 from streamdata.format.text import format_size
+from streamdata.layouts.locations import source_of
 from streamdata.packs import Pack
 
 MAX_CLASSES = 1000
@@ -61,6 +62,8 @@ def _field(pack: Pack, name: str) -> dict[str, int]:
         stored += int((stop - start).sum())
         decoded += int((reader.extents[column.name].rows * reader.row_bytes(column.name)).sum())
     facts = {"samples": int((reader.extents[name].file >= 0).sum()), "bytes": stored}
+    if (source := reader.extents.get(source_of(name))) is not None:
+        facts["samples_in_place"] = int((source.file >= 0).sum())
     return facts | ({"decoded_bytes": decoded} if pack.schema[name].codec else {})
 
 
@@ -153,6 +156,8 @@ def _field_text(facts: dict[str, Any], name: str) -> str:
     kind, optional = options.pop("kind").title(), options.pop("optional")
     settings = ", ".join(f"{key}={value}" for key, value in options.items() if value != ())
     share = f", in {stored['samples']:,} samples" if optional else ""
+    if "samples_in_place" in stored:
+        share += f"; {stored['samples_in_place']:,} of {stored['samples']:,} lie in place"
     size = format_size(stored["bytes"])
     if "decoded_bytes" in stored:
         size += f" stored, {format_size(stored['decoded_bytes'])} decoded"

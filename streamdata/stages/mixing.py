@@ -19,7 +19,7 @@ from streamdata.batch.requests import RowRequest
 from streamdata.batch.rows import RowStep
 from streamdata.errors import ConfigError
 from streamdata.format import Audio, index
-from streamdata.format.values import FULL_SCALE
+from streamdata.levels import FULL_SCALE
 from streamdata.stages.arguments import Level, Range, Share, draw_level, listed, share_in_effect
 from streamdata.stages.base import FieldStage, Needs
 from streamdata.stages.channels import require_sound

@@ -15,6 +15,7 @@ from streamdata.batch.requests import Margin
 from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.format import Audio, index
+from streamdata.format.fields import LEVELS
 from streamdata.stages.arguments import Count, listed
 from streamdata.stages.base import FieldStage
 from streamdata.stages.channels import require_sound
@@ -119,7 +120,12 @@ class Levels:
 
     def __init__(self, selection: Selection, name: str) -> None:
         selection.field(name, Audio)
-        columns = (selection.index[f"{name}_{level}"] for level in ("mean", "rms", "peak"))
+        columns = [selection.index[f"{name}_{level}"] for level in LEVELS]
+        if columns[0].null_count > selection.index[f"{name}_samples"].null_count:
+            raise ConfigError(
+                f"this needs the levels of {name!r}, which lies in place and was not decoded. Pack "
+                "it again with --in-place --scan, or leave out `normalize: loudness`."
+            )
         self._mean, self._rms, self._peak = map(index.numbers, columns)
 
     def step(self, sample: int) -> partial[Array]:

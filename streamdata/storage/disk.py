@@ -96,9 +96,10 @@ class Disk:
             os.set_blocking(fd, True)
             return open(os.dup(fd), "rb")
 
-    def versions(self, folder: str = "") -> list[tuple[str, Version]]:
+    def versions(self, folder: str = "") -> Iterator[tuple[str, Version]]:
         with disk_errors("list", self.url):
-            return [(name[len(folder) :], found) for name, found in self._walk(folder, frozenset())]
+            for name, found in self._walk(folder, frozenset()):
+                yield name[len(folder) :], found
 
     def _walk(self, folder: str, above: frozenset[str]) -> Iterator[tuple[str, Version]]:
         """Follows links, except those that lead in a circle."""

@@ -1,5 +1,6 @@
 """A folder of files, on disk or behind any fsspec URL."""
 
+import functools
 import os
 import re
 import threading
@@ -39,6 +40,7 @@ _REMOTES: dict[str, Callable[[str, Mapping[str, Any], float], Remote]] = {
     "https": Web,
 }
 _CLOCK_SKEW = 900  # S3 refuses requests from a clock that is further off.
+_entry_name = functools.lru_cache(1 << 14)(entry_name)
 _NOTHING = np.frombuffer(b"", np.uint8)
 
 
@@ -83,7 +85,6 @@ class Store:
             PerProcess(Counter) if isinstance(self._folder, Disk) else self._folder.retrier.counts
         )
         self._maps: KeptMaps[File, MappedFile] = KeptMaps()
-        self._entry_names: dict[File, str] = {}
         self._anchor: tuple[str, Version] | None = None
         self._settled = 0.0  # A file from before this time is one that the anchor knew.
         self._accepted: dict[File, Version | None] = {}  # None stands for a missing file.
@@ -110,6 +111,11 @@ class Store:
     def read_whole(self, name: str, *, limit: int) -> tuple[bytes, Version]:
         """As `read_bytes`, with the version that was read."""
         return self._folder.read_whole(inside(name, self.url), limit)
+
+    def read_range(self, name: str, start: int, stop: int) -> tuple[bytes, Version]:
+        """As many of these bytes as a remote file has, and its version."""
+        data, version = self._remote.fetch(RangeRequest(inside(name, self.url), start, stop))
+        return data.tobytes(), version
 
     def read_anchor(self, name: str, *, limit: int) -> bytes:
         """As `read_bytes`, for the file that was written after all that it describes."""
@@ -245,9 +251,7 @@ class Store:
             if version is None or not (version.etag or version.modified):
                 return None
             return entry_name(file.size, self.path(file.name), version.content)
-        if file not in self._entry_names:
-            self._entry_names[file] = entry_name(file.size, self.path(file.name), file.digest)
-        return self._entry_names[file]
+        return _entry_name(file.size, self.path(file.name), file.digest)
 
     def _fill_cache(
         self, file: File, start: int, stop: int, cancel: threading.Event | None

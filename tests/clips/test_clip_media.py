@@ -30,9 +30,9 @@ def decoded(data):
 def test_video_is_copied_where_it_can_be_and_encoded_where_not(made, tmp_path):
     root = write_files(tmp_path / "in", {f"{name}/v{name[-4:]}": made[name] for name in VIDEOS})
     said = run("clips", root, tmp_path / "pack").output
-    assert "In 3 of 5 samples, the video can't be copied, and is encoded" in said
+    assert "In 1 of 5 samples, the video can't be copied, and is encoded" in said
     pack = sd.open(tmp_path / "pack")
-    assert [field.codec for field in pack.schema.values()] == ["copy", "flac"]
+    assert [field.codec for field in pack.schema.values()] == ["copy", "copy"]
     np.testing.assert_array_equal(pack["copyable.mp4/v"]["video"], decoded(made["copyable.mp4"]))
     assert abs(pack["old.mpg/v"]["video"].astype(int) - decoded(made["old.mpg"])).mean() < 1.5
     assert pack["old.avi/v"]["video"].shape == decoded(made["old.avi"]).shape

@@ -12,7 +12,7 @@ import streamdata as sd
 from streamdata.errors import SampleError
 from streamdata.format.video_values import why_not_copy
 from tests.codecs.footage import moving, psnr, stored_file, write_one
-from tests.media.clips import output, turn
+from tests.media.clips import output
 from tests.packs import writing
 
 COPIED = sd.Frames("uint8", (None, None, 3), codec="copy")
@@ -115,10 +115,6 @@ def test_frames_that_an_edit_list_hides_stay_hidden(tmp_path):
     )
 
 
-def turned(path):
-    turn(write_video(path), 90)
-
-
 def two_sizes(path):
     shapes = [(64, 80, 3), (32, 48, 3)]
     parts = [write_video(path.with_name(f"{s[0]}.ts"), shape=s) for s in shapes]
@@ -126,15 +122,8 @@ def two_sizes(path):
     ffmpeg("-f", "concat", "-i", path.with_name("list"), "-c", "copy", "-f", "mpegts", path)
 
 
-OPEN_H264 = {"x264-params": "keyint=12:open-gop=1:b-adapt=0:bframes=4:scenecut=0"}
 REFUSED = {
-    "mpeg4, not H.264": lambda path: write_video(path, "mpeg4"),
-    "10-bit": lambda path: write_video(path, pix_fmt="yuv420p10le"),
-    "not upright": turned,
-    "rate varies": lambda path: write_video(path, times=[*range(20), *range(20, 80, 3)]),
-    "groups are open": lambda path: write_video(path, options=OPEN_H264),
-    "open, not closed": lambda p: write_video(p, "hevc", options={"x265-params": X265 + "1"}),
-    "group of 13.3 s": lambda path: write_video(path, rate=3, options={"sc_threshold": "0"}),
+    "mjpeg, not H.264": lambda path: write_video(path, "mjpeg", pix_fmt="yuvj420p"),
     "change midway": two_sizes,
 }
 

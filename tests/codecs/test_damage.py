@@ -1,5 +1,7 @@
 """Damaged and forged groups."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
@@ -22,7 +24,7 @@ ROWS = {
 
 
 def decode(codec, group, like, shape):
-    return parse_codec(codec).decode(memoryview(group), like.dtype, shape)
+    return parse_codec(codec).decode(memoryview(group), like.dtype, shape, defaultdict(float))
 
 
 def only_group(codec):

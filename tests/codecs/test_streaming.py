@@ -9,8 +9,8 @@ import pytest
 
 import streamdata as sd
 from streamdata.codecs import PictureCodec
-from streamdata.codecs.video import decoding
 from streamdata.errors import ConfigError, DamageError
+from streamdata.reading.source import source_for
 from tests.codecs import footage
 from tests.codecs.footage import flip_bit, moving, write_one
 from tests.codecs.test_copying import write_video
@@ -130,15 +130,17 @@ def test_frames_that_a_lower_rate_skips_are_not_decoded(tmp_path, decoded_groups
     assert batch["x"].shape[1] == decoded_groups.total() == 10
 
 
-@pytest.mark.parametrize("codec", ["h264", "copy"])
-def test_a_clip_skips_the_frames_before_it_that_nothing_refers_to(tmp_path, monkeypatch, codec):
-    path = write_video(tmp_path / "a.mp4", frames=12)
+@pytest.mark.parametrize(
+    ("source", "codec"), [("h264", "h264"), ("h264", "copy"), ("hevc", "copy")]
+)
+def test_a_clip_skips_the_frames_before_it_that_nothing_refers_to(tmp_path, source, codec):
+    path = write_video(tmp_path / "a.mp4", source, frames=12)
     pack = write_one(tmp_path / "pack", sd.Frames("uint8", (64, 80), codec=codec), path)
-    whole, fed, choose = pack[0]["x"], [], decoding._packets
-    monkeypatch.setattr(decoding, "_packets", lambda *a: fed.append(choose(*a)) or fed[-1])
     frames = sd.Dataset(pack, sd.Config(window=1, batch_size=1))
-    np.testing.assert_array_equal([frames[n]["x"][0] for n in range(12)], whole)
-    assert [packet.pts for packet in fed[8][:-1]] == [0, 4, 2, 8]
+    np.testing.assert_array_equal([frames[n]["x"][0] for n in range(12)], pack[0]["x"])
+    request = sd.stages.RowRequest("x", np.array([0]), 8, 9)
+    (source := source_for(pack.reader, [request], "raise")).arrays(request)
+    assert source.tally["frames_decoded"] == 4  # frames 0, 4, 2 and 8
 
 
 def test_decoded_rows_do_not_wait_for_stages(tmp_path):

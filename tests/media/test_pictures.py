@@ -20,7 +20,7 @@ RAW_RGB = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "96x64", "-i", "-"]
 
 def first_picture(path):
     with MediaFile(path) as file:
-        return VideoReader(file).nearest(0)
+        return VideoReader(file, keep_hdr=True).nearest(0)
 
 
 def yuv(pixels, matrix, levels, codec="libx264 -qp 1"):

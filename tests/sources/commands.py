@@ -16,7 +16,7 @@ def run(*arguments):
 def packed(kind, source, out, *options):
     result = run(kind, source, out, *options)
     assert result.exit_code == 0, result.output
-    return packs.open(out)
+    return packs.open(out, allow_external="--in-place" in options)
 
 
 def refusal(*arguments):

@@ -188,8 +188,17 @@ def test_pictures_go_by_the_timestamps(copy_of, tmp_path):
     assert shown(pack[0][TOP]) == [0, 1, 1, 3, 4]
 
 
+@pytest.mark.parametrize(("version", "more"), [("v3.0", []), ("v2.1", ["--scan"])])
+def test_in_place_the_cameras_stay_where_they_are(originals, tmp_path, version, more):
+    pack = packed("lerobot", originals[version], tmp_path / "a", "--in-place", *more)
+    assert_same(pack, packed("lerobot", originals[version], tmp_path / "b"))
+    assert pack.reader.source_url(TOP, 3).startswith(f"{originals[version]}/videos/")
+    said = refusal("lerobot", originals[version], tmp_path / "c", "--in-place", "--size", 32)
+    assert "streamdata convert" in said
+
+
 def test_a_video_that_cannot_be_copied_says_how_to_encode_it(tmp_path):
-    root = write_dataset(tmp_path / "old", LENGTHS, draw, encoder=("mpeg4", {}))
+    root = write_dataset(tmp_path / "old", LENGTHS, draw, encoder=("mpeg2video", {}))
     assert f"--codec {TOP}=h264" in refusal("lerobot", root, tmp_path / "out")
     assert_whole(packed("lerobot", root, tmp_path / "out", "--codec", "jpeg"))
 

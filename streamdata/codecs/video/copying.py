@@ -1,189 +1,165 @@
 """Taking a video file's own packets, for the codec `copy`."""
 
+import contextlib
 import itertools
-import os
-import tempfile
-import weakref
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import av
 import numpy as np
 from av.video.reformatter import ColorRange
 
-from streamdata.codecs.base import CodedFile
+from streamdata.codecs import in_place
+from streamdata.codecs.base import CodedFile, Origin, PacketGroup, UncopyableError
 from streamdata.codecs.video import bitstreams, decoding, mp4
-from streamdata.codecs.video.group_header import StreamFormat
-from streamdata.errors import DamageError, SampleError
+from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
+from streamdata.codecs.video.timeline import Timeline, TimelineError
 from streamdata.media import MediaFile, VideoReader
-from streamdata.media.files import Demuxer
+from streamdata.media.files import Demuxer, declared_rates
+from streamdata.media.looks import Look
+from streamdata.media.mp4_headers import Mp4Headers
+from streamdata.media.packets import Packets
 
-LONGEST_GROUP_SECONDS = 10
-COPIED_CODECS = ("h264", "hevc", "vp9", "av1")
-
-
-class UncopyableError(SampleError):
-    """The file can be read, but only by decoding it. `reason` says why, without the file's name."""
-
-    reason = ""
-
-
-class _Packet(NamedTuple):
-    size: int
-    time: int  # in the stream's ticks
-    is_shown: bool  # An edit list hides some.
-    is_key: bool
-    resets_decoder: bool
+COPIED_CODECS = ("h264", "hevc", "vp9", "av1", "mpeg4")
+_PEEK_BYTES = 8 << 10  # of a key frame: its own headers, and an encoder's note of its settings
 
 
 class CopyableVideo:
     """A video that `copy` takes; any other raises an `UncopyableError`.
 
-    The file is read once, and only its first frame is decoded. Its packets wait in a temporary
-    file, so any number of excerpts cost no more reading, and a long video no memory.
+    A file is read once, and only its first frame is decoded. Any number of excerpts then cost no
+    more reading. Given the file's `origin`, they leave the packets where they lie, unless `origin`
+    is None afterwards. Headers alone need one.
     """
 
-    def __init__(self, file: MediaFile) -> None:
-        self.name = file.name
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._spool.close)
-        reader, demuxer = VideoReader(file), file.demuxer("video")
+    def __init__(
+        self,
+        source: MediaFile | Mp4Headers,
+        origin: Origin | None = None,
+        *,
+        keep_hdr: bool = False,
+    ) -> None:
+        self.name, self.origin = source.name, origin
+        self.is_read = isinstance(source, MediaFile)
         try:
-            self._stream = self._stream_format(reader, demuxer)
-            packets = self._spool_packets(demuxer)
-        finally:
-            demuxer.close()
-        self.width, self.height, self.start = reader.width, reader.height, reader.start
-        self._offsets = np.cumsum([0, *(packet.size for packet in packets)]).tolist()
-        self._number_frames(packets, reader, demuxer.tick)
-        self._find_groups(packets)
-        self._try_decoding()
+            if isinstance(source, Mp4Headers):
+                self._timeline = self._from_headers(source, keep_hdr)
+            else:
+                self._timeline = self._from_file(source, keep_hdr)
+        except TimelineError as error:
+            raise self._refusal(str(error)) from None
+        stream, timeline = self._stream, self._timeline
+        self.fps, self.frames, self.start = timeline.fps, timeline.frames, timeline.start
+        self.height, self.width = stream.look.size(stream.height, stream.width)
+        is_plain = timeline.is_plain and stream.look == Look() and stream.codec != "mpeg4"
+        self._version = 2 if is_plain and self._pixels in decoding.PLAIN_PIXELS else 3
 
     def excerpt(self, first: int, stop: int, row_shape: tuple[int, ...]) -> CodedFile:
         """Frames `first..stop`, with those others of their groups that they depend on."""
-        wanted = np.flatnonzero((self._frames >= first) & (self._frames < stop))
-        low = np.searchsorted(self._group_starts, wanted[0], side="right") - 1
-        high = np.searchsorted(self._group_starts, wanted[-1], side="right")
-        edges = [*self._group_starts[low:high].tolist(), int(wanted[-1]) + 1]
-        frames = (self._frames - first).tolist()
-        groups = [
-            [mp4.Packet(self._packet(number), frames[number]) for number in range(start, end)]
-            for start, end in itertools.pairwise(edges)
-        ]
-        track = mp4.Track(self._stream, self._description, groups, stop - first)
-        return mp4.write(track, self.fps, row_shape)
-
-    def _packet(self, number: int) -> bytes:
-        start, stop = self._offsets[number : number + 2]
-        return os.pread(self._spool.fileno(), stop - start, start)
+        sizes, groups = self._packets.table["size"], []
+        for rows, own, times, borrowed in self._timeline.groups(first, stop):
+            own_sizes = sizes[own.start : own.stop].tolist()
+            header = GroupHeader(self._stream, own_sizes, times.tolist(), self._version, borrowed)
+            groups.append(PacketGroup(rows, header, own))
+        if self.origin:
+            return in_place.write(self.origin, self._description, groups, self._packets, row_shape)
+        return mp4.write(self._description, groups, self._packets.read, self.fps, row_shape)
 
     def _refusal(self, reason: str) -> UncopyableError:
-        error = UncopyableError(f"{self.name} can't be copied: {reason}. Use the codec h264.")
-        error.reason = reason
-        return error
+        return UncopyableError.of(self.name, reason, "h264")
 
-    def _stream_format(self, reader: VideoReader, demuxer: Demuxer) -> StreamFormat:
-        """All but the config, which comes with the first key frame."""
-        codec, frame = demuxer.stream.codec_context.codec.canonical_name, reader.nearest(0).frame
-        if codec not in COPIED_CODECS:
-            raise self._refusal(f"it is {codec}, not H.264, HEVC, VP9 or AV1")
-        if frame.format.name not in decoding.PIXEL_FORMATS:
-            depth = frame.format.components[0].bits
-            raise self._refusal(f"its pixels are {depth}-bit {frame.format.name}, not 8-bit YUV")
-        if not reader.is_stored_upright:
-            raise self._refusal("it is not upright, but stored with a rotation or a flip")
-        if frame.interlaced_frame:
-            raise self._refusal("it is interlaced")
-        full_range = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
-        return StreamFormat(codec, frame.width, frame.height, frame.colorspace, full_range, b"")
+    def _describe(self, stream: Any, picture: Any, look: Look) -> None:
+        """`picture` is a frame, or a decoder that has seen one."""
+        self._pixels = picture.format.name
+        full_range = picture.color_range == ColorRange.JPEG or self._pixels.startswith("yuvj")
+        codec, config = self._codec(stream), stream.codec_context.extradata or b""
+        sizes = picture.width, picture.height
+        config = b"" if codec == "vp9" else config
+        self._stream = StreamFormat(codec, *sizes, picture.colorspace, full_range, config, look)
 
-    def _spool_packets(self, demuxer: Demuxer) -> list[_Packet]:
-        codec, extradata = self._stream.codec, demuxer.stream.codec_context.extradata or b""
-        has_start_codes = codec in ("h264", "hevc") and extradata[:1] != b"\1"
-        packets, known_settings = list[_Packet](), None
+    def _codec(self, stream: Any) -> str:
+        if (codec := stream.codec_context.codec.canonical_name) not in COPIED_CODECS:
+            raise self._refusal(f"it is {codec}, not H.264, HEVC, VP9, AV1 or MPEG-4 part 2")
+        return codec
+
+    def _from_headers(self, headers: Mp4Headers, keep_hdr: bool) -> Timeline:
+        stream, self._packets, self._description, matrix = headers.tracks["video"]
+        self._codec(stream)
+        starts, decoder = np.flatnonzero(self._packets.table["is_key"]), stream.codec_context
+        heads = [self._head(number) for number in starts[:2].tolist()]
+        # The start of a picture tells a decoder its sizes and colours. It need not be patched.
+        decoder.thread_count, decoder.options = 1, {"ec": "0"}
+        with contextlib.suppress(av.FFmpegError):
+            decoder.decode(av.Packet(heads[0]) if heads else None)
+        if not (decoder.pix_fmt and decoder.width and decoder.height):
+            raise self._refusal("its first frame can't be decoded")
+        aspect = stream.sample_aspect_ratio or decoder.sample_aspect_ratio
+        look = Look.of(self.name, decoder.width, aspect, matrix, decoder.color_trc * (not keep_hdr))
+        self._describe(stream, decoder, look)
+        if not all(bitstreams.inspect(self._stream, head, True).is_start for head in heads):
+            raise self._refusal("its header does not tell where decoding can begin")
+        return Timeline(self._packets, starts, declared_rates(stream))
+
+    def _head(self, number: int) -> bytes:
+        """A packet, with zeros after its first bytes."""
+        head = self._packets.read(number, number + 1, _PEEK_BYTES)
+        return head.ljust(self._packets.table["size"][number], b"\0")
+
+    def _from_file(self, file: MediaFile, keep_hdr: bool) -> Timeline:
+        reader, starts = VideoReader(file, keep_hdr=keep_hdr), list[int]()
+        with contextlib.closing(file.demuxer("video")) as demuxer:
+            frame = reader.nearest(0).frame
+            self._describe(demuxer.stream, frame, reader.look)
+            if frame.interlaced_frame and demuxer.format not in ("mov", "matroska"):
+                raise self._refusal("it is interlaced")  # A packet may then be half a frame.
+            self._packets = Packets.spooled(self._checked(demuxer, starts), demuxer.tick)
+            timeline = Timeline(
+                self._packets, np.array(starts, int), declared_rates(demuxer.stream)
+            )
+        if self.origin:
+            self._packets.locate(file, demuxer.format)
+            self.origin = None if self._packets.pieces is None else self.origin
+        # AVI's clock is that of decoding. Elsewhere, what FFmpeg shows first must not be lost.
+        if demuxer.format != "avi" and reader.start < timeline.start - demuxer.tick / 2:
+            raise self._refusal("it does not begin with a key frame")
+        return timeline
+
+    def _checked(self, demuxer: Demuxer, starts: list[int]) -> Iterator[tuple[av.Packet, bytes]]:
+        """Each packet as an MP4 holds it. Those where decoding can begin are added to `starts`."""
+        codec, is_avi = self._stream.codec, demuxer.format == "avi"
+        if is_avi and demuxer.stream.codec_context.has_b_frames:
+            raise self._refusal("its frames have no timestamps of their own")
+        has_start_codes = codec in ("h264", "hevc") and self._stream.config[:1] != b"\1"
+        known_settings = None
         # What comes before the first key frame, in a file that was cut, can't be decoded.
-        for packet in itertools.dropwhile(lambda p: not p.is_keyframe, demuxer.packets()):
-            if packet.pts is None or demuxer.format == "avi":
-                raise self._refusal("its frames have no timestamps of their own")
+        packets = itertools.dropwhile(lambda packet: not packet.is_keyframe, demuxer.packets())
+        for number, packet in enumerate(packets):
             data = bytes(packet)
-            if not packets:
-                self._describe(demuxer, data)
+            if not number:
+                self._ask_the_muxer(demuxer, data)
             if has_start_codes:
                 data = mp4.with_lengths(mp4.units_between_start_codes(data))
-            try:
-                facts = bitstreams.inspect(codec, self._stream.config, data, packet.is_keyframe)
-            except IndexError:
-                facts = None
-            if facts is None or packet.is_corrupt or not data:
-                raise self._refusal(f"its packet {len(packets)} is damaged or cut short")
+            if not data or (packet.is_corrupt and demuxer.format == "mov"):
+                raise self._refusal(f"its packet {number} is damaged or cut short")
+            facts = bitstreams.inspect(self._stream, data, packet.is_keyframe)
             if known_settings is None:  # H.264 and HEVC may leave theirs out of a key frame.
                 own = [] if codec in ("h264", "hevc") else facts.settings
                 known_settings = b"".join([self._stream.config, *own])
-            if not all(setting.rstrip(b"\0") in known_settings for setting in facts.settings) or (
-                packets and demuxer.may_bring_settings(packet)
+            if (facts.is_start and not bitstreams.are_among(facts.settings, known_settings)) or (
+                number and demuxer.may_bring_settings(packet)
             ):
                 raise self._refusal("its size or its encoder's settings change midway")
-            self._spool.write(data)
-            is_shown, resets = not packet.is_discard, facts.resets_decoder
-            packets.append(_Packet(len(data), packet.pts, is_shown, packet.is_keyframe, resets))
-        if not any(packet.is_shown for packet in packets):
-            raise self._refusal("it has no key frame")
-        self._spool.flush()
-        return packets
+            if facts.is_start:
+                starts.append(number)
+            if is_avi:
+                packet.pts = packet.dts
+            yield packet, data
 
-    def _describe(self, demuxer: Demuxer, key_frame: bytes) -> None:
+    def _ask_the_muxer(self, demuxer: Demuxer, key_frame: bytes) -> None:
         try:
             with mp4.Describer() as describer:
                 describer.container.add_stream_from_template(demuxer.stream, opaque=True)
                 self._description, config = describer.describe(self._stream.codec, key_frame)
         except (av.FFmpegError, ValueError) as error:
             raise self._refusal(f"it does not fit an MP4 file ({error})") from None
-        self._stream = self._stream._replace(config=config)
-
-    def _number_frames(self, packets: list[_Packet], reader: VideoReader, tick: float) -> None:
-        """Find the rate, and the frame that each packet shows. Frame 0 is the reader's first."""
-        times = np.array([packet.time for packet in packets]) * tick - reader.start
-        shown = np.sort(times[[packet.is_shown for packet in packets] & (times > -tick / 2)])
-        if not len(shown) or shown[0] > tick / 2:
-            raise self._refusal("it does not begin with a key frame")
-        rate = reader.rate_of(shown) if len(np.unique(times)) == len(times) else None
-        if rate is None:
-            raise self._refusal("its frame rate varies, and is not constant")
-        self.fps, self.frames = rate, len(shown)
-        self._frames = times.argsort().argsort() - np.count_nonzero(times < shown[0])
-        if np.count_nonzero((times >= shown[0]) & (times <= shown[-1])) != len(shown):
-            raise self._refusal("its edit list hides frames in the middle")
-
-    def _find_groups(self, packets: list[_Packet]) -> None:
-        frames = self._frames
-        earliest_from = np.minimum.accumulate(frames[::-1])[::-1]
-        latest_until = np.maximum.accumulate(frames)
-        starts = []
-        for number, packet in enumerate(packets):
-            if not packet.is_key:
-                continue
-            is_clean_cut = number == 0 or latest_until[number - 1] < earliest_from[number]
-            has_leading_frames = earliest_from[number] < frames[number]
-            if not is_clean_cut or (has_leading_frames and not packet.resets_decoder):
-                raise self._refusal("its groups are open, not closed: frames refer across them")
-            # In H.264, any other key frame may begin a refresh that takes many frames.
-            if packet.resets_decoder or self._stream.codec != "h264":
-                starts.append(number)
-        if starts[:1] != [0]:
-            raise self._refusal("its first group is open, not closed")
-        self._group_starts = np.array(starts)
-        longest = int(np.diff([*starts, len(packets)]).max())
-        if longest > max(round(LONGEST_GROUP_SECONDS * self.fps), 1):
-            raise self._refusal(
-                f"it has a group of {longest / self.fps:.1f} s between key frames, and the "
-                f"longest allowed is {LONGEST_GROUP_SECONDS} s"
-            )
-
-    def _try_decoding(self) -> None:
-        """A reader is stricter than a player, and should not be the first to find that out."""
-        size = (self.height, self.width)
-        file = self.excerpt(0, 1, size)
-        group = file.data[-int(file.groups["bytes"][0]) :].data
-        try:
-            list(decoding.decode_group(group, 1, size, False, [0]))
-        except DamageError as error:
-            raise self._refusal(f"its first group {error}") from None
+        self._stream = self._stream._replace(config=config or self._stream.config)

@@ -4,8 +4,9 @@ No container is opened, and only the packets that the wanted frames need are dec
 NumPy do the work without the GIL, so each thread that makes batches keeps decoders of its own.
 """
 
+import itertools
 import threading
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import av
@@ -13,43 +14,80 @@ import numpy as np
 from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange
 
-from streamdata.codecs.base import PACKET_PADDING
+from streamdata.codecs.base import Tally, padded_packets
 from streamdata.codecs.video import bitstreams, group_header
 from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
 from streamdata.errors import DamageError, SampleError
+from streamdata.media.looks import Look
 from streamdata.media.pictures import PictureConverter
 
-DECODER_NAMES = {"h264": "h264", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d", "mjpeg": "mjpeg"}
+DECODER_NAMES = {name: name for name in ("h264", "hevc", "vp9", "mpeg4", "mjpeg")}
+DECODER_NAMES["av1"] = "libdav1d"
 # Those with 8 bits, and luma in the first plane.
-PIXEL_FORMATS = {"gray"} | {f"yuv{j}{n}p" for j in ("", "j") for n in (420, 422, 440, 444)}
+PLAIN_PIXELS = {"gray"} | {f"yuv{j}{n}p" for j in ("", "j") for n in (420, 422, 440, 444)}
 # What each thread keeps open. A decoder of 1080p holds 10 to 50 MB.
 _OPEN_DECODERS, _OPEN_PIXELS = 32, 4 * 1920 * 1080
 _BLOCK_MARGIN = 128  # Decoders round a picture's sizes up to whole blocks.
+_MOST_PIXELS = 8192 * 4352
 
 _of_thread = threading.local()
 
 
 def decode_group(
-    group: memoryview, rows: int, size: tuple[int, int], rgb: bool, wanted: Sequence[int]
+    group: memoryview,
+    rows: int,
+    size: tuple[int, int],
+    rgb: bool,
+    wanted: Sequence[int],
+    tally: Tally,
+    is_copied: bool,
 ) -> Iterator[np.ndarray]:
-    """The `wanted` pictures, in rising order, of a group that has `rows` of `size` by the index."""
-    header, start = group_header.parse(group)
-    stream = header.stream
-    if (stream.height, stream.width) != size:
-        raise DamageError(
-            f"holds pictures of {stream.width} x {stream.height}, not {size[1]} x {size[0]}"
-        )
-    served = sorted(row for row in header.rows if 0 <= row < rows)
-    if len(served) != rows or served != list(range(rows)):
-        raise DamageError(f"does not hold the {rows} frames that the index gives it")
+    """The `wanted` pictures, in rising order, of a group that has `rows` of `size` by the index.
 
+    A copied video may have glitches of its own, which are played through.
+    """
+    header, start = group_header.parse(group)
+    stream, data = header.stream, group[start:]
+    if (shown := stream.look.size(stream.height, stream.width)) != size:
+        raise DamageError(f"holds pictures of {shown[1]} x {shown[0]}, not {size[1]} x {size[0]}")
+    if stream.codec not in DECODER_NAMES:
+        raise DamageError(f"has the unknown codec {stream.codec!r}")
+    numbers, done, failed = header.shown_in(wanted, rows), 0, False
+    if not is_copied or _is_ordinary(header, data):
+        try:
+            for picture in _decode_quickly(header, data, numbers, rgb, tally):
+                done += 1
+                yield picture
+            return
+        except DamageError:
+            if not is_copied:
+                raise
+            failed = True
+    player = _Player(stream)
+    yield from player.play(header, data, numbers[done:], rgb, tally)
+    tally["glitches"] += failed or player.has_met_a_glitch
+
+
+def _is_ordinary(header: GroupHeader, data: memoryview) -> bool:
+    """Whether a strict decoder can take this group, and be used again afterwards."""
+    if header.stream.codec not in ("h264", "hevc"):
+        return True
+    facts = bitstreams.inspect(header.stream, data[: header.sizes[0]], True)
+    return not facts.is_open and bitstreams.are_among(facts.settings, header.stream.config)
+
+
+def _decode_quickly(
+    header: GroupHeader, data: memoryview, numbers: list[int], rgb: bool, tally: Tally
+) -> Iterator[np.ndarray]:
     # A decoder is taken out while it works, so that one which failed is never used again.
-    decoders = _of_thread.__dict__.setdefault("decoders", {})
+    stream, decoders = header.stream, _of_thread.__dict__.setdefault("decoders", {})
     try:
-        decoder = decoders.pop(stream, None) or _Decoder(stream)
-        yield from decoder.decode(header, group[start:], wanted, rgb)
+        decoder = decoders.pop(stream, None) or _StrictDecoder(stream)
+        yield from decoder.decode(header, data, numbers, rgb, tally)
     except av.FFmpegError as error:
         raise DamageError(f"can't be decoded ({error.strerror})") from None
+    if stream.codec == "hevc":  # It misses some glitches, and leaves an older picture's pixels.
+        return
     while len(decoders) >= _OPEN_DECODERS or (
         sum(other.width * other.height for other in decoders) >= _OPEN_PIXELS
     ):
@@ -58,48 +96,62 @@ def decode_group(
 
 
 class _Decoder:
-    """An open decoder for all groups of one format."""
-
-    def __init__(self, stream: StreamFormat) -> None:
-        if stream.codec not in DECODER_NAMES:
-            raise DamageError(f"has the unknown codec {stream.codec!r}")
+    def __init__(self, stream: StreamFormat, options: dict[str, str]) -> None:
         self._stream, self._size = stream, (stream.height, stream.width)
-        self._converter: PictureConverter | None = None
+        self._converter = PictureConverter("it", self._size, stream.look)
         self._context: Any = av.CodecContext.create(DECODER_NAMES[stream.codec], "r")
         self._context.extradata = stream.config or None
         self._context.thread_count = 1
+        # With `strict`, H.264 never guesses how far frames are reordered.
+        self._context.options = {"flags": "+bitexact", "strict": "strict"} | options
+
+    def _converted(self, frame: Any, rgb: bool) -> np.ndarray:
+        frame.colorspace = self._stream.matrix
+        frame.color_range = ColorRange.JPEG if self._stream.full_range else ColorRange.MPEG
+        try:
+            return self._converter.convert(frame, "rgb24" if rgb else "gray")
+        except SampleError:
+            raise DamageError("has colours that can't be converted") from None
+
+
+class _StrictDecoder(_Decoder):
+    """An open decoder for all groups of one format. It raises an error rather than hide it."""
+
+    def __init__(self, stream: StreamFormat) -> None:
         most_pixels = (stream.width + _BLOCK_MARGIN) * (stream.height + _BLOCK_MARGIN)
-        self._context.options = {
-            "err_detect": "explode",  # An error is raised, and not painted over.
-            "max_pixels": str(most_pixels),
-            "flags": "+bitexact",
-            "strict": "strict",  # H.264 then never guesses how far frames are reordered.
-        }
+        if stream.codec == "mpeg4":  # It counts its scratch memory as a picture.
+            most_pixels = _MOST_PIXELS
+        super().__init__(stream, {"err_detect": "explode", "max_pixels": str(most_pixels)})
 
     def decode(
-        self, header: GroupHeader, data: memoryview, wanted: Sequence[int], rgb: bool
+        self, header: GroupHeader, data: memoryview, numbers: list[int], rgb: bool, tally: Tally
     ) -> Iterator[np.ndarray]:
-        """A small frame decodes in 20 µs, so every call in this loop counts."""
-        rows = iter(wanted)
-        next_row = next(rows)
-        size, is_luma = self._size, self._stream.full_range and not rgb
-        for packet in _packets(header, data, set(wanted)):
+        """The pictures of these packets. A small one decodes in 20 µs, so every call counts."""
+        stream, size, wanted = self._stream, self._size, set(numbers)
+        packets = [
+            _packet(number, content)
+            for number, content in enumerate(padded_packets(data, header.sizes[: max(wanted) + 1]))
+            if number in wanted or not bitstreams.is_disposable(stream, content)
+        ]
+        tally["frames_decoded"] += len(packets)
+        coming = iter(numbers)
+        awaited, is_luma = next(coming), stream.full_range and not rgb and stream.look == Look()
+        for packet in [*packets, None]:
             for frame in self._context.decode(packet):
-                if (
-                    frame.is_corrupt
-                    or (frame.height, frame.width) != size
-                    or frame.format.name not in PIXEL_FORMATS
-                ):
+                if frame.is_corrupt or (frame.height, frame.width) != size:
                     raise self._misfit(frame)
-                if frame.pts != next_row:
+                if frame.pts != awaited:
                     continue
-                next_row = next(rows, -1)
-                if is_luma:
+                if is_luma and frame.format.name in PLAIN_PIXELS:
                     plane: Any = VideoPlane(frame, 0)
-                    yield np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
+                    picture: np.ndarray = np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
                 else:
-                    yield self._converted(frame, rgb)
-        if next_row >= 0:
+                    picture = self._converted(frame, rgb)
+                shown = awaited
+                while awaited == shown:
+                    awaited = next(coming, -1)
+                    yield picture
+        if awaited >= 0:
             raise DamageError("decodes to fewer frames than it should")
         self._context.flush_buffers()
 
@@ -107,32 +159,56 @@ class _Decoder:
         if frame.is_corrupt:
             return DamageError("has a frame that does not decode whole")
         return DamageError(
-            f"decodes to {frame.format.name} of {frame.width} x {frame.height}, not to 8 bits "
-            f"of {self._stream.width} x {self._stream.height}"
+            f"decodes to {frame.width} x {frame.height}, not to {self._stream.width} x "
+            f"{self._stream.height}"
         )
 
-    def _converted(self, frame: Any, rgb: bool) -> np.ndarray:
-        frame.colorspace = self._stream.matrix
-        frame.color_range = ColorRange.JPEG if self._stream.full_range else ColorRange.MPEG
-        try:
-            self._converter = self._converter or PictureConverter(frame, "it")
-            return self._converter.convert(frame, "rgb24" if rgb else "gray")
-        except SampleError:
-            raise DamageError("has colours that can't be converted") from None
+
+class _Player(_Decoder):
+    """Plays one group as FFmpeg does: it patches what is damaged, and holds a picture over a gap.
+
+    A patch is made from the frames before it. So the decoder is new, and skips no packet.
+    """
+
+    def __init__(self, stream: StreamFormat) -> None:
+        options = {"flags": "+bitexact+output_corrupt", "max_pixels": str(_MOST_PIXELS)}
+        super().__init__(stream, options)
+        self.has_met_a_glitch = False
+
+    def play(
+        self, header: GroupHeader, data: memoryview, numbers: list[int], rgb: bool, tally: Tally
+    ) -> Iterator[np.ndarray]:
+        frames, times = self._frames(header, data, tally), header.times
+        shown = following = next(frames, None)
+        for number, repeats in itertools.groupby(numbers):
+            while following is not None and times[following.pts] <= times[number]:
+                shown, following = following, next(frames, None)
+            self.has_met_a_glitch |= shown is None or shown.pts != number
+            if shown is None:
+                size = self._converter.height, self._converter.width
+                picture = np.zeros((*size, 3) if rgb else size, np.uint8)
+            else:
+                picture = self._converted(shown, rgb)
+            yield from (picture for _ in repeats)
+
+    def _frames(self, header: GroupHeader, data: memoryview, tally: Tally) -> Iterator[Any]:
+        """Frames that are shown before the key frame need the group before, and are left out."""
+        key_time = header.times[0]
+        packets = itertools.starmap(_packet, enumerate(padded_packets(data, header.sizes)))
+        for packet in itertools.chain(packets, [None]):
+            tally["frames_decoded"] += packet is not None
+            try:
+                frames = self._context.decode(packet)
+            except av.FFmpegError:
+                self.has_met_a_glitch |= packet is None or header.times[packet.pts] >= key_time
+                continue
+            for frame in frames:
+                if frame.pts is not None and header.times[frame.pts] >= key_time:
+                    self.has_met_a_glitch |= frame.is_corrupt
+                    yield frame
 
 
-def _packets(header: GroupHeader, data: memoryview, wanted: Container[int]) -> list[Any]:
-    """Those that the wanted rows need, each with its row as `pts`; then None, for the end."""
-    count = len(header.rows)
-    while header.rows[count - 1] not in wanted:
-        count -= 1
-    sizes = header.sizes[:count]
-    padded, at = memoryview(b"".join([data[: sum(sizes)], PACKET_PADDING])), 0
-    packets: list[av.Packet | None] = []
-    for size, row in zip(sizes, header.rows, strict=False):
-        content, at = padded[at : at + size], at + size
-        if row in wanted or not bitstreams.is_disposable(header.stream, content):
-            packet = av.Packet(content)
-            packet.pts = row
-            packets.append(packet)
-    return [*packets, None]
+def _packet(number: int, content: memoryview) -> Any:
+    packet = av.Packet(content)
+    packet.pts = number
+    return packet

@@ -2,18 +2,20 @@
 
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from PIL import Image
 
+from streamdata.codecs.base import CodedFile, PacketGroup
 from streamdata.codecs.video import mp4
-from streamdata.codecs.video.group_header import BT601, StreamFormat
+from streamdata.codecs.video.group_header import BT601, TICKS, GroupHeader, StreamFormat
 from streamdata.media import pyav
+from streamdata.spool import Spool
 
 _X264_SETTINGS = (
     # What is slow to decode stays off, as CABAC and deblocking do by the tuning.
@@ -27,9 +29,40 @@ _SLICES = (1, 5)  # the kinds of NAL unit that hold a picture
 _SAME_EVERYWHERE = Interpolation.AREA | pyav.ACCURATE_ROUNDING | pyav.BIT_EXACT
 
 
+class _Encoded:
+    """Packets in the order of decoding, from each one's bytes and the frame that it shows."""
+
+    def __init__(self, packets: Iterable[tuple[bytes, int]]) -> None:
+        self._spool, self._edges, self.frames = Spool(), [0], list[int]()
+        for data, frame in packets:
+            self._spool.add(data)
+            self._edges.append(self._spool.size)
+            self.frames.append(frame)
+        self.sizes: list[int] = np.diff(self._edges).tolist()
+
+    def read(self, first: int, stop: int) -> bytes:
+        return self._spool.read(self._edges[first], self._edges[stop] - self._edges[first])
+
+
+class Track(NamedTuple):
+    stream: StreamFormat
+    description: bytes  # the stsd box
+    packets: _Encoded
+    group: int  # packets from one key frame to the next
+
+    def file(self, fps: float, row_shape: tuple[int, ...]) -> CodedFile:
+        frames, sizes, groups = self.packets.frames, self.packets.sizes, []
+        for first in range(0, len(frames), self.group):
+            stop = min(first + self.group, len(frames))
+            times = [(frame - first) * TICKS for frame in frames[first:stop]]
+            header = GroupHeader(self.stream, sizes[first:stop], times)
+            groups.append(PacketGroup(stop - first, header, range(first, stop)))
+        return mp4.write(self.description, groups, self.packets.read, fps, row_shape)
+
+
 def h264_track(
     pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float, crf: float, group: int
-) -> mp4.Track:
+) -> Track:
     height, width = shape[:2]
     is_grey = len(shape) == 2
     options = {
@@ -53,12 +86,12 @@ def h264_track(
         describer.container.start_encoding()
 
         frames = itertools.chain(_frames(pictures, encoder.pix_fmt), [None])
-        packets = [
-            mp4.Packet(bytes(one), one.pts) for frame in frames for one in encoder.encode(frame)
-        ]
-        description, config = describer.describe("h264", packets[0].data)
+        coded = (one for frame in frames for one in encoder.encode(frame))
+        first = next(coded)
+        packets = _Encoded((_only_slices(one), one.pts) for one in itertools.chain([first], coded))
+        description, config = describer.describe("h264", bytes(first))
     stream = StreamFormat("h264", width, height, BT601, is_grey, config)
-    return _track(stream, description, list(map(_only_slices, packets)), group)
+    return Track(stream, description, packets, group)
 
 
 def _frames(pictures: Iterator[np.ndarray], pixel_format: str) -> Iterator[av.VideoFrame]:
@@ -79,33 +112,27 @@ def _frames(pictures: Iterator[np.ndarray], pixel_format: str) -> Iterator[av.Vi
         yield frame
 
 
-def _only_slices(packet: mp4.Packet) -> mp4.Packet:
+def _only_slices(packet: av.Packet) -> bytes:
     """Without x264's note of its version and settings, which outweighs a small frame."""
-    units = mp4.units_between_start_codes(packet.data)
-    slices = [unit for unit in units if unit[0] & 31 in _SLICES]
-    return packet._replace(data=mp4.with_lengths(slices))
+    units = mp4.units_between_start_codes(bytes(packet))
+    return mp4.with_lengths([unit for unit in units if unit[0] & 31 in _SLICES])
 
 
 def jpeg_track(
     pictures: Iterator[np.ndarray], shape: tuple[int, ...], quality: int, group: int
-) -> mp4.Track:
+) -> Track:
     height, width = shape[:2]
     # Decoders disagree on where halved chroma lies in a picture of odd size.
     chroma = "4:2:0" if len(shape) == 3 and not (height % 2 or width % 2) else "4:4:4"
-    packets = []
-    for number, picture in enumerate(pictures):
+
+    def jpeg(picture: np.ndarray) -> bytes:
         file = io.BytesIO()
         Image.fromarray(picture).save(file, "JPEG", quality=quality, subsampling=chroma)
-        packets.append(mp4.Packet(file.getvalue(), number))
+        return file.getvalue()
+
+    packets = _Encoded((jpeg(picture), number) for number, picture in enumerate(pictures))
     with mp4.Describer() as describer:
         describer.container.add_stream("mjpeg", width=width, height=height, pix_fmt="yuvj420p")
-        description, config = describer.describe("mjpeg", packets[0].data)
+        description, config = describer.describe("mjpeg", packets.read(0, 1))
     stream = StreamFormat("mjpeg", width, height, BT601, True, config)
-    return _track(stream, description, packets, group)
-
-
-def _track(
-    stream: StreamFormat, description: bytes, packets: list[mp4.Packet], group: int
-) -> mp4.Track:
-    groups = [packets[first : first + group] for first in range(0, len(packets), group)]
-    return mp4.Track(stream, description, groups, len(packets))
+    return Track(stream, description, packets, group)

@@ -8,30 +8,28 @@ import io
 import itertools
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
 import av
 import numpy as np
 
-from streamdata.codecs.base import CodedFile
-from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
+from streamdata.codecs.base import CodedFile, PacketGroup
+from streamdata.codecs.video.group_header import TICKS, StreamFormat
 
 _CONFIG_BOXES = {"h264": b"avcC", "hevc": b"hvcC", "av1": b"av1C"}
 _UNIT_MATRIX = struct.pack(">9I", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
+_FINE_SCALE = 90_000  # ticks a second, where frames come at a varying rate
 
 
-class Packet(NamedTuple):
-    data: bytes
-    frame: int  # The sample's frame that it shows. An excerpt has some before 0 and after its end.
+class _Samples(NamedTuple):
+    """The packets that the MP4 lists, in the order of decoding."""
 
-
-class Track(NamedTuple):
-    stream: StreamFormat
-    description: bytes  # the stsd box
-    groups: list[list[Packet]]  # Each begins with a key frame, and is in the order of decoding.
-    frames: int
+    sizes: list[int]
+    times: np.ndarray  # in `TICKS` from the first row
+    counts: list[int]  # in each group
 
 
 class Describer:
@@ -83,41 +81,72 @@ def with_lengths(units: Sequence[bytes]) -> bytes:
     return b"".join(len(unit).to_bytes(4, "big") + unit for unit in units)
 
 
-def write(track: Track, fps: float, row_shape: tuple[int, ...]) -> CodedFile:
-    """The file. Its index comes first, so that players can seek in it by range."""
-    groups, chunk_starts, at = [], [], 0
-    for packets in track.groups:
-        frames = [packet.frame for packet in packets]
-        first = max(min(frames), 0)
-        sizes = [len(packet.data) for packet in packets]
-        header = GroupHeader(track.stream, sizes, [frame - first for frame in frames]).to_bytes()
-        data = b"".join([header, *(packet.data for packet in packets)])
-        groups.append((sum(0 <= frame < track.frames for frame in frames), data))
-        chunk_starts.append(at + len(header))
-        at += len(data)
+def write(
+    description: bytes,
+    groups: Sequence[PacketGroup],
+    read: Callable[[int, int], bytes],
+    fps: float,
+    row_shape: tuple[int, ...],
+) -> CodedFile:
+    """The file. Its index comes first, so that players can seek in it by range.
+
+    `description` is the stsd box, and `read(first, stop)` gives packets end to end.
+    """
+    sizes, times, counts, chunk_starts = list[int](), list[int](), list[int](), list[int]()
+    at = frames = 0
+    for rows, header, _ in groups:
+        counts.append(count := len(header.sizes) - header.borrowed)
+        sizes += header.sizes[:count]
+        times += [time + frames * TICKS for time in header.times[:count]]
+        chunk_starts.append(at + len(header.to_bytes()))
+        at, frames = chunk_starts[-1] + sum(header.sizes), frames + rows
+    samples, first = _Samples(sizes, np.array(times), counts), groups[0].header
 
     def file_header(own_size: int) -> bytes:
         brands = _box(b"ftyp", b"isom", struct.pack(">I", 512), b"isomiso2mp41")
-        movie = _movie(track, fps, np.array(chunk_starts) + own_size)
+        starts = np.array(chunk_starts) + own_size
+        movie = _movie(first.stream, description, samples, frames, fps, starts)
         return brands + movie + struct.pack(">I4sQ", 1, b"mdat", 16 + at)
 
-    return CodedFile.of(file_header(len(file_header(0))), groups, row_shape)
+    stored = ((n, header.to_bytes() + read(own.start, own.stop)) for n, header, own in groups)
+    file = CodedFile.of(file_header(len(file_header(0))), stored, row_shape)
+    return replace(file, version=first.version)
 
 
-def _movie(track: Track, fps: float, chunk_starts: np.ndarray) -> bytes:
+def _movie(
+    stream: StreamFormat,
+    description: bytes,
+    samples: _Samples,
+    frames: int,
+    fps: float,
+    chunk_starts: np.ndarray,
+) -> bytes:
     rate = Fraction(min(max(fps, 0.001), 20_000)).limit_denominator(100_000)
     scale, tick = rate.numerator, rate.denominator  # A frame lasts `tick` of `scale` a second.
-    frames = np.array([packet.frame for packets in track.groups for packet in packets])
+    if (samples.times % TICKS).any() or samples.times.max() < (frames - 1) * TICKS:
+        scale, shown = _FINE_SCALE, round(frames / fps * _FINE_SCALE)
+        shown_at = np.rint(samples.times / TICKS / fps * scale).astype(np.int64)
+        decoded_at = np.sort(shown_at)
+        durations = np.diff(decoded_at, append=max(shown, decoded_at[-1] + 1))
+    else:
+        shown, shown_at = frames * tick, samples.times // TICKS * tick
+        durations = np.full(len(shown_at), tick)
+    durations = durations.clip(1, 2**31 - 1)
+    decoded_at, stored = durations.cumsum() - durations, int(durations.sum())
     # The time at which frame 0 is shown: late enough that none is shown before it is decoded.
-    lead = int((np.arange(len(frames)) - frames).max())
-    shown, stored = track.frames * tick, len(frames) * tick
-    size = struct.pack(">II", track.stream.width << 16, track.stream.height << 16)
+    lead = int((decoded_at - shown_at).max())
+    width = min(stream.look.width or stream.width, 0xFFFF)
+    placing = struct.pack(">9iII", *stream.look.matrix(), width << 16, stream.height << 16)
 
     information = _box(
         b"minf",
         _full_box(b"vmhd", 0, 1, bytes(8)),
         _box(b"dinf", _full_box(b"dref", 0, 0, struct.pack(">I", 1), _full_box(b"url ", 0, 1))),
-        _sample_tables(track, tick, frames + lead - np.arange(len(frames)), chunk_starts),
+        _box(
+            b"stbl",
+            description,
+            *_sample_tables(stream, samples, durations, shown_at + lead - decoded_at, chunk_starts),
+        ),
     )
     media = _box(
         b"mdia",
@@ -125,8 +154,8 @@ def _movie(track: Track, fps: float, chunk_starts: np.ndarray) -> bytes:
         _full_box(b"hdlr", 0, 0, struct.pack(">4x4s13x", b"vide")),
         information,
     )
-    edit = _full_box(b"elst", 1, 0, struct.pack(">IQqI", 1, shown, lead * tick, 1 << 16))
-    track_header = struct.pack(">16xI4xQ16x", 1, shown) + _UNIT_MATRIX + size
+    edit = _full_box(b"elst", 1, 0, struct.pack(">IQqI", 1, shown, lead, 1 << 16))
+    track_header = struct.pack(">16xI4xQ16x", 1, shown) + placing
     movie_header = struct.pack(">16xIQIH10x36s24xI", scale, shown, 1 << 16, 1 << 8, _UNIT_MATRIX, 2)
     return _box(
         b"moov",
@@ -135,31 +164,35 @@ def _movie(track: Track, fps: float, chunk_starts: np.ndarray) -> bytes:
     )
 
 
-def _sample_tables(track: Track, tick: int, delays: np.ndarray, chunk_starts: np.ndarray) -> bytes:
-    """`delays` are the frames from each packet's decoding to its showing. A group is a chunk."""
-    counts = [len(packets) for packets in track.groups]
-    sizes = [len(packet.data) for packets in track.groups for packet in packets]
+def _sample_tables(
+    stream: StreamFormat,
+    samples: _Samples,
+    durations: np.ndarray,
+    delays: np.ndarray,
+    chunk_starts: np.ndarray,
+) -> list[bytes]:
+    """`delays` are from each packet's decoding to its showing. A group is a chunk."""
+    sizes, times, counts = samples
     key_frames = list(itertools.accumulate(counts[:-1], initial=1))
-    if track.groups[0][0].frame < 0:
+    if times[0] < 0:
         # torchcodec overlooks a hidden key frame. For the frames after it, it seeks to the next
         # one that it sees, and gives wrong pictures unless that seek lands on the hidden one.
         # FFmpeg finds key frames in the packets too, except in HEVC.
-        del key_frames[1 : None if track.stream.codec == "hevc" else 2]
+        del key_frames[1 : None if stream.codec == "hevc" else 2]
     chunk_runs = [
         (number + 1, count, 1)
         for number, count in enumerate(counts)
         if number == 0 or count != counts[number - 1]
     ]
-    return _box(
-        b"stbl",
-        track.description,
-        _table(b"stts", [(len(sizes), tick)]),
-        _table(b"ctts", [(1, delay * tick) for delay in delays]) if delays.any() else b"",
+    steps = [(len(list(run)), duration) for duration, run in itertools.groupby(durations.tolist())]
+    return [
+        _table(b"stts", steps),
+        _table(b"ctts", [(1, delay) for delay in delays]) if delays.any() else b"",
         _table(b"stss", key_frames),
         _table(b"stsc", chunk_runs),
         _full_box(b"stsz", 0, 0, np.array([0, len(sizes), *sizes], ">u4").tobytes()),
         _table(b"co64", chunk_starts, ">u8"),
-    )
+    ]
 
 
 def _table(kind: bytes, entries: Any, dtype: str = ">u4") -> bytes:

@@ -128,6 +128,7 @@ def _indexed_rows(pack: Indexes, shard: Shard) -> list[Row] | None:
             dict.fromkeys(pack.schema.index_columns)
             | {name: cell for name, cell in cells.items() if cell is not None and name[:1] != "@"}
             | {name: cells[name] for column in held for name in column.coded_columns()}
+            | {n: cells[n] for c in held for n in c.later_columns() if cells.get(n) is not None}
             | (tar.nonfinite_note(cells) if "tar" in names else {})
             | {"@checksums": {}}
             | {"@offsets": {c.name: cells[index.offset_column(names[0], c.name)] for c in held}}

@@ -16,7 +16,8 @@ from streamdata.layouts import layouts_of
 from streamdata.layouts.base import Inspection, PackFolder
 from streamdata.layouts.blueprint import Blueprint, Damage, check_file, repeated_ids
 from streamdata.layouts.shards import ShardLayout, blueprint_of, read_index, read_shard_index
-from streamdata.packs.reading.pack import Url
+from streamdata.packs.integrity.sources import verify_sources
+from streamdata.packs.reading.pack import Pack, Url
 from streamdata.packs.writing.index_assembly import assemble_index
 
 
@@ -58,6 +59,9 @@ def verify(
     damage += indexes.verify() if indexes else ()
     sizes = [entry.size for entry in described.all_files.values()]
     unchecked = "".join(layout.unchecked for layout in layouts)
+    if indexes and not damage and any(name.startswith("@source.") for name in indexes.names):
+        damage, of_sources = verify_sources(Pack(layouts[0]).reader, progress)
+        unchecked = unchecked or of_sources
     return Findings(described.samples, len(sizes), sum(sizes), damage, unchecked, indexes)
 
 
@@ -69,6 +73,11 @@ class Indexes:
         self.store, self.manifest, self.schema = first.store, first.manifest, first.schema
         self.tables: dict[str, pa.Table] = {}  # of the shards whose rows are known, by name
         self.stored: pa.Table | None = None  # the Parquet index, once it has been verified
+
+    @property
+    def names(self) -> list[str]:
+        """Of the verified index's columns."""
+        return [] if self.stored is None else self.stored.column_names
 
     def files_of(self, shard: Shard) -> list[str]:
         return [name for layout in self.layouts for name in layout.files_of(shard, self.schema)]

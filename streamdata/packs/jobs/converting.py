@@ -15,12 +15,13 @@ from streamdata.errors import ConfigError, PackError, suggest
 from streamdata.format import Schema, index
 from streamdata.format.ledger import Ledger
 from streamdata.format.text import parse_size
+from streamdata.format.values import check_rates
 from streamdata.format.where import Where, matching
 from streamdata.layouts import npy_column, tar
 from streamdata.packs.jobs import muvap_writing
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.local_copies import local_copies
-from streamdata.packs.jobs.recoding import Recoder, recoded_schema
+from streamdata.packs.jobs.recoding import Form, Recoder, recoded_schema
 from streamdata.packs.jobs.scratch import scratch_folder
 from streamdata.packs.jobs.units import Job
 from streamdata.packs.reading.pack import Pack, Url, open
@@ -41,6 +42,9 @@ def convert(
     *,
     to: str | None = None,
     codec: Mapping[str, str | None] | None = None,
+    size: int | str | None = None,
+    fps: float | None = None,
+    sample_rate: int | None = None,
     where: Where | None = None,
     shuffle: bool = False,
     seed: int = 0,
@@ -54,8 +58,9 @@ def convert(
 ) -> Summary:
     """Write the samples of `source`, or those that pass `where`, as a new pack at `out`.
 
-    Arrays and index rows stay as they are, but for `codec`, and a sample that does not match its
-    checksums is an error. The job runs and resumes as `build` does, and returns the same.
+    Arrays and index rows stay as they are, but for `codec`, `size` and the rates. Media that lie in
+    place are copied in. A sample that does not match its checksums is an error. The job runs and
+    resumes as `build` does, and returns the same.
 
         sd.convert("pack", "s3://bucket/ava", to="tar", where="dataset == 'ava'")
         sd.convert("pack", "small", codec={"faces": "h264", "audio": "flac"})
@@ -65,6 +70,9 @@ def convert(
         out: Where the new pack goes, apart from the source.
         to: "memmap", "tar", "both" or "muvap". By default, the source's layouts.
         codec: Another codec, or "none", for some fields by name.
+        size: Resize pictures to this shorter side, or to "WIDTHxHEIGHT". Copied video becomes h264.
+        fps: Keep the frames that a config's `fps` would serve. Copied video becomes h264.
+        sample_rate: Resample sound to this. Copied sound becomes flac.
         where: A filter on the index, as text or a pyarrow expression, or a list of sample ids.
         shuffle: Store the samples in a random order, which a `shuffle_window` needs.
         seed: Decides that order.
@@ -88,11 +96,16 @@ def convert(
         raise ConfigError(f"No sample of {pack.url} passes the filter. Nothing was written.")
     if shuffle:
         chosen = chosen[rng.permutation(rng.root("convert", seed), len(chosen))]
-    schema = recoded_schema(pack.schema, {} if codec is None else codec)
+    form = _form(size, fps, sample_rate)
+    schema = recoded_schema(pack.schema, {} if codec is None else codec, form)
     to = to or ("both" if len(pack.layouts) > 1 else pack.layouts[0])
     if to == "muvap":
         if any(schema[name].codec for name in codec or ()):
             raise ConfigError("The muvap format has no codecs. Choose memmap, tar or both.")
+        if any(form):
+            raise ConfigError(
+                "Sizes and rates can't change on the way to muvap. Go through memmap."
+            )
         if skip_bad:
             raise ConfigError(
                 "Bad samples can't be skipped on the way to muvap. Go through memmap."
@@ -108,19 +121,28 @@ def convert(
         else:
             target = transaction.target(schema, to, limit)
             transaction.carry_reports(pack)
-        identity, copies = _identity(pack), {}
+        identity, copies = [_identity(pack), form], {}
         if shuffle and not ray:  # Other machines would not see the copies.
             work = stack.enter_context(scratch_folder("copied files", store.url))
             copies = local_copies(pack, schema.columns, chosen, work, progress=progress)
-        recoder = Recoder(pack, schema, Scanner(pack, schema, chosen, copies))
+        recoder = Recoder(pack, schema, form, Scanner(pack, schema, chosen, copies))
         job = Job(target, recoder.records, Ledger(), skip_bad, files=lambda block: ())
-        units = _units(pack, chosen, schema, limit)
+        units = _units(pack, chosen, schema, limit, is_slow=any(form))
         written, summary = runner.run(transaction, job, units, identity)
         if to == "muvap":
             muvap_writing.commit(transaction, schema, written)
         else:
             transaction.commit_samples(schema, target.layouts, written, pack.attrs)
     return summary
+
+
+def _form(size: int | str | None, fps: float | None, sample_rate: int | None) -> Form:
+    check_rates(fps, sample_rate)
+    if size is None:
+        return Form(None, fps, sample_rate)
+    from streamdata.media.picture_size import PictureSize  # It loads FFmpeg and OpenCV.
+
+    return Form(PictureSize.parse(str(size)), fps, sample_rate)
 
 
 def opened_apart(source: Url | Pack, out: Store, options: Mapping[str, Any] | None) -> Pack:
@@ -146,7 +168,7 @@ def _identity(pack: Pack) -> Any:
     """What decides a pack's samples: its manifest, and any files of which that has no digest."""
     unsigned = defaultdict(list)
     for data in pack.reader.files:
-        if data.file.digest is None:
+        if data.file.digest is None and not data.is_source:
             unsigned[data.store].append(data.file.name)
     return pack.manifest.to_bytes(), list(itertools.starmap(stamps_in, unsigned.items()))
 
@@ -165,7 +187,7 @@ def _stored_sizes(pack: Pack, schema: Schema) -> np.ndarray:
         extents = pack.reader.extents[name]
         if stored.codec and stored.codec == pack.schema.columns[name].codec:
             _, start, stop = pack.reader.locate_whole(name, np.arange(len(pack)))
-            size = stop - start
+            size = stop - start + pack.reader.source_bytes(name)
             sizes += tar.BLOCK + size // 100  # for the list of its groups in KEY.json
         else:
             size = extents.rows * pack.reader.row_bytes(name)
@@ -173,10 +195,14 @@ def _stored_sizes(pack: Pack, schema: Schema) -> np.ndarray:
     return sizes
 
 
-def _units(pack: Pack, samples: np.ndarray, schema: Schema, limit: int) -> list[list[np.ndarray]]:
+def _units(
+    pack: Pack, samples: np.ndarray, schema: Schema, limit: int, *, is_slow: bool
+) -> list[list[np.ndarray]]:
     """A unit fills one shard of about `limit` bytes. Its items are blocks of samples."""
     sizes = _stored_sizes(pack, schema)[samples]
-    if any(field.codec not in (None, pack.schema[name].codec) for name, field in schema.items()):
+    if is_slow or any(
+        field.codec not in (None, pack.schema[name].codec) for name, field in schema.items()
+    ):
         # Encoding is slow, so even a modest pack is shared out among the workers.
         limit = min(limit, max(int(sizes.sum()) // _WANTED_UNITS, _BLOCK_BYTES))
     return [

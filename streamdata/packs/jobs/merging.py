@@ -148,7 +148,7 @@ class _Copier:
 def _check_fit(packs: Sequence[Pack]) -> None:
     earlier = Ledger()
     for pack in packs:
-        if not all(data.checksums for data in pack.reader.files):
+        if not all(data.checksums or data.is_source for data in pack.reader.files):
             raise PackError(f"The shards of {pack.url} are in another format. Convert it first.")
         require_schema(pack.schema, packs[0].schema, pack.url, packs[0].url)
         clash = earlier.clashes(own := Ledger.of(pack.index))

@@ -109,7 +109,8 @@ class Pack:
         """
         from streamdata.packs.reading.member_decoder import open_decoder
 
-        return open_decoder(self.reader, self.schema, self.position(key), field, options)
+        sample = self.position(key)
+        return open_decoder(self.reader, self.schema, sample, self.meta(sample), field, options)
 
     def meta(self, key: int | str) -> dict[str, Any]:
         """The row of the index, as a dict, for the sample whose id or position is `key`."""
@@ -168,7 +169,8 @@ def open(
         cache: A local folder that keeps remote bytes.
         cache_size: The most bytes in that folder.
         timeout: For how many seconds a failing store is tried again. By default, 900.
-        allow_external: Let a pack made by `streamdata index` read tars outside its own folder.
+        allow_external: Let a pack read files outside its own folder, as one made with `--in-place`
+            or by `streamdata index` does.
 
     Raises:
         PackError: There is no pack at `url`, or it is malformed.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from streamdata.codecs import Copy, SoundCopy
 from streamdata.errors import DamageError
 from streamdata.format import Record, Row, Schema, checksums
 from streamdata.format.columns import groups_text
@@ -45,7 +46,8 @@ class Scanner:
     def __init__(
         self, pack: Pack, schema: Schema, samples: np.ndarray, copies: Mapping[int, DataFile]
     ) -> None:
-        dropped = pack.schema.index_columns.keys() - schema.index_columns.keys()
+        kept = Schema({name: pack.schema[name] for name in schema})
+        dropped = pack.schema.index_columns.keys() - kept.index_columns.keys()
         self._table = pack.index.drop_columns(list(dropped))
         self._reader, self._schema = pack.reader, schema
         self._files = [copies.get(n, data) for n, data in enumerate(pack.reader.files)]
@@ -99,7 +101,11 @@ class Scanner:
         arrays = {}
         for name, piece in pieces.items():
             column, arrays[name] = self._reader.columns[name], piece.payload
-            if not column.codec:
+            if isinstance(column.codec, Copy | SoundCopy):
+                first = self._reader.groups[name].header[sample]
+                if piece.payload[first : first + 1].tobytes() == b"\3":  # as such groups begin
+                    row[column.private("version")] = 3
+            elif not column.codec:
                 arrays[name] = piece.payload.view(column.dtype).reshape(column.shape_in(row))
         return Record(row, arrays, {name: piece.sums for name, piece in pieces.items()})
 

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from streamdata.errors import ConfigError, DamageError, StorageError
@@ -13,6 +12,7 @@ from streamdata.format.manifest import FileEntry, LayoutName, Shard
 from streamdata.layouts import Memmap, Tar, tar
 from streamdata.layouts.locations import listed
 from streamdata.layouts.shards import ShardLayout, read_shard_index, shard_index_bytes, shard_table
+from streamdata.spool import in_pieces
 from streamdata.storage import Store
 
 WRITABLE: dict[LayoutName, type[ShardLayout]] = {"memmap": Memmap, "tar": Tar}
@@ -30,10 +30,6 @@ class WrittenShard(NamedTuple):
     shard: Shard
     files: dict[str, FileEntry]
     table: pa.Table  # its rows of the index, with offsets but without shard numbers
-
-
-def payload(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1).view(np.uint8)
 
 
 def read_shard(
@@ -74,7 +70,8 @@ class ShardWriter:
 
     def add(self, record: Record) -> None:
         sums = record.checksums or {
-            name: checksums.block_checksums(payload(a)) for name, a in record.arrays.items()
+            name: "".join(map(checksums.block_checksums, in_pieces(array)))
+            for name, array in record.arrays.items()
         }
         if Tar in self._sinks:
             record = record._replace(row=record.row | tar.nonfinite_note(record.row))

@@ -227,7 +227,7 @@ class Transaction:
         kept = {n: entry for n, entry in base.files.items() if n != base.index} if base else {}
         keys = (base.model_dump(by_alias=True) if base else {}) | more
         keys.update(
-            version=schema.format_version,
+            version=index.version_needed(table, schema),
             generation=self.generation,
             samples=len(table),
             layouts=list(layouts),

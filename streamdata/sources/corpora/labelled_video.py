@@ -11,6 +11,7 @@ import numpy as np
 
 from streamdata.errors import SampleError
 from streamdata.media import VideoReader
+from streamdata.media.rates import usual_rate
 from streamdata.sources.corpora import timing
 from streamdata.sources.corpora.tracks import check_fps
 
@@ -74,7 +75,7 @@ def _own_frames(video: VideoReader, labels: int, fps: float, start: float) -> St
         )
     for late in times[1:][np.diff(times) > timing.MAX_GAP_SECONDS][:1]:
         raise SampleError(f"{video.name}, frame at {late:.2f} s: {timing.LONG_GAP}")
-    rate = fps or check_fps(timing.usual_rate(video.times))
+    rate = fps or check_fps(usual_rate(video.times))
     after = first + len(times)
     end = video.times[after] if after < len(video.times) else video.duration
     moments = start + np.arange(max(round((end - start) * rate), 1)) / rate

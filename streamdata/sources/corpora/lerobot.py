@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamdata.errors import Concern, ConfigError, SampleError
-from streamdata.format import Frames, Sample, Schema
+from streamdata.format import Excerpt, Frames, Sample, Schema
+from streamdata.media.picture_size import PictureSize
 from streamdata.sources.corpora.lerobot_files import CameraVideos, RowFiles, images_of, numbers_of
 from streamdata.sources.corpora.lerobot_meta import (
     Episode,
@@ -26,7 +27,6 @@ from streamdata.sources.corpora.lerobot_meta import (
     read_tasks,
 )
 from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.readers.picture_size import PictureSize
 from streamdata.sources.source import Codecs, Made, Source, about
 
 _OWN_META = ("task", "episode_index", "split", "dataset")
@@ -40,6 +40,8 @@ def lerobot_source(
     size: PictureSize | None = None,
     codec: Codecs | None = None,
     dataset: str | None = None,
+    in_place: bool = False,
+    scan: bool = False,
 ) -> Source:
     """Every episode. `codec` is by field, and under "" for every camera that it does not name."""
     info = read_info(root)
@@ -57,6 +59,13 @@ def lerobot_source(
             raise ConfigError(f"{name} can't be copied, since {why}. Use jpeg or h264.")
 
     video_keys = [key for key, feature in features.items() if feature.dtype == "video"]
+    if scan and not in_place:
+        raise ConfigError("--scan is for --in-place. A copy always has checksums.")
+    if in_place and any(schema[names[key]].codec != "copy" for key in video_keys if key in names):
+        raise ConfigError(
+            "--in-place keeps the videos as they are. Leave out --size and --codec, or make a "
+            "small copy of the pack afterwards with `streamdata convert`."
+        )
     episodes, tasks = read_episodes(root, info, video_keys), read_tasks(root, info)
     if len(episodes) < info.total_episodes:
         warnings.warn(
@@ -64,7 +73,7 @@ def lerobot_source(
             f"{info.total_episodes:,}. If the download is not whole, finish it and pack again.",
             stacklevel=2,
         )
-    reader = _EpisodeReader(root, info, schema, names, tasks, bool(size), dataset)
+    reader = _EpisodeReader(root, info, schema, names, tasks, bool(size), dataset, in_place, scan)
     frame_bytes = sum(map(reader.frame_bytes, schema))
     encodes = any(schema[name].codec != "copy" for name in cameras)
     items = _runs(episodes, frame_bytes, share_out=encodes)
@@ -153,6 +162,8 @@ class _EpisodeReader:
     tasks: Mapping[int, str]
     resizes: bool
     dataset: str | None
+    in_place: bool
+    scan: bool
 
     def sample_id(self, episode: Episode) -> str:
         return f"{self.dataset}:" * bool(self.dataset) + f"episode_{episode.number:06d}"
@@ -169,7 +180,15 @@ class _EpisodeReader:
         data = RowFiles(self.root, columns)
         with contextlib.ExitStack() as stack:
             videos = {
-                key: stack.enter_context(CameraVideos(self.root, self.names[key], self.info.fps))
+                key: stack.enter_context(
+                    CameraVideos(
+                        self.root,
+                        self.names[key],
+                        self.info.fps,
+                        in_place=self.in_place,
+                        scan=self.scan,
+                    )
+                )
                 for key in video_keys
             }
             for episode in episodes:
@@ -184,7 +203,22 @@ class _EpisodeReader:
                     yield about(sample_id, error)
                     continue
                 yield from concerns
+                if self.in_place and not all(
+                    self._lies_in_place(fields, key) for key in self.names
+                ):
+                    yield Concern(
+                        "a camera can't be read in place, and is stored in the pack", sample_id
+                    )
                 yield Sample(sample_id, fields, fps=self.info.fps, meta=meta)
+
+    def _lies_in_place(self, fields: Mapping[str, Any], key: str) -> bool:
+        """True also for a feature that is no camera."""
+        value = fields[self.names[key]]
+        return (
+            bool(value.video.origin)
+            if isinstance(value, Excerpt)
+            else isinstance(value, np.ndarray)
+        )
 
     def _fields(
         self, episode: Episode, rows: pa.Table, videos: Mapping[str, CameraVideos]
@@ -266,7 +300,7 @@ class _SizeCheck:
                 for key, (file, _) in episode.videos.items():
                     own = size_of(file) / max(self._frames_in[file], 1)
                     if reader.schema[reader.names[key]].codec == "copy":
-                        sizes[reader.names[key]] = own
+                        sizes[reader.names[key]] = own * (0.02 if reader.in_place else 1)
                 yield round(episode.length * sum(sizes.values()))
             except SampleError as error:
                 yield about(reader.sample_id(episode), error)

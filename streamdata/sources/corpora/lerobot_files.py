@@ -8,12 +8,14 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamdata.codecs.video.copying import CopyableVideo, UncopyableError
+from streamdata.codecs import UncopyableError
+from streamdata.codecs.video.copying import CopyableVideo
 from streamdata.errors import SampleError
 from streamdata.format import Excerpt, Frames
 from streamdata.format.members import decode_member
 from streamdata.media import MediaFile, VideoReader
 from streamdata.sources.corpora.lerobot_meta import Episode, parquet_files, read_parquet
+from streamdata.sources.readers.in_place import Sighting, sight
 from streamdata.sources.readers.media_files import open_media
 from streamdata.sources.readers.paths import SourcePath
 
@@ -111,8 +113,11 @@ def images_of(rows: pa.Table, key: str) -> Iterator[np.ndarray]:
 class CameraVideos:
     """One camera's videos. The latest stays open, so the episodes in it cost one pass."""
 
-    def __init__(self, root: SourcePath, name: str, fps: float) -> None:
+    def __init__(
+        self, root: SourcePath, name: str, fps: float, *, in_place: bool, scan: bool
+    ) -> None:
         self._root, self._name, self._fps = root, name, fps
+        self._in_place, self._scan = in_place, scan
         self._held = contextlib.ExitStack()
         self._path = ""
         self._video: Any = None
@@ -128,7 +133,7 @@ class CameraVideos:
         """The frames at these times as an excerpt, and their height and width."""
         advice = f"Encode it anew, with --codec {self._name}=h264:group=2."
         try:
-            video = self._open(path, CopyableVideo)
+            video = self._open(path, self._copyable)
         except UncopyableError as error:
             raise SampleError(
                 f"{self._root / path} can't be copied: {error.reason}. {advice}"
@@ -147,7 +152,7 @@ class CameraVideos:
         """The RGB pictures nearest to these times. Take them before asking for others."""
         if times[0] < self._reached:
             self._path = ""  # A reader only goes forward.
-        reader = self._open(path, VideoReader)
+        reader = self._open(path, lambda place: VideoReader(self._file(place)))
         self._reached = times[-1]
 
         def pictures() -> Iterator[np.ndarray]:
@@ -168,11 +173,18 @@ class CameraVideos:
                 "to another version of the dataset. Download it again."
             )
 
-    def _open(self, path: str, kind: Callable[[MediaFile], Any]) -> Any:
+    def _file(self, place: SourcePath) -> MediaFile:
+        return self._held.enter_context(open_media(place))
+
+    def _copyable(self, place: SourcePath) -> CopyableVideo:
+        seen = sight(place, str(place), scan=self._scan) if self._in_place else Sighting()
+        return seen.video or CopyableVideo(self._file(place), seen.origin and seen.origin.checked())
+
+    def _open(self, path: str, kind: Callable[[SourcePath], Any]) -> Any:
         if path != self._path:
             self._held.close()
             try:
-                self._video = kind(self._held.enter_context(open_media(self._root / path)))
+                self._video = kind(self._root / path)
             except SampleError as error:  # Kept, so that each episode need not find it anew.
                 self._video = error
             self._path = path

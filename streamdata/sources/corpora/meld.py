@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from streamdata.errors import Concern, ConfigError, SampleError, suggest
 from streamdata.format import Audio, Sample, Schema
+from streamdata.format.values import check_rates
 from streamdata.sources.readers import tables
 from streamdata.sources.readers.media_files import SOUND_SUFFIXES, VIDEO_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, first_existing, suffix
-from streamdata.sources.readers.sound_files import check_rate, open_sound
+from streamdata.sources.readers.sound_files import open_sound
 from streamdata.sources.readers.tables import Columns, read_table, shorten
 from streamdata.sources.source import Source, items_of_rows, naming, same_split, split_name
 
@@ -55,7 +56,8 @@ def meld_source(
     root: SourcePath, *, split: str | None = None, sample_rate: int | None = None
 ) -> Source:
     """Every split that is there, or the one named. Clips keep their rate unless one is given."""
-    schema = {"audio": Audio(None if sample_rate is None else check_rate(sample_rate))}
+    check_rates(None, sample_rate)
+    schema = {"audio": Audio(sample_rate)}
     splits = _find_splits(root)
     chosen = [found for found in splits if same_split(found.name, split or found.name)]
     if not chosen:

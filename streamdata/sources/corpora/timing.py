@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamdata.media.rates import USUAL_RATES
+
 MAX_GAP_SECONDS = 60
 LONG_GAP = f"this follows a gap of over {MAX_GAP_SECONDS} s. Correct its time, or split the track."
 _ROUNDING = 0.0101  # How far the difference of two timestamps with two decimals can be off.
-_NTSC = (24000 / 1001, 30000 / 1001, 60000 / 1001)
-_USUAL_RATES = np.array([25, 30, 24, *_NTSC, 10, 12, 12.5, 15, 20, 23.25, 149 / 6, 48, 50, 60])
 
 
 def frame_rates(tracks: Sequence[np.ndarray]) -> list[float]:
@@ -25,7 +25,7 @@ def frame_rates(tracks: Sequence[np.ndarray]) -> list[float]:
     lengths = np.array([len(times) for times in tracks])
     starts = np.cumsum(lengths) - lengths
     elapsed = np.concatenate([times - times[0] for times in tracks])
-    error = np.concatenate(counts) / _USUAL_RATES[:, None] - elapsed  # [rate, row]
+    error = np.concatenate(counts) / USUAL_RATES[:, None] - elapsed  # [rate, row]
 
     def by_track(function: np.ufunc, values: np.ndarray) -> np.ndarray:
         return function.reduceat(values, starts, axis=1)
@@ -34,7 +34,7 @@ def frame_rates(tracks: Sequence[np.ndarray]) -> list[float]:
     scatter = by_track(np.add, error**2) - by_track(np.add, error) ** 2 / lengths
     misfit = np.minimum(scatter, _ROUNDING**2 * lengths).sum(axis=1)
     ranking = np.argsort(misfit.round(12), kind="stable")
-    usual = _USUAL_RATES[ranking[fits[ranking].argmax(axis=0)]]
+    usual = USUAL_RATES[ranking[fits[ranking].argmax(axis=0)]]
     return [
         float(rate if fit else count[-1] / (times[-1] - times[0]))
         for rate, fit, count, times in zip(usual, fits.any(axis=0), counts, tracks, strict=True)
@@ -60,15 +60,6 @@ def frame_numbers(times: np.ndarray, fps: float) -> np.ndarray:
     # Counting is immune to rounding, but drifts where the video's rate varies.
     steady = abs(counted - exact).max() <= max(0.5, _ROUNDING * fps)
     return counted if steady else np.rint(exact).astype(np.int64)
-
-
-def usual_rate(times: np.ndarray) -> float:
-    """For frames at a varying rate, that of their faster stretches, so that few are lost."""
-    steps = np.sort(np.diff(times))
-    short = steps[len(steps) // 20]  # Stray steps are shorter still.
-    rate = 1 / steps[abs(steps - short) <= 0.25 * short].mean()
-    nearest = _USUAL_RATES[abs(_USUAL_RATES - rate).argmin()]
-    return float(nearest if abs(nearest - rate) < 0.02 * rate else rate)
 
 
 def nearest_times(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamdata.errors import Concern, ConfigError, SampleError
 from streamdata.format import Sample, Schema
+from streamdata.format.values import RATES
 from streamdata.media import MediaFile, VideoReader
 from streamdata.sources.corpora.labelled_video import frames_of_labels, is_whole_video
 from streamdata.sources.corpora.tracks import (
@@ -23,7 +24,7 @@ from streamdata.sources.readers.arrays import read_npy
 from streamdata.sources.readers.faces import numbered_images
 from streamdata.sources.readers.media_files import is_npy, open_media
 from streamdata.sources.readers.paths import SourcePath, suffix
-from streamdata.sources.readers.sound_files import RATES, Sound, SoundExcerpt, array_sound, sound_of
+from streamdata.sources.readers.sound_files import Sound, SoundExcerpt, array_sound, sound_of
 from streamdata.sources.readers.tables import Columns, read_table, shorten
 from streamdata.sources.source import Source, items_of_rows, naming
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from streamdata.errors import SampleError
 from streamdata.format import Array, Audio, Field, Frames, Sample
+from streamdata.format.values import check_rates
 from streamdata.sources.corpora import timing
 from streamdata.sources.readers.faces import FaceFormat
 from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.readers.sound_files import check_rate
 from streamdata.sources.readers.tables import shorten
 
 _SILENT = ("0", "0.0", "false", "not_speaking", "speaking_not_audible", "speaking_but_not_audible")
@@ -30,7 +30,7 @@ class TrackFormat(FaceFormat):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_rate(self.sample_rate)
+        check_rates(None, self.sample_rate)
 
     def schema(self, *, boxes: bool = False) -> dict[str, Field]:
         fields: dict[str, Field] = {

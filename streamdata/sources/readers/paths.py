@@ -137,8 +137,15 @@ class SourcePath:
             if self.is_local:
                 return _read_local(self._local(), limit)
             data, version = Store.read_whole(*self._remote(), limit=limit)
-            self._note(stamp_of(version))
+            self.note(stamp_of(version))
             return data
+
+    def read_range(self, start: int, size: int) -> tuple[bytes, Version]:
+        """Up to `size` bytes of a remote file, in one request."""
+        with self._required():
+            data, version = Store.read_range(*self._remote(), start, start + size)
+            self.note(stamp_of(version))
+            return data, version
 
     def read_each(self, names: Sequence[str], *, limit: int) -> Iterator[bytes]:
         """The bytes of many small files in this folder, in order. Call `note_folder` first."""
@@ -156,7 +163,7 @@ class SourcePath:
     def note_folder(self) -> None:
         """Tell a job that its item is made from all files here, as `open` and `read` do for one."""
         if source_files.Notebook.active:
-            self._note(local_stamp(self.url) if self.is_local else folder_stamp(*self._remote()))
+            self.note(local_stamp(self.url) if self.is_local else folder_stamp(*self._remote()))
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[str]:
@@ -170,16 +177,16 @@ class SourcePath:
                 copy.flush()
                 yield copy.name
 
-    def _note(self, stamp: str) -> None:
+    def note(self, stamp: str) -> None:
         source_files.note(self.url + self.query, stamp)
 
     def _local(self) -> str:
         """The path of a file that is about to be used."""
-        self._note(local_stamp(self.url))
+        self.note(local_stamp(self.url))
         return self.url
 
     def _version(self) -> Version:
-        self._note(stamp_of(version := Store.version(*self._remote())))
+        self.note(stamp_of(version := Store.version(*self._remote())))
         return version
 
     def _remote(self) -> tuple[Store, str]:
@@ -196,7 +203,7 @@ class SourcePath:
         try:
             yield
         except (MissingFileError, FileNotFoundError, NotADirectoryError):
-            self._note(ABSENT)
+            self.note(ABSENT)
             raise _missing(self) from None
         except IsADirectoryError:
             raise SampleError(f"{self} is a folder. Name a file.") from None

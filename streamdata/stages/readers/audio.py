@@ -8,7 +8,7 @@ from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField, FieldSpec
 from streamdata.batch.requests import RowRequest
 from streamdata.format import Audio
-from streamdata.format.values import FULL_SCALE
+from streamdata.levels import FULL_SCALE
 from streamdata.stages.base import Needs
 from streamdata.stages.readers.base import FieldReader, Reading
 from streamdata.stages.sound import stored_rates

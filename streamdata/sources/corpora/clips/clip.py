@@ -2,15 +2,16 @@
 
 import contextlib
 import posixpath
+import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from streamdata.errors import SampleError
 from streamdata.media import MediaFile
 from streamdata.sources.readers.media_files import open_media
 from streamdata.sources.readers.paths import SourcePath, suffix
 
-MAX_MEMBER_BYTES = 4 << 30  # A tar's member is held in memory while it is read.
+_HELD_BYTES = 16 << 20  # A larger member of a tar waits on disk while it is read.
 
 
 class ClipFile(NamedTuple):
@@ -44,8 +45,13 @@ class ClipFile(NamedTuple):
     def open(self, root: SourcePath, *, by_range: bool = False) -> Iterator[MediaFile]:
         """A remote file is downloaded first, unless `by_range` says that little will be read."""
         if self.member:
-            with MediaFile(self.read(root, limit=MAX_MEMBER_BYTES), self.name(root)) as file:
-                yield file
+            with tempfile.SpooledTemporaryFile(_HELD_BYTES) as copy:
+                with (root / self.path).open() as tar:
+                    tar.seek(self.offset)
+                    for done in range(0, self.size, _HELD_BYTES):
+                        copy.write(tar.read(min(_HELD_BYTES, self.size - done)))
+                with MediaFile(cast(BinaryIO, copy), self.name(root)) as file:
+                    yield file
         elif by_range:
             with (root / self.path).open() as stream, MediaFile(stream, self.name(root)) as file:
                 yield file
@@ -80,6 +86,7 @@ ClipRow = tuple[str, str, Callable[[], Clip]]  # as `items_of_rows` takes them
 class ClipList(NamedTuple):
     root: SourcePath
     rows: list[ClipRow]
+    lasting: bool = True  # Unzipped tars go with the job.
 
 
 def without_suffix(path: str) -> str:

@@ -1,24 +1,26 @@
 """How clips are stored: what the user asked for, and the fields that follow from the files."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from streamdata.codecs.sound.copying import LOSSY
 from streamdata.codecs.video.copying import COPIED_CODECS
 from streamdata.errors import ConfigError, SampleError
 from streamdata.format import Audio, Field, Frames, Schema
+from streamdata.format.values import check_rates
 from streamdata.media.files import Header
-from streamdata.sources.corpora.clips.clip import Recording
+from streamdata.media.picture_size import PictureSize
+from streamdata.sources.corpora.clips.clip import ClipFile, Recording
 from streamdata.sources.readers.media_files import SOUND_SUFFIXES
-from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.readers.picture_size import PictureSize
-from streamdata.sources.readers.sound_files import check_rate
 from streamdata.sources.source import Codecs
 from streamdata.threads import in_parallel
 
-_PROBED_FILES = 64
+_PROBED_FILES, _FLAC_CHANNELS, _SHARE_IN_PLACE = 64, 8, 0.008
+_UNUSUAL = {"channels": None, "keep_hdr": False, "in_place": False, "scan": False}
 _USUAL_SECONDS, _USUAL_RATE = 5.0, 16_000  # for estimates, where a header is silent
 
 
@@ -32,17 +34,34 @@ class ClipFormat:
     sample_rate: int | None = None
     video: bool = True
     audio: bool = True
+    channels: int | Literal["keep"] | None = None  # one of them, all, or by default their mean
+    keep_hdr: bool = False
+    in_place: bool = False
+    scan: bool = False
 
     def __post_init__(self) -> None:
         if not (self.video or self.audio):
             raise ConfigError("--no-video and --no-audio leave nothing to pack. Drop one.")
-        if self.fps is not None and not 0.01 <= self.fps <= 1000:
-            raise ConfigError(f"The frame rate is {self.fps:g}. Give 0.01 to 1000 a second.")
-        if self.sample_rate is not None:
-            check_rate(self.sample_rate)
+        check_rates(self.fps, self.sample_rate)
+        if self.scan and not self.in_place:
+            raise ConfigError("--scan is for --in-place. A copy always has checksums and levels.")
+        if self.in_place and (self.size or self.fps or self.sample_rate):
+            raise ConfigError(
+                "--in-place keeps each file's size and rates. Set those in the config, or make a "
+                "small copy of the pack afterwards with `streamdata convert`."
+            )
 
     def attrs(self) -> dict[str, Any]:
-        return vars(self) | {"size": self.size and str(self.size)}
+        given = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in _UNUSUAL or value is not _UNUSUAL[name]
+        }
+        return given | {"size": self.size and str(self.size)}
+
+    def channels_of(self, recording: Recording) -> Sequence[int] | None:
+        """Those that are used, or None for all."""
+        return (self.channels,) if isinstance(self.channels, int) else recording.channels
 
     def frame_shape(self, height: int, width: int) -> tuple[int, ...]:
         size = self.size.of(height, width) if self.size else (height, width)
@@ -62,22 +81,30 @@ class Probe(NamedTuple):
     header: Header
     size: int
     has_sound: bool
+    sound: Header  # of the file that has the sound
+    channels: int  # that are used
 
 
-def probe_some(recordings: Sequence[Recording], root: SourcePath) -> list[Probe]:
+HeaderOf = Callable[[Recording, ClipFile], tuple[Header, int]]  # and the file's size
+
+
+def probe_some(recordings: Sequence[Recording], header_of: HeaderOf) -> list[Probe]:
     """The readable ones of a few that are spread evenly, and of one for each suffix."""
     by_kind = {(one.media.suffix, one.sound is None): one for one in recordings}
     spread = recordings[:: math.ceil(len(recordings) / _PROBED_FILES) or 1]
     chosen = list(dict.fromkeys([*spread, *list(by_kind.values())[:_PROBED_FILES]]))
-    probes = in_parallel(partial(_probe, root), chosen)
+    probes = in_parallel(partial(_probe, header_of), chosen, threads=32)
     return [probe for probe in probes if probe]
 
 
-def _probe(root: SourcePath, recording: Recording) -> Probe | None:
+def _probe(header_of: HeaderOf, recording: Recording) -> Probe | None:
     try:
-        with recording.media.open(root, by_range=True) as file:
-            header = file.header()
-            return Probe(header, file.size, bool(recording.sound) or "audio" in header.kinds)
+        sound = header, size = header_of(recording, recording.media)
+        with contextlib.suppress(SampleError):
+            sound = header_of(recording, recording.sound) if recording.sound else sound
+        has_sound = bool(recording.sound) or "audio" in header.kinds
+        channels = len(recording.channels or ()) or sound[0].channels
+        return Probe(header, size, has_sound, sound[0], channels)
     except SampleError:
         return None  # Packing it will say what is wrong.
 
@@ -97,11 +124,16 @@ def choose_schema(
     if has_video:
         is_fixed = form.size is not None and form.size.height is not None
         shape = form.frame_shape(0, 0) if is_fixed else (None, None, *[3] * (not form.grey))
-        codec = "copy" if any(_may_be_copied(form, header) for header in videos) else "h264"
+        copies = form.in_place or any(_may_be_copied(form, header) for header in videos)
+        codec = "copy" if copies else "h264"
         is_mixed = has_sound and len(videos) < len(probes)
         fields["video"] = Frames("uint8", shape, optional=is_mixed, codec=codec)
     if has_sound:  # Silent videos turn up in most large corpora.
-        fields["audio"] = Audio(form.sample_rate, optional=has_video, codec="flac")
+        channels = max([1, *(probe.channels for probe in probes if form.channels == "keep")])
+        is_lossy = any(probe.sound.sound_codec in LOSSY for probe in probes)
+        codec = "copy" if form.in_place or (is_lossy and not form.sample_rate) else "flac"
+        codec = "zstd" if channels > _FLAC_CHANNELS else codec
+        fields["audio"] = Audio(form.sample_rate, channels, optional=has_video, codec=codec)
     return Schema(fields).with_codecs(codecs)
 
 
@@ -132,6 +164,8 @@ class SizeEstimate(NamedTuple):
 
 def _stored_bytes(form: ClipFormat, schema: Schema, probe: Probe, seconds: float) -> float:
     header, total = probe.header, 0.0
+    if form.in_place and (not header.video_codec or _may_be_copied(form, header)):
+        return _SHARE_IN_PLACE * probe.size
     if "video" in schema and header.height * header.width > 0:
         shape, codec = form.frame_shape(header.height, header.width), schema.columns["video"].codec
         if schema["video"].codec == "copy" and _may_be_copied(form, header):
@@ -139,6 +173,8 @@ def _stored_bytes(form: ClipFormat, schema: Schema, probe: Probe, seconds: float
         else:
             ratio = codec.typical_ratio(shape) if codec else 1
             total += seconds * (form.fps or header.fps) * math.prod(shape) / ratio
+    if "audio" in schema and schema["audio"].codec == "copy" and header.sound_codec in LOSSY:
+        return total or probe.size  # A copied video's size includes it.
     if "audio" in schema and probe.has_sound:
         codec, rate = schema.columns["audio"].codec, form.sample_rate or header.sample_rate
         total += seconds * 2 * (rate or _USUAL_RATE) / (codec.typical_ratio(()) if codec else 1)

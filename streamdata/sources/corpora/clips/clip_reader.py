@@ -4,22 +4,22 @@ import contextlib
 import itertools
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from streamdata.errors import Concern, SampleError
 from streamdata.format import Sample, Schema
-from streamdata.media import VideoReader
-from streamdata.sources.corpora.clips.clip import Clip, Recording
+from streamdata.sources.corpora.clips.clip import Clip, ClipFile, Recording
 from streamdata.sources.corpora.clips.clip_format import ClipFormat, SizeEstimate
+from streamdata.sources.corpora.clips.clip_streams import AnySound, Faults, Streams
+from streamdata.sources.corpora.clips.sightings import Seen, Sightings
 from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES, TextFile, member_meta
 from streamdata.sources.corpora.clips.video_cutter import SPARE_SECONDS, VideoCutter, past_the_end
+from streamdata.sources.readers.in_place import Sighting
 from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.readers.sound_files import Sound, SoundExcerpt, sound_of
+from streamdata.sources.readers.sound_files import SoundExcerpt
 from streamdata.sources.source import Made, about
-
-Faults = list[tuple[str, str]]  # the kind of each concern, and its particulars
 
 _ROUNDED_LENGTH = 0.05  # A manifest's length of a whole file may fall this short of it.
 _LONG_TAIL = 1.0  # seconds of sound after the last picture
@@ -27,18 +27,26 @@ _LONG_TAIL = 1.0  # seconds of sound after the last picture
 
 @dataclass(frozen=True, kw_only=True)
 class ClipReader:
-    """An item is the clips of one recording, in order of their start."""
+    """An item is some recordings, each as its clips in order of their start."""
 
     root: SourcePath
     form: ClipFormat
     schema: Schema
-    must_copy: bool
+    must_copy: Collection[str]  # the fields whose codec the user has named
     expects_text: bool
+    sightings: Sightings
 
-    def make(self, clips: Sequence[Clip]) -> Iterator[Made]:
+    def make(self, recordings: Sequence[Sequence[Clip]]) -> Iterator[Made]:
+        seen = self.sightings.of_each([clips[0].recording for clips in recordings])
+        for clips, sightings in zip(recordings, seen, strict=True):
+            yield from self._samples(clips, sightings)
+
+    def _samples(self, clips: Sequence[Clip], seen: Seen | SampleError) -> Iterator[Made]:
         with contextlib.ExitStack() as stack:
             try:
-                recording = _OpenRecording(self, clips[0].recording, stack)
+                if isinstance(seen, SampleError):
+                    raise seen
+                recording = _OpenRecording(self, clips[0].recording, seen, stack)
             except SampleError as error:
                 yield from (about(clip.id, error) for clip in clips)
                 return
@@ -54,7 +62,13 @@ class ClipReader:
                     yield from (Concern(kind, f"{clip.id!r}, {rest}") for kind, rest in faults)
                     yield sample
 
-    def check(self, estimate: SizeEstimate, clips: Sequence[Clip]) -> Iterator[int | SampleError]:
+    def check(
+        self, estimate: SizeEstimate, recordings: Sequence[Sequence[Clip]]
+    ) -> Iterator[int | SampleError]:
+        for clips in recordings:
+            yield from self._check(estimate, clips)
+
+    def _check(self, estimate: SizeEstimate, clips: Sequence[Clip]) -> Iterator[int | SampleError]:
         media, sound, _ = clips[0].recording
         try:
             size = media.byte_count(self.root)
@@ -97,36 +111,40 @@ class _OpenRecording:
     """`faults` are those that all its clips share."""
 
     def __init__(
-        self, reader: ClipReader, recording: Recording, stack: contextlib.ExitStack
+        self, reader: ClipReader, recording: Recording, seen: Seen, stack: contextlib.ExitStack
     ) -> None:
-        root, self._form, schema = reader.root, reader.form, reader.schema
-        file = stack.enter_context(recording.media.open(root))
-        self._name, kinds = file.name, file.header().kinds
+        self._form, schema = reader.form, reader.schema
+        self.faults: Faults = []
+
+        def streams_of(file: ClipFile) -> Streams:
+            sighting = seen.get(file, Sighting())
+            return Streams(file, reader.root, reader.form, sighting, self.faults, stack)
+
+        media = streams_of(recording.media)
+        self._name, kinds = media.name, media.header.kinds
         if recording.sound:
             kinds = kinds | {"audio"}
-        self.faults: Faults = []
         for kind in ("video", "audio"):
             self._check_field(kind, kind in kinds, schema)
         if not kinds & schema.keys():
-            raise file.damaged("video or audio", "it has neither")
+            raise media.file.damaged("video or audio", "it has neither")
 
         self._video: VideoCutter | None = None
         if "video" in kinds and "video" in schema:
-            codec = schema.columns["video"].codec
-            self._video = VideoCutter(file, self._form, codec, must_copy=reader.must_copy)
-            if reason := self._video.not_copied:
-                self.faults.append(("the video can't be copied, and is encoded", f"since {reason}"))
+            self._video = media.video(
+                schema.columns["video"], must_copy="video" in reader.must_copy
+            )
 
-        self._sound: Sound | None = None
+        self._sound: AnySound | None = None
         self._zero = 0.0  # Where the clips' times begin, on the clock of the sound's file.
         if "audio" in kinds and "audio" in schema:
-            own = stack.enter_context(recording.sound.open(root)) if recording.sound else file
-            self._sound = sound_of(own, recording.channels)
+            own = streams_of(recording.sound) if recording.sound else media
+            channels, must_copy = self._form.channels_of(recording), "audio" in reader.must_copy
+            self._sound = own.sound(schema.columns["audio"], channels, must_copy=must_copy)
             self._sound_name, self._zero = own.name, self._sound.start
-            if self._sound.has_video:  # Time 0 is the first picture, wherever the sound begins.
-                self._zero = (
-                    self._video if self._video and own is file else VideoReader(own)
-                ).start
+            if "video" in own.header.kinds:  # Time 0 is the first picture, wherever sound begins.
+                is_cut = self._video and own is media
+                self._zero = self._video.start if self._video and is_cut else own.first_picture()
 
     def _check_field(self, kind: str, is_there: bool, schema: Schema) -> None:
         if kind not in schema:
@@ -160,13 +178,13 @@ class _OpenRecording:
             faults += audio.faults
         return Sample(clip.id, fields, fps, clip.group, meta, rate)
 
-    def _lost_tail(self, sound: Sound, end: float) -> Faults:
+    def _lost_tail(self, sound: AnySound, end: float) -> Faults:
         if sound.ends_by(self._zero + end, self._zero + end + _LONG_TAIL):
             return []
         kind = f"the sound goes on for over {_LONG_TAIL:g} s after the video, and is cut there"
         return [(kind, f"at {end:.2f} s of {self._sound_name}")]
 
-    def _sound_alone(self, sound: Sound, clip: Clip, rate: int) -> SoundExcerpt:
+    def _sound_alone(self, sound: AnySound, clip: Clip, rate: int) -> SoundExcerpt:
         start, end = self._zero + (clip.start or 0.0), self._zero + (clip.end or math.inf)
         if sound.ends_by(start, end + _ROUNDED_LENGTH):
             seconds, wanted = sound.end - self._zero, clip.end or clip.start or 0.0

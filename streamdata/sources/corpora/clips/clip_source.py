@@ -9,6 +9,7 @@ from functools import partial
 
 from streamdata.errors import ConfigError, SampleError
 from streamdata.format import Audio, Frames, Schema
+from streamdata.packs.jobs.tars.tar_listing import locate
 from streamdata.packs.jobs.tars.unzipping import names_tars, plain_tars
 from streamdata.sources.corpora.clips.clip import Clip, ClipList, Recording
 from streamdata.sources.corpora.clips.clip_folders import folder_clips
@@ -23,6 +24,7 @@ from streamdata.sources.corpora.clips.clip_tables import read_clip_table, table_
 from streamdata.sources.corpora.clips.clip_tars import tar_clips
 from streamdata.sources.corpora.clips.lhotse import is_lhotse, lhotse_clips
 from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
+from streamdata.sources.corpora.clips.sightings import Sightings
 from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.source import BadItem, Codecs, Source, items_of_rows
@@ -31,6 +33,7 @@ from streamdata.sources.source import BadItem, Codecs, Source, items_of_rows
 _TAKEN = Schema(
     {"video": Frames("uint8", (None, None), optional=True), "audio": Audio()}
 ).index_columns
+_SIGHTED_TOGETHER = 128
 _TABLE_NAME = re.compile(r"[^/]+\.(csv|tsv|jsonl|parquet)(\.gz)?", re.IGNORECASE)
 _SUPERVISIONS = re.compile(r"[^/]*supervisions[^/]*\.jsonl?(\.gz)?", re.IGNORECASE)
 
@@ -43,13 +46,15 @@ def clips_source(
     form: ClipFormat,
     codecs: Codecs,
     root: SourcePath | None = None,
+    earlier: Schema | None = None,
 ) -> Iterator[Source]:
     """`source` is a folder, a table, a tar or a brace pattern of tars. `out` is the pack's URL.
 
-    Compressed tars are unzipped into TMPDIR for as long as the context lasts.
+    Compressed tars are unzipped into TMPDIR for as long as the context lasts. `earlier` is the
+    schema of a pack that is added to, whose sound keeps its codec.
     """
     with contextlib.ExitStack() as stack:
-        root, rows = _list(source, out, root, form.audio, stack)
+        root, rows, lasting = _list(source, out, root, form.audio, stack)
         if not rows:
             kinds = "video or sound files" if form.audio else "videos"
             raise SampleError(
@@ -62,24 +67,38 @@ def clips_source(
         for clip in clips:
             by_recording.setdefault(clip.recording, []).append(clip)
         recordings = list(by_recording)
-        probes = probe_some(recordings, root)
+        sightings = Sightings(root, form, lasting=lasting)
+        probes = probe_some(recordings, sightings.probe)
         schema = choose_schema(form, probes, recordings, codecs)
+        sounds = [one["audio"].codec for one in (schema, earlier or {}) if "audio" in one]
+        if set(sounds) == {"copy", "flac"} and not ("audio" in codecs or form.in_place):
+            schema = schema.with_codecs({"audio": sounds[1]})
+        if form.in_place and (other := [name for name in schema if schema[name].codec != "copy"]):
+            raise ConfigError(
+                f"--in-place needs the codec copy, and {other[0]} would have "
+                f"{schema[other[0]].codec or 'none'}. Leave out --in-place, or --codec."
+            )
         estimate = SizeEstimate.of(form, schema, probes)
         reader = ClipReader(
             root=root,
             form=form,
             schema=schema,
-            must_copy="video" in codecs,
+            must_copy=list(codecs),
+            sightings=sightings,
             expects_text=any(map(_has_text, clips)),
         )
-        items = [sorted(group, key=lambda clip: clip.start or 0) for group in by_recording.values()]
+        groups = [
+            sorted(group, key=lambda clip: clip.start or 0) for group in by_recording.values()
+        ]
+        step = _SIGHTED_TOGETHER if form.in_place and not form.scan else 1
+        items = [groups[first : first + step] for first in range(0, len(groups), step)]
         yield Source(
             schema=schema,
             items=[*items, *(item for item in found if isinstance(item, BadItem))],
             make=reader.make,
             check=partial(reader.check, estimate),
             # Rounded, so that mending a file seldom moves the units that a stopped run finished.
-            item_bytes=2 ** round(math.log2(estimate.a_file + 1)),
+            item_bytes=2 ** round(math.log2(estimate.a_file * step + 1)),
             attrs={"kind": "clips"} | form.attrs(),
         )
 
@@ -97,7 +116,8 @@ def _list(
 ) -> ClipList:
     def from_tars(urls: list[str]) -> ClipList:
         store, names = stack.enter_context(plain_tars(urls, out, source.options, progress=True))
-        return tar_clips(source / store.url, names, with_sound=with_sound)
+        found = tar_clips(source / store.url, names, with_sound=with_sound)
+        return found._replace(lasting=store.url == locate(urls, source.options)[0].url)
 
     if source.suffix and not names_tars(source.url) and source.is_file():
         if source.suffix not in MEDIA_SUFFIXES:

@@ -2,16 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from streamdata.codecs import H264, Codec, CodedFile, Copy, PictureCodec
-from streamdata.codecs.video.copying import CopyableVideo, UncopyableError
+from streamdata.codecs.video.copying import CopyableVideo
 from streamdata.errors import SampleError
 from streamdata.media import MediaFile, VideoReader
 from streamdata.media.truncation import check_video_end
-from streamdata.sources.corpora import timing
 from streamdata.sources.corpora.clips.clip_format import ClipFormat
 from streamdata.sources.corpora.tracks import check_fps
 
@@ -22,26 +21,24 @@ _KEPT_BYTES = 512 << 20  # of frames that the next clip shares. Beyond that they
 class VideoCutter:
     """`fps` is the rate of the clips, and `start` the first picture's time on the file's clock.
 
-    With the codec copy, a video that can't be copied is encoded, and `not_copied` says why. With
-    `must_copy` it is refused.
+    It cuts the `packets` if there are any, and then needs the `file` only to tell why it is short.
     """
 
     def __init__(
-        self, file: MediaFile, form: ClipFormat, codec: Codec | None, *, must_copy: bool
+        self,
+        name: str,
+        file: Callable[[], MediaFile],
+        form: ClipFormat,
+        codec: Codec | None,
+        packets: CopyableVideo | None,
     ) -> None:
-        self._file, self._form = file, form
+        self._name, self._file, self._form, self._packets = name, file, form, packets
         self._codec = H264() if isinstance(codec, Copy) else codec
-        self.not_copied: str | None = None
-        self._packets = self._copyable() if isinstance(codec, Copy) else None
-        if self.not_copied and must_copy:
-            raise SampleError(
-                f"{file.name} can't be copied: {self.not_copied}. Leave out --codec video=copy."
-            )
-        if self._packets:
-            self.fps, self.start = self._packets.fps, self._packets.start
+        if packets:
+            self.fps, self.start = packets.fps, packets.start
             return
-        self._reader = VideoReader(file)
-        self.fps, self.start = form.fps or _own_rate(self._reader), self._reader.start
+        self._reader = VideoReader(file(), keep_hdr=form.keep_hdr)
+        self.fps, self.start = form.fps or check_fps(self._reader.rate), self._reader.start
         self._reached = 0  # The reader can't go back before this frame.
         self._kept: dict[int, np.ndarray] = {}
 
@@ -63,15 +60,6 @@ class VideoCutter:
             return self._codec.encode(frames, self.fps)
         return np.array(list(frames))
 
-    def _copyable(self) -> CopyableVideo | None:
-        try:
-            video = CopyableVideo(self._file)
-        except UncopyableError as error:
-            self.not_copied = error.reason
-            return None
-        self.not_copied = self._form.why_not_copy(video.height, video.width, video.fps)
-        return None if self.not_copied else video
-
     def _frames(self, first: int, stop: int | None, keep_from: float) -> Iterator[np.ndarray]:
         kept = self._kept = {number: f for number, f in self._kept.items() if number >= first}
         for number in itertools.count(first) if stop is None else range(first, stop):
@@ -84,24 +72,20 @@ class VideoCutter:
 
     def _decode(self, number: int) -> np.ndarray | None:
         if number < self._reached:
-            self._reader = VideoReader(self._file)
+            self._reader = VideoReader(self._file(), keep_hdr=self._form.keep_hdr)
         self._reached = number
         if (picture := self._reader.at_tick(number, self.fps)) is None:
             return None
-        if abs(picture.time - number / self.fps) > timing.MAX_GAP_SECONDS:
-            raise SampleError(
-                f"{self._file.name} has no frame within {timing.MAX_GAP_SECONDS} s of "
-                f"{number / self.fps:.2f} s. Its timestamps jump, so encode it again."
-            )
         image = picture.grey() if self._form.grey else picture.rgb()
         return np.ascontiguousarray(self._form.size.resize(image) if self._form.size else image)
 
     def _check_end(self, first: int, stop: int | None, seconds: float) -> None:
         """The video ends after `seconds`, and frames `first..stop` go up to there or further."""
-        check_video_end(self._file, self.start, seconds)
+        if not self._packets or self._packets.is_read:  # Headers that list a cut file are refused.
+            check_video_end(self._file(), self.start, seconds)
         last = first if stop is None else stop
         if (first and first >= self.frame_at(seconds)) or last / self.fps > seconds + SPARE_SECONDS:
-            raise past_the_end(self._file.name, seconds, last / self.fps)
+            raise past_the_end(self._name, seconds, last / self.fps)
 
 
 def past_the_end(name: str, seconds: float, wanted: float) -> SampleError:
@@ -109,12 +93,3 @@ def past_the_end(name: str, seconds: float, wanted: float) -> SampleError:
         f"{name} ends at {seconds:.2f} s, but the clip needs it at {wanted:.2f} s. Give the "
         "clip's times in seconds, within the file."
     )
-
-
-def _own_rate(video: VideoReader) -> float:
-    if video.has_stamped_packets:
-        return check_fps(video.constant_rate or timing.usual_rate(video.times))
-    # An AVI's header counts the empty packets that stand for repeated frames, too.
-    times = video.decoding_times()
-    rate = timing.usual_rate(times) if len(times) > 1 else video.fps
-    return check_fps(video.fps if math.isclose(rate, video.fps, rel_tol=0.05) else rate)

@@ -1,9 +1,12 @@
 """The size that `--size` asks for, and resizing to it."""
 
-from typing import NamedTuple
+import re
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
+
+from streamdata.errors import ConfigError
 
 
 class PictureSize(NamedTuple):
@@ -11,6 +14,14 @@ class PictureSize(NamedTuple):
 
     width: int
     height: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(r"[1-9]\d{0,3}(x[1-9]\d{0,3})?", text.lower()):
+            raise ConfigError(
+                f"The size is {text!r}. Write the shorter side, such as 224, or WIDTHxHEIGHT."
+            )
+        return cls(*map(int, text.lower().split("x")))
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}" if self.height else str(self.width)

@@ -1,0 +1,64 @@
+"""Groups whose packets stay in the file that they came from.
+
+The pack keeps a record of each group: its header, and the pieces of the file that hold its
+packets. Joined, those are the bytes of the same group in a copy.
+"""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamdata.codecs.base import SPAN, CodedFile, Origin, PacketGroup, group_checksum
+from streamdata.errors import DamageError, SampleError
+
+if TYPE_CHECKING:
+    from streamdata.media.packets import Packets
+
+_FIXED = struct.Struct("<II")  # the checksum of the joined group, or 0; the count of pieces
+_MOST_RECORD_BYTES = 1 << 28
+
+
+def write(
+    origin: Origin,
+    header: bytes,
+    groups: Sequence[PacketGroup],
+    packets: "Packets",
+    row_shape: tuple[int, ...],
+) -> CodedFile:
+    records, spans = [], np.zeros(len(groups), SPAN)
+    for at, (rows, group_header, own) in enumerate(groups):
+        starts, sizes = packets.pieces_of(own.start, own.stop).T
+        first, stop = (starts.min(), (starts + sizes).max()) if len(own) else (0, 0)
+        if stop - first >= 2**32:
+            raise SampleError(f"{origin.url} has a group of 4 GiB or more. Encode it again.")
+        spans[at] = origin.offset + first, stop - first
+        described, checksum = group_header.to_bytes(), 0
+        if origin.stamp < 0:
+            checksum = group_checksum(described + packets.read(own.start, own.stop)) or 1
+        gaps = starts - np.append(first, starts + sizes)[:-1]
+        # Byte planes, since most high bytes are zeros.
+        planes = np.concatenate([gaps, sizes]).astype("<i8").view(np.uint8).reshape(-1, 8).T
+        content = _FIXED.pack(checksum, len(sizes)) + planes.tobytes() + described
+        records.append((rows, zlib.compress(content)))
+    return replace(CodedFile.of(header, records, row_shape), version=3, origin=origin, spans=spans)
+
+
+def joined(record: memoryview, span: memoryview) -> memoryview | None:
+    """A group, from its record and its span of the file. None if that fails its checksum."""
+    try:
+        content = zlib.decompressobj().decompress(record, _MOST_RECORD_BYTES)
+        checksum, count = _FIXED.unpack_from(content)
+        planes = np.frombuffer(content, np.uint8, 16 * count, _FIXED.size).reshape(8, -1)
+    except (zlib.error, struct.error, ValueError):
+        raise DamageError("has a malformed record") from None
+    gaps, sizes = planes.T.copy().view("<i8").reshape(2, count)
+    stops = (gaps + sizes).cumsum()
+    if count and not (sizes.min() >= 0 and sizes.sum() <= 8 * len(span)):
+        raise DamageError("has a malformed record")
+    pieces = map(span.__getitem__, map(slice, (stops - sizes).tolist(), stops.tolist()))
+    group = b"".join([content[_FIXED.size + 16 * count :], *pieces])
+    return None if checksum and checksum != (group_checksum(group) or 1) else memoryview(group)

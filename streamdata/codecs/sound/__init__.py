@@ -1,0 +1,1 @@
+"""Sound in the packets of the file that it came from."""

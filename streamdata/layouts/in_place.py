@@ -1,0 +1,86 @@
+"""Samples whose packets stay in the media files that they came from, in a pack of any layout."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamdata.codecs import SPAN
+from streamdata.format import Column, Schema, index
+from streamdata.format.manifest import is_plain_root
+from streamdata.layouts.base import Outside
+from streamdata.layouts.group_table import GroupTable, parse_cells
+from streamdata.layouts.locations import DataFile, Extents, Locations, source_of
+from streamdata.storage.shared_copies import shared_array, shared_table
+from streamdata.storage.sources import VOLUME_BYTES
+
+
+def with_sources(
+    locations: Locations, stored: index.IndexFile, schema: Schema, outside: Outside
+) -> Locations:
+    """With the volumes of the source files, each sample's place in those, and each group's span."""
+    columns = [
+        c for c in schema.columns.values() if c.codec and c.private("source") in stored.names
+    ]
+    if not columns:
+        return locations
+    # A stamp stands for its file. So sound and pictures, and all excerpts, get one place.
+    stamps, sizes = (
+        np.concatenate([index.numbers(_cells(stored, column, what)) for column in columns])
+        for what in ("stamp", "size")
+    )
+    holders = np.flatnonzero(stamps)
+    distinct, firsts, numbers = np.unique(stamps[holders], return_index=True, return_inverse=True)
+    firsts = holders[firsts]
+    urls = pa.chunked_array([_cells(stored, column, "source") for column in columns]).take(firsts)
+    is_consistent = len(firsts) and (sizes[holders] == sizes[firsts][numbers]).all()
+    if (
+        not is_consistent
+        or urls.null_count
+        or not 0 < sizes[firsts].min() <= sizes.max() <= VOLUME_BYTES
+    ):
+        raise stored.malformed("its source files lack a name or a size")
+    odd = urls.filter(pc.match_substring_regex(urls, r"^[^/:]*(/|$)|::|[@?#\x00-\x1f]"))
+    if not all(map(is_plain_root, odd.filter(pc.invert(pc.starts_with(odd, "/"))).to_pylist())):
+        raise stored.malformed("a source is no absolute path, and no URL without credentials")
+    names = index.whole(shared_table(["url"], [index.whole(urls)])["url"])
+    store = outside.sources(names, shared_array(sizes[firsts]), shared_array(distinct))
+
+    files, extents, groups = list(locations.files), dict(locations.extents), dict(locations.groups)
+    places = np.full(len(stamps), -1)
+    places[holders] = store.places[numbers]
+    each = zip(columns, np.split(places, len(columns)), np.split(sizes, len(columns)), strict=True)
+    for column, own, own_sizes in each:
+        volumes = np.where(own < 0, -1, own // VOLUME_BYTES + len(files)).astype(np.int32)
+        parts = volumes, own % VOLUME_BYTES, own_sizes
+        extents[source_of(column.name)] = Extents(*map(shared_array, parts))
+        groups[column.name] = _with_spans(groups[column.name], stored, column, own_sizes)
+    return Locations([*files, *(DataFile(store, one) for one in store.volumes)], extents, groups)
+
+
+def _cells(stored: index.IndexFile, column: Column, what: str) -> pa.Array:
+    cells, name = stored.column(column.private(what)), column.private(what)
+    if cells.type != pa.type_for_alias(column.later_columns()[name]):
+        raise stored.malformed(f"column {name!r} has the type {cells.type}")
+    return cells
+
+
+def _with_spans(
+    table: GroupTable, stored: index.IndexFile, column: Column, sizes: np.ndarray
+) -> GroupTable:
+    expected = np.diff(table.first, append=len(table.checksums))
+    try:
+        counts, listed = parse_cells(_cells(stored, column, "spans"), SPAN)
+    except ValueError:
+        raise stored.malformed(f"{column.private('spans')!r} does not list spans") from None
+    if (counts != expected * (sizes > 0)).any():
+        raise stored.malformed(f"the spans of {column.name!r} are not those of its groups")
+    ends = np.minimum(listed["start"], VOLUME_BYTES + 1) + listed["bytes"]
+    firsts = (counts.cumsum() - counts)[counts > 0]
+    if len(ends) and (np.maximum.reduceat(ends, firsts).astype(int) > sizes[counts > 0]).any():
+        raise stored.malformed(f"a span of {column.name!r} lies outside its source")
+    spans = np.zeros(len(table.checksums), SPAN)
+    spans[(sizes > 0).repeat(expected)] = listed
+    starts, lengths = spans["start"].astype(np.int64), spans["bytes"].copy()
+    return dataclasses.replace(table, spans=(shared_array(starts), shared_array(lengths)))

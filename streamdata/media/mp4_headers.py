@@ -1,0 +1,145 @@
+"""All packets of an MP4, MOV or M4A file, from its headers alone.
+
+FFmpeg reads a file that has the real boxes, and zeros where the packets are. So edit lists and
+fragments mean what they mean to a player.
+"""
+
+import bisect
+import struct
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import av
+import numpy as np
+
+from streamdata.errors import SampleError
+from streamdata.media import mp4_boxes, pyav
+from streamdata.media.files import Header, MediaFile, StreamKind, best_streams, header_of, opened
+from streamdata.media.mp4_boxes import Read
+from streamdata.media.packets import PACKET, Packets, entry
+
+FIRST_BYTES = 64 << 10  # Most short files need no other request for their boxes.
+_LEAST_BYTES, _TAIL_BYTES = 4 << 10, 128 << 10
+_FIRST_KINDS = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
+_NEEDED_KINDS = (b"ftyp", b"moov", b"moof", b"sidx")
+# Parsers and probing would take the zeros for the packets' content.
+_OPTIONS = {"fflags": "+noparse+nofillin", "probesize": "32", "fpsprobesize": "0"}
+
+
+class Track(NamedTuple):
+    stream: Any  # PyAV's
+    packets: Packets
+    description: bytes  # the stsd box
+    matrix: tuple[int, ...]
+
+
+class Mp4Headers:
+    """`header` and `tracks` of a file of `size` bytes that begins with `head`.
+
+    Raises a SampleError where the headers don't tell all: then the file must be read.
+    """
+
+    def __init__(self, name: str, size: int, head: bytes, fetch: Read) -> None:
+        self.name, self._size, self._fetch = name, size, fetch
+        self._held = [(0, head)]
+        boxes = self._boxes()
+        movie = next((data for _, data in boxes if data[4:8] == b"moov"), b"")
+        hollow = cast(BinaryIO, _Hollow(boxes, size))
+        self._container = opened(MediaFile(hollow, name), "video or audio", _OPTIONS)
+        try:
+            streams = best_streams(self._container)
+            self.header: Header = header_of(self._container, streams)
+            self.tracks = self._tracks(streams, movie)
+        except (av.FFmpegError, LookupError, struct.error, SampleError):
+            self.close()
+            raise self._untold() from None
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _untold(self) -> SampleError:
+        return SampleError(f"The headers of {self.name} do not list its packets.")
+
+    def _read(self, start: int, size: int) -> bytes:
+        """A request brings a little more than it must, which often saves the next."""
+        known = b""
+        for at, data in self._held:
+            if at <= start < at + len(data):
+                known = max(known, data[start - at : start - at + size], key=len)
+        start, size = start + len(known), min(start + size, self._size) - start - len(known)
+        if size <= 0:
+            return known
+        left = self._size - start
+        is_tail = left <= max(_TAIL_BYTES, self._size // 100)
+        data = self._fetch(start, left if is_tail else min(size + _LEAST_BYTES, left))
+        self._held[2:] = [*self._held[2:][-1:], (start, data)]
+        return known + data[:size]
+
+    def _boxes(self) -> list[tuple[int, bytes]]:
+        """The outermost boxes by their starts. Of those that hold packets, only the header."""
+        if self._read(4, 4) not in _FIRST_KINDS:
+            raise self._untold()
+        boxes, awaited = [], {b"moov", b"mdat"}
+        for kind, start, end in mp4_boxes.boxes(self._read, self._size):
+            is_needed = kind in _NEEDED_KINDS
+            if end > self._size or (is_needed and end - start > mp4_boxes.MAX_MOVIE_BYTES):
+                raise self._untold()
+            size = end - start if is_needed else min(end - start, 16)
+            boxes.append((start, data := self._read(start, size)))
+            has_fragments = kind == b"moov" and mp4_boxes.child(data[8:], b"mvex") is not None
+            if not (awaited := awaited if has_fragments else awaited - {kind}):
+                break
+        return boxes
+
+    def _tracks(self, streams: dict[StreamKind, Any], movie: bytes) -> dict[StreamKind, Track]:
+        entries: dict[int, list[Any]] = {stream.index: [] for stream in streams.values()}
+        ends: dict[int, list[av.Packet]] = {index: [] for index in entries}
+        for packet in self._container.demux(list(streams.values())):
+            if packet.is_corrupt:  # The file ends within it.
+                raise self._untold()
+            if packet.size:
+                entries[index := packet.stream_index].append(entry(packet))
+                ends[index][1:] = [packet]
+        tracks = {}
+        for kind, stream in streams.items():
+            table = np.array(entries[stream.index], PACKET)
+            description, matrix = mp4_boxes.track_facts(movie, stream.id)
+            is_plain = description[12:16] == b"\0\0\0\1" and description[20:23] != b"enc"
+            ends_by = (table["place"] + table["size"]).max(initial=0)
+            if not (is_plain and 0 < ends_by <= self._size and stream.codec_context):
+                raise self._untold()
+            packets = self._packets(table, float(stream.time_base), pyav.trims(ends[stream.index]))
+            tracks[kind] = Track(stream, packets, description, matrix)
+        return tracks
+
+    def _packets(self, table: np.ndarray, tick: float, trims: tuple[int, int]) -> Packets:
+        def read(start: int, size: int) -> bytes:
+            return b"".join(
+                self._read(*one) for one in packets.pieces_at(start, start + size).tolist()
+            )
+
+        packets = Packets(table, tick, read, trims)
+        packets.lie_in(np.stack([table["place"], table["size"]], axis=1))
+        return packets
+
+
+class _Hollow:
+    """A binary file with these `parts` at their starts, and zeros elsewhere."""
+
+    def __init__(self, parts: list[tuple[int, bytes]], size: int) -> None:
+        self._parts, self._size, self._position = parts, size, 0
+        self._ends = [start + len(data) for start, data in parts]
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = self._size if whence else offset
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        low, high = self._position, min(self._position + size, self._size)
+        out = bytearray(high - low)
+        for number in range(bisect.bisect(self._ends, low), len(self._parts)):
+            start, data = self._parts[number]
+            if start >= high:
+                break
+            part = data[max(low - start, 0) : high - start]
+            out[max(start - low, 0) : max(start - low, 0) + len(part)] = part
+        return bytes(out)
