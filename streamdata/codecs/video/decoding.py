@@ -6,6 +6,7 @@ NumPy do the work without the GIL, so each thread that makes batches keeps decod
 
 import itertools
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ PLAIN_PIXELS = {"gray"} | {f"yuv{j}{n}p" for j in ("", "j") for n in (420, 422, 
 # What each thread keeps open. A decoder of 1080p holds 10 to 50 MB.
 _OPEN_DECODERS, _OPEN_PIXELS = 32, 4 * 1920 * 1080
 _BLOCK_MARGIN = 128  # Decoders round a picture's sizes up to whole blocks.
+_MOST_REORDERED = 16  # frames
 _MOST_PIXELS = 8192 * 4352
 
 _of_thread = threading.local()
@@ -136,24 +138,40 @@ class _StrictDecoder(_Decoder):
         tally["frames_decoded"] += len(packets)
         coming = iter(numbers)
         awaited, is_luma = next(coming), stream.full_range and not rgb and stream.look == Look()
-        for packet in [*packets, None]:
-            for frame in self._context.decode(packet):
-                if frame.is_corrupt or (frame.height, frame.width) != size:
-                    raise self._misfit(frame)
-                if frame.pts != awaited:
-                    continue
-                if is_luma and frame.format.name in PLAIN_PIXELS:
-                    plane: Any = VideoPlane(frame, 0)
-                    picture: np.ndarray = np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
-                else:
-                    picture = self._converted(frame, rgb)
-                shown = awaited
-                while awaited == shown:
-                    awaited = next(coming, -1)
-                    yield picture
+        for frame in self._whole_frames(packets, wanted, header.times):
+            if frame.pts != awaited:
+                continue
+            if is_luma and frame.format.name in PLAIN_PIXELS:
+                plane: Any = VideoPlane(frame, 0)
+                picture: np.ndarray = np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
+            else:
+                picture = self._converted(frame, rgb)
+            shown = awaited
+            while awaited == shown:
+                awaited = next(coming, -1)
+                yield picture
         if awaited >= 0:
             raise DamageError("decodes to fewer frames than it should")
         self._context.flush_buffers()
+
+    def _whole_frames(self, packets: list[Any], wanted: set[int], times: list[int]) -> Iterator[Any]:
+        """A frame waits for those that were decoded before it, since it may rest on a bad one."""
+        # The leading frames of an open group never come.
+        unseen = deque(packet.pts for packet in packets if times[packet.pts] >= times[0])
+        waiting: deque[Any] = deque()
+        for packet in [*packets, None]:
+            for frame in self._context.decode(packet):
+                if frame.is_corrupt or (frame.height, frame.width) != self._size:
+                    raise self._misfit(frame)
+                if (number := frame.pts) in wanted:
+                    waiting.append(frame)
+                if number in unseen:
+                    unseen.remove(number)
+                while waiting and (
+                    not unseen or waiting[0].pts < unseen[0] or len(waiting) > _MOST_REORDERED
+                ):
+                    yield waiting.popleft()
+        yield from waiting
 
     def _misfit(self, frame: Any) -> DamageError:
         if frame.is_corrupt:
