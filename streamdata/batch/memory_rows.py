@@ -92,7 +92,7 @@ class MemoryRows(Rows):
     def copy_into(self, targets: Sequence[Target]) -> None:
         block = block_rows(self.row_bytes)
         for target in targets:
-            at, start, out, steps = target
+            at, start, out, steps, _ = target
             if not steps:
                 self._write(at, start, out)
             for done in range(0, len(out) if steps else 0, block):

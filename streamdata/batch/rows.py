@@ -20,6 +20,7 @@ Allocate = Callable[[Shape, Any], np.ndarray]
 RowStep = Callable[[Any, Any, int], Any]
 Steps = RowStep | Sequence[RowStep | None]  # one for all chunks, or one for each
 Shapes = Shape | list[Shape]  # likewise
+Part = tuple[slice, slice]  # of a picture
 
 _BLOCK_BYTES = 1 << 20  # Smaller blocks fit a faster cache, but lose more than that in Python.
 _SMALL_CHUNK_BYTES = 128 << 10  # Up to this, one copy more is cheaper than a call for each chunk.
@@ -57,12 +58,16 @@ class _Step(NamedTuple):
 
 
 class Target(NamedTuple):
-    """Rows of chunk `at` from `start` on are wanted in `out`, after these steps."""
+    """Rows of chunk `at` from `start` on are wanted in `out`, after these steps.
+
+    If the first of them reads only a `part` of each picture, it may be given just that.
+    """
 
     at: int
     start: int
     out: np.ndarray
     steps: tuple[_Step, ...] = ()
+    part: Part | None = None
 
     def put(self, done: int, rows: np.ndarray) -> None:
         """Take a block of the source's rows, which belongs `done` rows into `out`."""
@@ -149,6 +154,7 @@ class MappedRows(Rows):
     ) -> None:
         super().__init__(shape, dtype)
         self._source, self._steps = source, steps
+        self.parts: Sequence[Part | None] = ()  # as in `Target`: one for all chunks, or for each
         self._alike = (self.shape, self.shapes, dtype) == (
             source.shape,
             source.shapes,
@@ -160,13 +166,14 @@ class MappedRows(Rows):
         self._source.copy_into(list(map(self._with_step, targets)))
 
     def _with_step(self, target: Target) -> Target:
-        at, start, out, later = target
+        at, start, out, later, _ = target
         function = self._steps if callable(self._steps) else self._steps[at]
         if function is None and self._alike:
             return target
         direct = later[0].direct and later[0].in_place if later else out.flags.c_contiguous
         step = _Step(function or reshape, self.shape_of(at), self.dtype, self._in_place, direct)
-        return Target(at, start, out, (step, *later))
+        part = self.parts[at % len(self.parts)] if self.parts else None
+        return Target(at, start, out, (step, *later), part)
 
     def gather(
         self, starts: Any, counts: np.ndarray, slots: Slots, allocate: Allocate, pad: Any = 0

@@ -74,12 +74,15 @@ class PictureCodec(Codec):
         shape: tuple[int, ...],
         rows: Sequence[int],
         tally: Tally,
+        part: tuple[slice, slice] | None = None,
     ) -> Iterator[np.ndarray]:
+        """With `part`, only those rows and columns of RGB pictures."""
         from streamdata.codecs.video import decoding
 
         size, rgb, is_copied = picture_size(shape[1:]), is_rgb(shape[1:]), isinstance(self, Copy)
-        for picture in decoding.decode_group(group, shape[0], size, rgb, rows, tally, is_copied):
-            yield picture if picture.shape == shape[1:] else picture.reshape(shape[1:])
+        form = decoding.Form(rgb, part)
+        for picture in decoding.decode_group(group, shape[0], size, form, rows, tally, is_copied):
+            yield picture if part or picture.shape == shape[1:] else picture.reshape(shape[1:])
 
 
 @dataclass(frozen=True)

@@ -26,15 +26,15 @@ class PictureConverter:
     """Converts the frames of one stream, by the range, depth and matrix that each one declares.
 
     All come out at one size, as in `ffmpeg`: that of the `stored` height and width under `look`.
-    Use it on one thread at a time.
+    It stays set up for parts of as many sizes as `windows`. Use it on one thread at a time.
     """
 
-    def __init__(self, name: str, stored: tuple[int, int], look: Look) -> None:
+    def __init__(self, name: str, stored: tuple[int, int], look: Look, windows: int = 64) -> None:
         self._name, self.look = name, look
         self._stored_size = stored[::-1]
         self._stretched_size = look.width or stored[1], stored[0]
         self._scaler = VideoReformatter()
-        self._window = functools.lru_cache(maxsize=64)(_Window.of)
+        self._window = functools.lru_cache(maxsize=windows)(_Window.of)
         self.height, self.width = look.size(*stored)
 
     def convert(self, frame: av.VideoFrame, pixel_format: str) -> np.ndarray:

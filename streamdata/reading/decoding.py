@@ -1,13 +1,16 @@
 """From the fetched groups of a coded column to rows. Each group is decoded once for a batch."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from streamdata.batch import memory
-from streamdata.batch.rows import Allocate, Rows, Target, block_rows
+from streamdata.batch.rows import Allocate, Part, Rows, Target, block_rows
 from streamdata.codecs import PictureCodec, in_place
 from streamdata.codecs.base import Tally, group_checksum
 from streamdata.errors import DamageError
@@ -15,6 +18,8 @@ from streamdata.reading.files import Ranges
 from streamdata.reading.finding import Located
 from streamdata.reading.reader import Groups, RowReader, Runs
 from streamdata.storage.sources import changed
+
+_WORTH_LEAVING_OUT = 50_000  # pixels, beyond the quarter that copying a part costs
 
 
 class FetchedGroups:
@@ -95,7 +100,9 @@ class FetchedGroups:
         within = ends[numbers.searchsorted(first_groups)] + first_rows - edges[first_groups]
         return memory.address_of(rows) + within * column.row_bytes, rows
 
-    def decode(self, rows: np.ndarray, failed: list[int]) -> Iterator[np.ndarray | int]:
+    def decode(
+        self, rows: np.ndarray, failed: list[int], part: Part | None
+    ) -> Iterator[np.ndarray | int]:
         """These rising rows, numbered through all samples. One that fails is 0, and `failed`."""
         edges = self.table.row_edges
         numbers = edges.searchsorted(rows, "right") - 1
@@ -107,7 +114,9 @@ class FetchedGroups:
             shape = (stop - first, *self._reader.row_shape(self._column.name, sample))
             try:
                 data = self.whole(number)
-                for row in codec.decode_some(data, self._column.dtype, shape, wanted, self._tally):
+                decode: Any = codec.decode_some
+                decode = partial(decode, part=part) if part else decode
+                for row in decode(data, self._column.dtype, shape, wanted, self._tally):
                     done += 1
                     yield row
             except DamageError as cause:
@@ -173,14 +182,27 @@ class DecodedRows(Rows):
             self._others.copy_into([rest])
         return self._wanted[at] + places if self._wanted.ndim == 1 else self._wanted[at, places]
 
+    def _part(self, sample: int, targets: list[Target]) -> Part | None:
+        """Of a video's pictures, if no more is wanted and the rest is worth leaving in YUV."""
+        table, shape, part = self._groups.table, self.shape_of(targets[0].at), targets[0].part
+        if not part or shape[2:] != (3,) or any(target.part != part for target in targets):
+            return None
+        left_out = shape[0] * shape[1] - math.prod(side.stop - side.start for side in part)
+        is_video = isinstance(table.codecs[table.codec[sample]], PictureCodec)
+        return (
+            part if is_video and left_out > _WORTH_LEAVING_OUT + shape[0] * shape[1] / 4 else None
+        )
+
     def _decode(self, sample: int, targets: list[Target]) -> None:
         table, shape = self._groups.table, self.shape_of(targets[0].at)
         rows = [self._rows_for(one) + table.row_edges[table.first[sample]] for one in targets]
         wanted, failed = np.unique(np.concatenate(rows)), list[int]()
         places = [wanted.searchsorted(own) for own in rows]
+        if part := self._part(sample, targets):
+            shape = (*(side.stop - side.start for side in part), *shape[2:])
         size = block_rows(self.dtype.itemsize * int(np.prod(shape)))
         block, filled, first = np.empty((min(size, len(wanted)), *shape), self.dtype), 0, 0
-        for row in self._groups.decode(wanted, failed):
+        for row in self._groups.decode(wanted, failed, part):
             if size == 1 and isinstance(row, np.ndarray) and row.flags.c_contiguous:
                 ready = row[None]  # A large picture is not worth another copy.
             else:

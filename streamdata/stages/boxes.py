@@ -81,7 +81,7 @@ class Crop(_Cutting):
         elif gaps:
             left = draw.view * across // gaps
         box, result = Box(top, left, height, width), PictureShape(height, width, picture.channels)
-        return Change(partial(pixels.cut, box), result, f"at {left},{top}")
+        return Change(pixels.keep, result, f"at {left},{top}", box)
 
 
 @dataclass(frozen=True)
@@ -114,12 +114,8 @@ class RandomResizedCrop(_Cutting):
             height = max(min(picture.height, round(picture.width / narrowest)), 1)
             width = max(min(picture.width, round(picture.height * widest)), 1)
             box = Box((picture.height - height) // 2, (picture.width - width) // 2, height, width)
-        operation = partial(_cut_and_resize, box, self.interpolation)
-        return Change(operation, PictureShape(*self.sides, picture.channels), str(box))
-
-
-def _cut_and_resize(box: Box, interpolation: str, frames: Array, out: Array) -> Array:
-    return pixels.resize(interpolation, pixels.cut(box, frames), out)
+        result = PictureShape(*self.sides, picture.channels)
+        return Change(partial(pixels.resize, self.interpolation), result, str(box), box)
 
 
 def placed(height: int, width: int, picture: PictureShape, chances: Sequence[float]) -> Box:

@@ -12,7 +12,7 @@ from streamdata.batch.arrays import Array, library_of
 from streamdata.batch.axes import CHANNEL, HEIGHT, VIEW, WIDTH, Axes
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
-from streamdata.batch.rows import Shape, reshape
+from streamdata.batch.rows import MappedRows, Shape, reshape
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import listed
@@ -43,6 +43,7 @@ class Change(NamedTuple):
     operation: pixels.Operation | None
     result: PictureShape
     words: str = ""
+    box: pixels.Box | None = None  # It is cut out before the operation.
 
 
 _Changes = list[tuple[PictureShape, Change]]
@@ -182,6 +183,8 @@ class PictureStage(FieldStage):
         is_even = not free and len(set(shapes)) == 1
         step = steps[0] or reshape if len(steps) == 1 else steps
         changed = field.with_step(step, shape=shapes[0] if is_even else shapes, axes=axes)
+        if isinstance(changed.rows, MappedRows) and axes == PIXELS:
+            changed.rows.parts = [change.box and change.box.slices for _, change in views[0]]
         return changed.described(free_axes=free)
 
     def _free_axes(self, key: str, field: BatchField, batch: Batch) -> Axes:
@@ -224,6 +227,11 @@ def _resized(stage: PictureStage, height: int, width: int, frames: int) -> tuple
 
 def _step(picture: PictureShape, change: Change, rows: Array, out: Array, _: int) -> Array:
     assert change.operation
-    target = out.reshape(-1, *change.result)
-    changed = change.operation(rows.reshape(-1, *picture), target)
+    target, box = out.reshape(-1, *change.result), change.box
+    if box and rows.shape[1:] == (box.height, box.width, 3) and picture.channels == 3:
+        frames = rows  # A decoder has made only the box.
+    else:
+        frames = rows.reshape(-1, *picture)
+        frames = pixels.cut(box, frames) if box else frames
+    changed = change.operation(frames, target)
     return out if changed is target else changed.reshape(out.shape)

@@ -7,7 +7,6 @@ from typing import Annotated
 
 from pydantic import Field, FiniteFloat
 
-from streamdata.batch.arrays import Array
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.errors import ConfigError
@@ -155,12 +154,8 @@ class RandomEffect(PictureStage):
             scale = self.crop_scale[0] + amount * (self.crop_scale[1] - self.crop_scale[0])
             height, width = (max(int(side * scale), 1) for side in picture[:2])
             box = placed(height, width, picture, (down, across))
-            change = Change(partial(_zoom, box, self.interpolation), picture, str(box))
+            change = Change(partial(pixels.enlarge, self.interpolation), picture, str(box), box)
         return change._replace(words=f"{effect} {change.words}".strip())
-
-
-def _zoom(box: pixels.Box, interpolation: str, frames: Array, out: Array) -> Array:
-    return pixels.enlarge(interpolation, pixels.cut(box, frames), out)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ class Box(NamedTuple):
     height: int
     width: int
 
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
     def __str__(self) -> str:
         return f"{self.width}x{self.height} at {self.left},{self.top}"
 
@@ -57,8 +61,12 @@ def rounded_for(out: Array, floats: Array) -> Array:
     return floats.round_().clamp_(limits.min, limits.max)
 
 
-def cut(box: Box, frames: Array, _: Array = None) -> Array:
-    return frames[:, box.top : box.top + box.height, box.left : box.left + box.width]
+def cut(box: Box, frames: Array) -> Array:
+    return frames[:, *box.slices]
+
+
+def keep(frames: Array, _: Array) -> Array:
+    return frames
 
 
 def flip(frames: Array, out: Array) -> Array:
@@ -83,7 +91,8 @@ def resize(interpolation: str, frames: Array, out: Array) -> Array:
 
     source, target = frames, out
     if not on_device(frames):
-        if not frames.flags.writeable:  # torch warns about such arrays, though it only reads.
+        # torch is slow on strided pixels, and warns about those that it could not write.
+        if not (frames.flags.c_contiguous and frames.flags.writeable):
             frames = frames.copy()
         source, target = torch.from_numpy(frames), torch.from_numpy(out)
     source, target = source.permute(0, 3, 1, 2), target.permute(0, 3, 1, 2)

@@ -8,7 +8,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -20,7 +20,7 @@ from streamdata.codecs.video import bitstreams, group_header
 from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
 from streamdata.errors import DamageError, SampleError
 from streamdata.media.looks import Look
-from streamdata.media.pictures import PictureConverter
+from streamdata.media.pictures import Picture, PictureConverter
 
 DECODER_NAMES = {name: name for name in ("h264", "hevc", "vp9", "mpeg4", "mjpeg")}
 DECODER_NAMES["av1"] = "libdav1d"
@@ -35,11 +35,18 @@ _MOST_PIXELS = 8192 * 4352
 _of_thread = threading.local()
 
 
+class Form(NamedTuple):
+    """How pictures are wanted."""
+
+    rgb: bool
+    part: tuple[slice, slice] | None = None  # of RGB ones
+
+
 def decode_group(
     group: memoryview,
     rows: int,
     size: tuple[int, int],
-    rgb: bool,
+    form: Form,
     wanted: Sequence[int],
     tally: Tally,
     is_copied: bool,
@@ -57,7 +64,7 @@ def decode_group(
     numbers, done, failed = header.shown_in(wanted, rows), 0, False
     if not is_copied or _is_ordinary(header, data):
         try:
-            for picture in _decode_quickly(header, data, numbers, rgb, tally):
+            for picture in _decode_quickly(header, data, numbers, form, tally):
                 done += 1
                 yield picture
             return
@@ -66,7 +73,7 @@ def decode_group(
                 raise
             failed = True
     player = _Player(stream)
-    yield from player.play(header, data, numbers[done:], rgb, tally)
+    yield from player.play(header, data, numbers[done:], form, tally)
     tally["glitches"] += failed or player.has_met_a_glitch
 
 
@@ -79,13 +86,13 @@ def _is_ordinary(header: GroupHeader, data: memoryview) -> bool:
 
 
 def _decode_quickly(
-    header: GroupHeader, data: memoryview, numbers: list[int], rgb: bool, tally: Tally
+    header: GroupHeader, data: memoryview, numbers: list[int], form: Form, tally: Tally
 ) -> Iterator[np.ndarray]:
     # A decoder is taken out while it works, so that one which failed is never used again.
     stream, decoders = header.stream, _of_thread.__dict__.setdefault("decoders", {})
     try:
         decoder = decoders.pop(stream, None) or _StrictDecoder(stream)
-        yield from decoder.decode(header, data, numbers, rgb, tally)
+        yield from decoder.decode(header, data, numbers, form, tally)
     except av.FFmpegError as error:
         raise DamageError(f"can't be decoded ({error.strerror})") from None
     if stream.codec == "hevc":  # It misses some glitches, and leaves an older picture's pixels.
@@ -100,18 +107,20 @@ def _decode_quickly(
 class _Decoder:
     def __init__(self, stream: StreamFormat, options: dict[str, str]) -> None:
         self._stream, self._size = stream, (stream.height, stream.width)
-        self._converter = PictureConverter("it", self._size, stream.look)
+        self._converter = PictureConverter("it", self._size, stream.look, windows=1)
         self._context: Any = av.CodecContext.create(DECODER_NAMES[stream.codec], "r")
         self._context.extradata = stream.config or None
         self._context.thread_count = 1
         # With `strict`, H.264 never guesses how far frames are reordered.
         self._context.options = {"flags": "+bitexact", "strict": "strict"} | options
 
-    def _converted(self, frame: Any, rgb: bool) -> np.ndarray:
+    def _converted(self, frame: Any, form: Form) -> np.ndarray:
         frame.colorspace = self._stream.matrix
         frame.color_range = ColorRange.JPEG if self._stream.full_range else ColorRange.MPEG
         try:
-            return self._converter.convert(frame, "rgb24" if rgb else "gray")
+            if form.part:
+                return Picture(0, frame, self._converter).crop(*form.part)
+            return self._converter.convert(frame, "rgb24" if form.rgb else "gray")
         except SampleError:
             raise DamageError("has colours that can't be converted") from None
 
@@ -126,7 +135,7 @@ class _StrictDecoder(_Decoder):
         super().__init__(stream, {"err_detect": "explode", "max_pixels": str(most_pixels)})
 
     def decode(
-        self, header: GroupHeader, data: memoryview, numbers: list[int], rgb: bool, tally: Tally
+        self, header: GroupHeader, data: memoryview, numbers: list[int], form: Form, tally: Tally
     ) -> Iterator[np.ndarray]:
         """The pictures of these packets. A small one decodes in 20 µs, so every call counts."""
         stream, size, wanted = self._stream, self._size, set(numbers)
@@ -137,7 +146,10 @@ class _StrictDecoder(_Decoder):
         ]
         tally["frames_decoded"] += len(packets)
         coming = iter(numbers)
-        awaited, is_luma = next(coming), stream.full_range and not rgb and stream.look == Look()
+        awaited, is_luma = (
+            next(coming),
+            stream.full_range and not form.rgb and stream.look == Look(),
+        )
         for frame in self._whole_frames(packets, wanted, header.times):
             if frame.pts != awaited:
                 continue
@@ -145,7 +157,7 @@ class _StrictDecoder(_Decoder):
                 plane: Any = VideoPlane(frame, 0)
                 picture: np.ndarray = np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
             else:
-                picture = self._converted(frame, rgb)
+                picture = self._converted(frame, form)
             shown = awaited
             while awaited == shown:
                 awaited = next(coming, -1)
@@ -154,7 +166,9 @@ class _StrictDecoder(_Decoder):
             raise DamageError("decodes to fewer frames than it should")
         self._context.flush_buffers()
 
-    def _whole_frames(self, packets: list[Any], wanted: set[int], times: list[int]) -> Iterator[Any]:
+    def _whole_frames(
+        self, packets: list[Any], wanted: set[int], times: list[int]
+    ) -> Iterator[Any]:
         """A frame waits for those that were decoded before it, since it may rest on a bad one."""
         # The leading frames of an open group never come.
         unseen = deque(packet.pts for packet in packets if times[packet.pts] >= times[0])
@@ -194,7 +208,7 @@ class _Player(_Decoder):
         self.has_met_a_glitch = False
 
     def play(
-        self, header: GroupHeader, data: memoryview, numbers: list[int], rgb: bool, tally: Tally
+        self, header: GroupHeader, data: memoryview, numbers: list[int], form: Form, tally: Tally
     ) -> Iterator[np.ndarray]:
         frames, times = self._frames(header, data, tally), header.times
         shown = following = next(frames, None)
@@ -204,9 +218,9 @@ class _Player(_Decoder):
             self.has_met_a_glitch |= shown is None or shown.pts != number
             if shown is None:
                 size = self._converter.height, self._converter.width
-                picture = np.zeros((*size, 3) if rgb else size, np.uint8)
+                picture = np.zeros((*size, 3) if form.rgb else size, np.uint8)[form.part or ...]
             else:
-                picture = self._converted(shown, rgb)
+                picture = self._converted(shown, form)
             yield from (picture for _ in repeats)
 
     def _frames(self, header: GroupHeader, data: memoryview, tally: Tally) -> Iterator[Any]:
