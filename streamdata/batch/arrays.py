@@ -31,10 +31,6 @@ def new_rows(like: Array, shape: tuple[int, ...]) -> Array:
     return library_of(like).zeros(shape, dtype=like.dtype, device=like.device)
 
 
-def to_numpy(rows: Array) -> np.ndarray:
-    return rows.detach().cpu().numpy() if hasattr(rows, "cpu") else np.asarray(rows)
-
-
 def copied_into(out: Array, rows: Array) -> Array:
     """`out` holding `rows`, for a step that goes on to change them in place."""
     if rows is not out:

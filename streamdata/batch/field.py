@@ -7,12 +7,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from streamdata.array_tools import greatest
-from streamdata.batch.arrays import Array, library_of, to_numpy
+from streamdata.batch.arrays import Array, library_of
 from streamdata.batch.axes import HEIGHT, VIEW, WIDTH, Axes, axes_after
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.rows import Allocate, MappedRows, Rows, Shape, Slots, Steps, fill_rows
 from streamdata.batch.running import RUNNING_STAGE
 from streamdata.batch.tensor_rows import TensorRows
+from streamdata.dtypes import dtype_of, to_numpy, to_tensor
 from streamdata.errors import ConfigError
 
 # How rows keep time:
@@ -127,7 +128,7 @@ class BatchField(NamedTuple):
         if shape is not None:
             shapes = list(shape) if len(shape) and isinstance(shape[0], tuple) else tuple(shape)
         changed = rows.mapped(
-            steps, shapes, rows.dtype if dtype is None else np.dtype(dtype), in_place
+            steps, shapes, rows.dtype if dtype is None else dtype_of(dtype), in_place
         )
         if shape is not None or axes is not None:
             spec = self._spec_for(changed, axes)
@@ -146,9 +147,8 @@ class BatchField(NamedTuple):
 
     def tensor(self) -> Any:
         """A copy of all chunks as one padded torch tensor, with time on `time_axis`."""
-        import torch
-
-        return torch.as_tensor(self.padded(greatest(self.lengths), np.empty))
+        padded = self.padded(greatest(self.lengths), np.empty)
+        return to_tensor(padded) if isinstance(padded, np.ndarray) else padded
 
     def with_tensor(
         self,

@@ -16,6 +16,7 @@ from streamdata.batch.field import BatchField, FieldSpec
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.rows import Shape, Slots
 from streamdata.batch.serving import described_by, room_of
+from streamdata.dtypes import kind_of, to_numpy
 from streamdata.errors import ConfigError
 
 Item = dict[str, Any]
@@ -110,11 +111,13 @@ def _value(item: Item, key: str, batch: Batch, at: int) -> Any:
     if key not in item:
         sample_id = batch.chunks.sample_id(at)
         raise ConfigError(f"Sample {sample_id!r} lacks {key!r}, which others in its batch have.")
-    return item[key].numpy() if hasattr(item[key], "numpy") else item[key]
+    return to_numpy(item[key]) if hasattr(item[key], "numpy") else item[key]
 
 
 def _are_numbers(values: list[Any]) -> bool:
-    return all(isinstance(v, np.ndarray | np.generic) and v.dtype.kind in "biufc" for v in values)
+    return all(
+        isinstance(v, np.ndarray | np.generic) and kind_of(v.dtype) in "biufc" for v in values
+    )
 
 
 def listed_field(arrays: Sequence[np.ndarray], axis: int = 0) -> BatchField:
@@ -201,6 +204,6 @@ def stacked_if_alike(values: list[Any]) -> Any:
     """One array, if the values are numbers or arrays of one shape and dtype; else the list."""
     if all(isinstance(value, np.ndarray | np.generic | int | float) for value in values):
         arrays = list(map(np.asarray, values))
-        if len({(a.shape, a.dtype) for a in arrays}) == 1 and arrays[0].dtype.kind in "biuf":
+        if len({(a.shape, a.dtype) for a in arrays}) == 1 and kind_of(arrays[0].dtype) in "biuf":
             return np.stack(arrays)
     return values

@@ -7,13 +7,14 @@ import numpy as np
 
 from streamdata.batch.arrays import Array, beside, library_of
 from streamdata.batch.rows import Rows, Shapes, Steps, Target, reshape
+from streamdata.dtypes import dtype_of, to_numpy
 
 
 class TensorRows(Rows):
     """`tensor` is `[B, rows, ...]`, and every chunk starts at its row `origin`."""
 
     def __init__(self, tensor: Array, origin: int = 0, shapes: Shapes | None = None) -> None:
-        dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
+        dtype = dtype_of(tensor.dtype)
         super().__init__(shapes or tuple(tensor.shape[2:]), dtype)
         self.tensor, self.origin = tensor, origin
 
@@ -26,7 +27,7 @@ class TensorRows(Rows):
     def copy_into(self, targets: Sequence[Target]) -> None:
         for target in targets:
             rows = self.read(target.at, target.start, target.start + len(target.out))
-            target.put(0, rows.cpu().numpy())
+            target.put(0, to_numpy(rows))
 
     def mapped(self, steps: Steps, shape: Shapes, dtype: np.dtype, in_place: bool) -> Rows:
         largest = np.max(shape, axis=0).tolist() if isinstance(shape, list) else shape

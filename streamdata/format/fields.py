@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamdata.codecs import Flac, PictureCodec, canonical_spec, parse_codec
+from streamdata.dtypes import dtype_of, kind_of
 from streamdata.errors import ConfigError, DamageError, SampleError
 from streamdata.format import values
 from streamdata.format.columns import MAX_ROW_BYTES, Column
@@ -79,10 +80,10 @@ class _Typed(Field):
     def __post_init__(self) -> None:
         kind = type(self).__name__
         try:
-            dtype = np.dtype(self.dtype)
+            dtype = dtype_of(self.dtype)
         except (TypeError, ValueError, SyntaxError, LookupError, OverflowError):
             dtype = np.dtype(object)
-        if self.dtype is None or dtype.kind not in "biuf" or dtype.itemsize > 8:
+        if self.dtype is None or kind_of(dtype) not in "biuf" or dtype.itemsize > 8:
             raise ConfigError(
                 f"{kind} can't hold dtype {self.dtype!r}. Use bool, an integer or a float; "
                 "strings go in meta."
@@ -109,7 +110,7 @@ class _Typed(Field):
         super().__post_init__()
 
     def _values(self, name: str, count: str) -> Column:
-        return Column(name, name, np.dtype(self.dtype), self.shape, count)
+        return Column(name, name, dtype_of(self.dtype), self.shape, count)
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Frames(_Typed):
     `Frames` of a sample have the same number of rows.
 
     Args:
-        dtype: A NumPy dtype, or its name: bool, an integer or a float.
+        dtype: A dtype, or its name: bool, an integer or a float, which may be bfloat16.
         shape: The shape of one row; `()` for one number a frame.
         optional: Whether a sample may lack the field.
         codec: "zstd", or for pictures "jpeg", "h264" or "copy", with any options after a colon.
@@ -190,7 +191,7 @@ class Timed(_Typed):
     With `intervals=True`, `"intervals": [L, 2]` takes the place of `"times"`.
 
     Args:
-        dtype: A NumPy dtype, or its name: bool, an integer or a float.
+        dtype: A dtype, or its name: bool, an integer or a float, which may be bfloat16.
         shape: The shape of one row.
         intervals: Whether a row has a start and an end, rather than one time.
         optional: Whether a sample may lack the field.
@@ -240,7 +241,7 @@ class Ragged(_Typed):
     A value is a list of lists, or `{"values": [V, ...], "offsets": [frames + 1]}`.
 
     Args:
-        dtype: A NumPy dtype, or its name: bool, an integer or a float.
+        dtype: A dtype, or its name: bool, an integer or a float, which may be bfloat16.
         shape: The shape of one entry of a list.
         optional: Whether a sample may lack the field.
         codec: "zstd" to store it compressed.
@@ -277,7 +278,7 @@ class Array(_Typed):
     It is served whole, however the sample is cut.
 
     Args:
-        dtype: A NumPy dtype, or its name: bool, an integer or a float.
+        dtype: A dtype, or its name: bool, an integer or a float, which may be bfloat16.
         shape: The shape of the whole value. A size of None differs by sample.
         optional: Whether a sample may lack the field.
         codec: "zstd" to store it compressed.

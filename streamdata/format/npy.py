@@ -7,6 +7,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from streamdata.dtypes import BFLOAT16, dtype_of
 from streamdata.errors import DamageError, StreamDataError
 
 MAX_HEADER_BYTES = 4096
@@ -44,7 +45,12 @@ def read_header(file: IO[bytes], path: str) -> NpyHeader:
         return read_header(file, path)
     except Exception:  # NumPy lets through whatever Python's own parser raises.
         raise DamageError(f"{path} does not begin with a valid .npy header.") from None
-    return NpyHeader(dtype, shape, fortran, file.tell())
+    return NpyHeader(as_saved(dtype), shape, fortran, file.tell())
+
+
+def as_saved(dtype: np.dtype) -> np.dtype:
+    """NumPy saves bfloat16 as two bytes of no type."""
+    return dtype_of(BFLOAT16) if dtype == "V2" else dtype
 
 
 def parse_header(data: bytes, path: str) -> NpyHeader:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamdata.codecs import SoundCopy
+from streamdata.dtypes import BFLOAT16
 from streamdata.errors import ConfigError, suggest
 from streamdata.format.columns import Column
 from streamdata.format.fields import Array, Audio, Encoded, Field, Frames, Ragged, Timed
@@ -77,9 +78,10 @@ class Schema(Mapping[str, Field]):
     @property
     def format_version(self) -> int:
         """The earliest version of the format that holds these fields. Samples may need a later."""
-        if any(isinstance(column.codec, SoundCopy) for column in self.columns.values()):
+        columns = self.columns.values()
+        if any(isinstance(c.codec, SoundCopy) or c.dtype.name == BFLOAT16 for c in columns):
             return 3
-        return 2 if any(column.codec or column.varies for column in self.columns.values()) else 1
+        return 2 if any(column.codec or column.varies for column in columns) else 1
 
     def with_codecs(self, codecs: Mapping[str, str | None]) -> "Schema":
         """These fields, with other codecs for those named. None or "none" takes one away."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamdata.dtypes import dtype_of, kind_of, to_numpy
 from streamdata.errors import ConfigError, SampleError
 from streamdata.levels import MAX_FLOAT_PEAK, MUCH_CLIPPED, LevelMeter, as_pcm
 
@@ -30,10 +31,11 @@ def are_offsets(offsets: np.ndarray, total: int) -> bool:
 
 def _numbers(value: Any) -> np.ndarray:
     try:
-        array = np.asarray(value)
+        is_listed = isinstance(value, list | tuple) and value and hasattr(value[0], "detach")
+        array = to_numpy(list(map(to_numpy, value)) if is_listed else value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise SampleError(f"is not an array: {error}") from None
-    if array.dtype.kind not in "biuf":
+    if kind_of(array.dtype) not in "biuf":
         raise SampleError(f"has dtype {array.dtype}, but must hold numbers")
     return array
 
@@ -42,6 +44,7 @@ def checked(
     value: Any, dtype: str, shape: tuple[int | None, ...], *, part: str = "", cast: bool = False
 ) -> np.ndarray:
     """`value` as a contiguous array. Only plain lists, or `cast`, may change dtype on the way."""
+    dtype = dtype_of(dtype).name
     array, subject = _numbers(value), f"has {part} of" if part else "has"
     if array.shape == (0,) and shape[0] in (None, 0):
         array = np.empty([size or 0 for size in shape], dtype)
@@ -55,7 +58,7 @@ def checked(
     if cast or isinstance(value, list | tuple):
         with np.errstate(all="ignore"):
             converted = array.astype(dtype, order="C")
-        if converted.dtype.kind == "f":
+        if kind_of(converted.dtype) == "f":
             if (np.isfinite(converted) != np.isfinite(array)).any():
                 raise SampleError(f"{subject} numbers too large for {dtype}. Use a wider dtype")
             return converted
@@ -71,7 +74,7 @@ def pcm(value: Any, channels: int) -> np.ndarray:
         array = array.T  # Decoders put the channels first.
     if channels == 1 and array.shape[1:] == (1,):
         array = array[:, 0]
-    if array.dtype.kind == "f":
+    if kind_of(array.dtype) == "f":
         _check_level(array)
         array = as_pcm(array)
     elif array.dtype.name != "int16":

@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from streamdata.batch.buffer_pool import BufferPool
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.rows import Allocate
 from streamdata.batch.stopwatch import Report
+from streamdata.dtypes import kind_of, to_tensor
 from streamdata.errors import DamageError, StorageError, StreamDataError
 from streamdata.loading.pipeline import Pipeline
 from streamdata.planning.plan import Schedule
@@ -48,10 +48,10 @@ class _Job(NamedTuple):
 def as_tensors(arrays: dict[str, Any]) -> Tensors:
     tensors = dict(arrays)
     for key, value in arrays.items():
-        if isinstance(value, _NUMPY) and value.dtype.kind in "biufc":
+        if isinstance(value, _NUMPY) and kind_of(value.dtype) in "biufc":
             if isinstance(value, np.generic) or not value.flags.carray:
                 value = np.array(value, order="C")
-            tensors[key] = torch.from_numpy(value)
+            tensors[key] = to_tensor(value)
     return tensors
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 
+from streamdata.dtypes import dtype_of, kind_of
 from streamdata.errors import ConfigError
 
 
@@ -76,9 +77,8 @@ def draw_level(level: Range | tuple[float | None, ...], chances: np.ndarray) -> 
 
 
 def _dtype(value: Any) -> str:
-    name = str(value).removeprefix("torch.") if str(value).startswith("torch.") else value
     try:
-        if (dtype := np.dtype(name.lower() if isinstance(name, str) else name)).kind in "biuf":
+        if kind_of(dtype := dtype_of(value.lower() if isinstance(value, str) else value)) in "biuf":
             return dtype.name
     except (TypeError, ValueError, SyntaxError):
         pass

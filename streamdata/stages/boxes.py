@@ -12,6 +12,7 @@ from pydantic import Field, FiniteFloat
 
 from streamdata import rng
 from streamdata.batch.arrays import Array, beside, copied_into
+from streamdata.dtypes import kind_of
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import (
@@ -157,7 +158,7 @@ class Erase(PictureStage):
         return 4 + 2 * _ATTEMPTS
 
     def check_dtype(self, key: str, dtype: np.dtype) -> None:
-        if dtype.kind == "f" or (self.value == "random" and dtype == np.uint8):
+        if kind_of(dtype) == "f" or (self.value == "random" and dtype == np.uint8):
             return
         if self.value == "random" or np.array(self.value).astype(dtype) != self.value:
             raise ConfigError(

@@ -10,6 +10,7 @@ import numpy as np
 from streamdata.batch.arrays import Array, beside, library_of, on_device
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
+from streamdata.dtypes import BFLOAT16, dtype_of, kind_of
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Dtype
 from streamdata.stages.base import FieldStage, Stage
@@ -36,10 +37,10 @@ def check_fits(key: str, values: Array, dtype: np.dtype) -> None:
 
 
 def _may_not_fit(source: Any, dtype: np.dtype) -> bool:
-    if dtype.kind == "b" or (dtype.kind == "f" and dtype.itemsize >= 4):
+    if dtype.kind in "bV" or (dtype.kind == "f" and dtype.itemsize >= 4):  # V is bfloat16.
         return False
-    name = source if isinstance(source, np.dtype) else str(source).removeprefix("torch.")
-    return not np.can_cast("float32" if name == "bfloat16" else name, dtype)
+    name = str(source).removeprefix("torch.")
+    return not np.can_cast("float32" if name == BFLOAT16 else name, dtype)
 
 
 def cast(key: str, value: Any, dtype: np.dtype) -> Any:
@@ -55,7 +56,7 @@ def cast(key: str, value: Any, dtype: np.dtype) -> Any:
             if on_device(value)
             else value.astype(dtype)
         )
-    if dtype.kind != "f" and value.spec.is_sound:
+    if kind_of(dtype) != "f" and value.spec.is_sound:
         raise ConfigError(f"it asks for {dtype}, but {key!r} needs a float type.")
     if not _may_not_fit(value.dtype, dtype):
         return value.with_step(_convert, dtype=dtype)
@@ -104,7 +105,7 @@ class Cast(FieldStage):
             batch.put(target, self.change(source, batch[source], batch), replace=target == source)
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
-        return cast(key, field, np.dtype(self.dtype))
+        return cast(key, field, dtype_of(self.dtype))
 
 
 @dataclass(frozen=True)

@@ -171,9 +171,10 @@ class ChannelsFirst(FieldStage):
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_pictures(key, field)
-        if field.axes[-3:] == PLANES:
+        if field.axes[-3:] != PLANES:
+            field = to_planes(field)
+        elif not self.before_time or field.time_axis == len(field.shape) - 1:
             raise ConfigError(f"{key!r} has its channels first already. Keep one such stage.")
-        field = to_planes(field)
         return field.described(
             time_axis=len(field.shape) - 1 if self.before_time else field.time_axis
         )

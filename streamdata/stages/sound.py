@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, copied_into, to_numpy
+from streamdata.batch.arrays import Array, copied_into
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.requests import Margin
 from streamdata.batch.tensor_rows import TensorRows
+from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
 from streamdata.format import Audio, index
 from streamdata.format.fields import LEVELS

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, copied_into, to_numpy
+from streamdata.batch.arrays import Array, beside, copied_into
 from streamdata.batch.axes import ENTRY
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.rows import RowStep
+from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count, Span, in_seconds
 from streamdata.stages.base import FieldStage

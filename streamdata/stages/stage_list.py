@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from streamdata.batch.arrays import to_numpy
 from streamdata.batch.batch import Batch, Needed
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
 from streamdata.batch.requests import Margin, RowRequest
 from streamdata.batch.running import RUNNING_STAGE, RunningStage
 from streamdata.batch.stopwatch import Stopwatch
+from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError, StreamDataError
 from streamdata.stages.base import Needs, Stage
 from streamdata.stages.selection import Selection

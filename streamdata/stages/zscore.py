@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, FiniteFloat
 
-from streamdata.batch.arrays import Array, beside, library_of, on_device, to_numpy
+from streamdata.batch.arrays import Array, beside, library_of, on_device
 from streamdata.batch.axes import CHANNEL, ENTRY, VIEW
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
+from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
 from streamdata.format import Frames, Timed
 from streamdata.stages.arguments import Positive, listed

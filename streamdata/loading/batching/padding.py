@@ -7,6 +7,7 @@ import numpy as np
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.items import listed_field
+from streamdata.dtypes import kind_of, largest
 from streamdata.errors import ConfigError, suggest
 from streamdata.loading.corpus import Corpus
 from streamdata.stages.base import Stage
@@ -49,8 +50,8 @@ class PadValues(Stage):
 
 
 def _holds(dtype: np.dtype, value: float) -> bool:
-    if dtype.kind in "fc":
-        return not np.isfinite(value) or abs(value) <= float(np.finfo(dtype).max)
+    if kind_of(dtype) in "fc":
+        return not np.isfinite(value) or abs(value) <= largest(dtype)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return value.is_integer() and low <= value <= high
 
@@ -65,7 +66,7 @@ def _lists_as_field(key: str, values: list[Any]) -> BatchField:
         arrays = list(map(np.asarray, values))
     except ValueError:
         raise refusal from None
-    if not all(a.dtype.kind in "biuf" and a.ndim == arrays[0].ndim > 0 for a in arrays):
+    if not all(kind_of(a.dtype) in "biuf" and a.ndim == arrays[0].ndim > 0 for a in arrays):
         raise refusal
     # NumPy takes an empty list for floats.
     dtype = np.result_type(*({a.dtype for a in arrays if a.size} or {np.dtype(np.int64)}))

@@ -152,7 +152,7 @@ def _casts(corpus: Corpus, earlier: list[Entry]) -> Iterator[Entry]:
     }
     means = {stage.field for stage in stages if isinstance(stage, st.Pool)}
     for key, dtype in config.dtypes.items():
-        if key in (*times, *means, *config.normalize) and not dtype.startswith("float"):
+        if key in (*times, *means, *config.normalize) and "float" not in dtype:
             raise ConfigError(f"dtypes asks for {dtype}, but {key!r} needs a float type.")
         if not corpus.is_turned_off(key):
             yield _behind("dtypes", key, st.Cast(key, dtype))

@@ -23,6 +23,7 @@ import numpy as np
 import torch
 
 from streamdata.batch.buffer_pool import SMALL_BYTES, capacity_for, lend
+from streamdata.dtypes import to_numpy, to_tensor
 from streamdata.loading.workers.shared_memory import SharedFile, spawning
 from streamdata.storage.maps import give_up_pages, make_private, map_descriptor
 from streamdata.storage.process import PerProcess
@@ -120,28 +121,28 @@ class Arena:
 
     def pack(self, value: Any) -> Any:
         """What to pickle in place of a tensor: its place in a slot, or else its bytes."""
-        if not isinstance(value, torch.Tensor):
+        if not (isinstance(value, torch.Tensor) and value.is_cpu) or value.requires_grad:
             return value
         try:
-            array = value.numpy()
+            array = to_numpy(value)
         except (TypeError, RuntimeError):  # It has no NumPy form, so torch must send it.
             return value
         if array.nbytes < SMALL_BYTES:
-            return _Call(torch.from_numpy, array)
+            return _Call(to_tensor, array)
         # A slot is sent once. What lies elsewhere, or is sent again, is copied into a new one.
         slot = self._unsent.pop(array.ctypes.data, None) if array.flags.c_contiguous else None
         if slot is None:
             copy = self(array.shape, array.dtype)
             if (slot := self._unsent.pop(copy.ctypes.data, None)) is None:
-                return _Call(torch.from_numpy, array)
+                return _Call(to_tensor, array)
             copy[...] = array
         self._states[slot] = SENT
-        return _Call(_receive, self._token, slot, array.shape, array.dtype.str)
+        return _Call(_receive, self._token, slot, array.shape, array.dtype)
 
     # In the parent
 
-    def receive(self, slot: int, shape: tuple[int, ...], dtype: str) -> torch.Tensor:
-        memory, size = self._memory(slot), math.prod(shape) * np.dtype(dtype).itemsize
+    def receive(self, slot: int, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
+        memory, size = self._memory(slot), math.prod(shape) * dtype.itemsize
         states, in_use, held, pid = self._states, self._in_use, self._held, os.getpid()
         states[slot], held[slot] = HELD, (memory, size)
 
@@ -153,7 +154,7 @@ class Arena:
                     del held[slot]
                     states[slot] = FREE
 
-        return torch.from_numpy(lend(memory, size, returned).view(dtype).reshape(shape))
+        return to_tensor(lend(memory, size, returned).view(dtype).reshape(shape))
 
     def make_held_private(self) -> None:
         """A forked process may keep a batch after the parent has dropped it, or write into it."""
@@ -186,7 +187,7 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _receive(token: str, slot: int, shape: tuple[int, ...], dtype: str) -> torch.Tensor:
+def _receive(token: str, slot: int, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
     return _ARENAS[token].receive(slot, shape, dtype)
 
 

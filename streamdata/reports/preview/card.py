@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from streamdata.dtypes import kind_of
 from streamdata.errors import DamageError
 from streamdata.format.text import format_size
 from streamdata.reports.preview import drawing
@@ -139,7 +140,7 @@ class Card:
             if not self.lanes:  # The index doesn't know how long an encoded sound is.
                 self.start, self.span, self.in_seconds, self.shades = 0, seconds, True, []
             self.add_sound(name, value["samples"], value["rate"])
-        elif isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "biuf":
+        elif isinstance(value, np.ndarray) and value.ndim and kind_of(value.dtype) in "biuf":
             if drawing.are_pictures(value.shape):
                 (image,) = drawing.pictures(value[None], 224)
                 self.unclocked.append(Lane(name, _survey(value).caption, image))
@@ -173,7 +174,7 @@ def _survey(rows: Rows, valid: Rows | None = None) -> _Survey:
             are_flags = are_flags and bool(((piece == 0) | (piece == 1)).all())
             yield piece
 
-    (low, high), digits = drawing.extremes(parts()), 3 if rows.dtype.kind == "f" else 6
+    (low, high), digits = drawing.extremes(parts()), 3 if kind_of(rows.dtype) == "f" else 6
     shape = [count, *rows.shape[1:]]
     span = f", {low:.{digits}g} to {high:.{digits}g}" if math.prod(shape) else ""
     return _Survey(f"{rows.dtype} {shape}{span}", count, are_flags)

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from streamdata.batch.axes import HEIGHT, usual_axes
+from streamdata.dtypes import kind_of
 from streamdata.reports.preview.pieces import Rows, pieces, take
 
 WIDTH = 1120
@@ -33,7 +34,7 @@ def irregular(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
 
 def extremes(parts: Iterable[np.ndarray]) -> tuple[float, float]:
     """The least and the greatest finite value in all of `parts`."""
-    finite = (part[np.isfinite(part)] if part.dtype.kind == "f" else part for part in parts)
+    finite = (part[np.isfinite(part)] if kind_of(part.dtype) == "f" else part for part in parts)
     ends = [float(end) for part in finite if part.size for end in (part.min(), part.max())]
     return min(ends, default=0.0), max(ends, default=0.0)
 

@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from streamdata.dtypes import kind_of
 from streamdata.errors import DamageError, SampleError, suggest
 from streamdata.format.npy import NpyHeader, read_header
 from streamdata.sources.readers.paths import SourcePath
@@ -32,9 +33,9 @@ def read_npy(place: SourcePath) -> np.ndarray:
     with place.open() as file, _readable(str(place)):
         header = _header(file, str(place))
         if place.is_local and header.nbytes:
-            return np.asarray(np.load(place.url, mmap_mode="r", allow_pickle=False))
+            return np.asarray(np.load(place.url, "r", allow_pickle=False)).view(header.dtype)
         file.seek(0)
-        return np.lib.format.read_array(file, allow_pickle=False)
+        return np.lib.format.read_array(file, allow_pickle=False).view(header.dtype)
 
 
 class Npz:
@@ -63,9 +64,9 @@ class Npz:
             return header
 
     def __getitem__(self, key: str) -> np.ndarray:
-        self.header(key)
+        dtype = self.header(key).dtype
         with _readable(self.file), self._archive.open(f"{key}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+            return np.lib.format.read_array(member, allow_pickle=False).view(dtype)
 
 
 @contextlib.contextmanager
@@ -84,7 +85,7 @@ def _header(file: IO[bytes], name: str) -> NpyHeader:
     except DamageError:
         raise ValueError("it has no valid .npy header") from None
     dtype = header.dtype
-    if dtype.kind not in "biuf":
+    if kind_of(dtype) not in "biuf":
         held = "pickled objects, which are never loaded" if dtype.hasobject else f"dtype {dtype}"
         raise SampleError(f"{name} holds {held}. Save it as a plain array of numbers.")
     if header.nbytes > MAX_ARRAY_BYTES:

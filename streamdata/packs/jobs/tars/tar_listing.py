@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from braceexpand import braceexpand
 
+from streamdata.dtypes import kind_of
 from streamdata.errors import ConfigError, DamageError, PackError, SampleError
 from streamdata.format import manifest
 from streamdata.format.members import CLASS_EXTENSIONS, decode_member
@@ -161,7 +162,7 @@ def _plain_array(head: bytes, size: int) -> tuple[int, RowType | None]:
         return 0, None
     dtype, shape = header.dtype, header.shape
     in_order = dtype.isnative and not header.fortran
-    if shape and dtype.kind in "biuf" and in_order and header.file_size == size:
+    if shape and kind_of(dtype) in "biuf" and in_order and header.file_size == size:
         return shape[0], (dtype, shape[1:])
     return 0, None
 
