@@ -3,6 +3,7 @@
 from benchmarks.suites import (
     codecs,
     episodes,
+    in_place,
     kinds,
     local,
     making,
@@ -44,6 +45,7 @@ SUITES = {
     "h264-long": codecs.long_videos,
     "h264-link": codecs.slow_link,
     "copy": codecs.copying,
+    "in-place": in_place.in_place,
     "videos": videos.videos,
     "clips": windows.clips,
     "offsets": windows.offsets,

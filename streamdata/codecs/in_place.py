@@ -4,6 +4,7 @@ The pack keeps a record of each group: its header, and the pieces of the file th
 packets. Joined, those are the bytes of the same group in a copy.
 """
 
+import itertools
 import struct
 import zlib
 from collections.abc import Sequence
@@ -29,22 +30,37 @@ def write(
     packets: "Packets",
     row_shape: tuple[int, ...],
 ) -> CodedFile:
-    records, spans = [], np.zeros(len(groups), SPAN)
-    for at, (rows, group_header, own) in enumerate(groups):
-        starts, sizes = packets.pieces_of(own.start, own.stop).T
-        first, stop = (starts.min(), (starts + sizes).max()) if len(own) else (0, 0)
-        if stop - first >= 2**32:
+    counts, starts, sizes = packets.pieces_of([group.packets for group in groups])
+    edges, stops, has_any = np.append(0, counts.cumsum()), starts + sizes, counts > 0
+    firsts, spans, gaps = (
+        edges[:-1][has_any],
+        np.zeros(len(groups), SPAN),
+        starts - np.roll(stops, 1),
+    )
+    if len(firsts):
+        low, high = np.minimum.reduceat(starts, firsts), np.maximum.reduceat(stops, firsts)
+        if (high - low).max() >= 2**32:
             raise SampleError(f"{origin.url} has a group of 4 GiB or more. Encode it again.")
-        spans[at] = origin.offset + first, stop - first
+        spans["start"][has_any], spans["bytes"][has_any] = origin.offset + low, high - low
+        gaps[firsts] = starts[firsts] - low
+    # Byte planes, since most high bytes are zeros.
+    planes = np.stack([gaps, sizes], axis=1).astype("<i8").view(np.uint8).T
+    records = []
+    for (rows, group_header, own), (first, stop) in zip(
+        groups, itertools.pairwise(edges.tolist()), strict=True
+    ):
         described, checksum = group_header.to_bytes(), 0
         if origin.stamp < 0:
             checksum = group_checksum(described + packets.read(own.start, own.stop)) or 1
-        gaps = starts - np.append(first, starts + sizes)[:-1]
-        # Byte planes, since most high bytes are zeros.
-        planes = np.concatenate([gaps, sizes]).astype("<i8").view(np.uint8).reshape(-1, 8).T
-        content = _FIXED.pack(checksum, len(sizes)) + planes.tobytes() + described
-        records.append((rows, zlib.compress(content)))
+        content = _FIXED.pack(checksum, stop - first) + planes[:, first:stop].tobytes() + described
+        records.append((rows, _deflated(content)))
     return replace(CodedFile.of(header, records, row_shape), version=3, origin=origin, spans=spans)
+
+
+def _deflated(content: bytes) -> bytes:
+    """zlib's usual tables take longer to set up than a record takes to compress."""
+    compressor = zlib.compressobj(level=3, wbits=10, memLevel=3)
+    return compressor.compress(content) + compressor.flush()
 
 
 def joined(record: memoryview, span: memoryview) -> memoryview | None:
@@ -52,10 +68,10 @@ def joined(record: memoryview, span: memoryview) -> memoryview | None:
     try:
         content = zlib.decompressobj().decompress(record, _MOST_RECORD_BYTES)
         checksum, count = _FIXED.unpack_from(content)
-        planes = np.frombuffer(content, np.uint8, 16 * count, _FIXED.size).reshape(8, -1)
+        planes = np.frombuffer(content, np.uint8, 16 * count, _FIXED.size).reshape(16, -1)
     except (zlib.error, struct.error, ValueError):
         raise DamageError("has a malformed record") from None
-    gaps, sizes = planes.T.copy().view("<i8").reshape(2, count)
+    gaps, sizes = planes.T.copy().view("<i8").T
     stops = (gaps + sizes).cumsum()
     if count and not (sizes.min() >= 0 and sizes.sum() <= 8 * len(span)):
         raise DamageError("has a malformed record")

@@ -36,15 +36,24 @@ def child(content: bytes, *path: bytes) -> bytes | None:
     return found
 
 
-def track_facts(movie: bytes, track_id: int) -> tuple[bytes, tuple[int, ...]]:
-    """A track's stsd box and display matrix, from the moov box; or a LookupError."""
+def track_of(movie: bytes, track_id: int) -> bytes:
+    """The content of its trak box, from the moov box; or a LookupError."""
     for track in _children(movie[8:], b"trak"):
         header = child(track, b"tkhd") or b""
-        entries = child(track, b"mdia", b"minf", b"stbl", b"stsd")
-        if entries and int.from_bytes(header[20:24] if header[0] else header[12:16]) == track_id:
-            description = struct.pack(">I4s", 8 + len(entries), b"stsd") + entries
-            return description, struct.unpack_from(">9i", header, 52 if header[0] else 40)
+        if int.from_bytes(header[20:24] if header[0] else header[12:16]) == track_id:
+            return track
     raise LookupError(track_id)
+
+
+def description_of(track: bytes) -> bytes:
+    """Its stsd box."""
+    entries = child(track, b"mdia", b"minf", b"stbl", b"stsd") or b""
+    return struct.pack(">I4s", 8 + len(entries), b"stsd") + entries
+
+
+def matrix_of(track: bytes) -> tuple[int, ...]:
+    header = child(track, b"tkhd") or b""
+    return struct.unpack_from(">9i", header, 52 if header[0] else 40)
 
 
 def media_end(read: Read) -> int:

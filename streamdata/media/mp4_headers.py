@@ -5,6 +5,7 @@ fragments mean what they mean to a player.
 """
 
 import bisect
+import math
 import struct
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -15,6 +16,7 @@ from streamdata.errors import SampleError
 from streamdata.media import mp4_boxes, pyav
 from streamdata.media.files import Header, MediaFile, StreamKind, best_streams, header_of, opened
 from streamdata.media.mp4_boxes import Read
+from streamdata.media.mp4_tables import END_PACKETS, edited, listed
 from streamdata.media.packets import PACKET, Packets, entry
 
 FIRST_BYTES = 64 << 10  # Most short files need no other request for their boxes.
@@ -23,6 +25,9 @@ _FIRST_KINDS = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
 _NEEDED_KINDS = (b"ftyp", b"moov", b"moof", b"sidx")
 # Parsers and probing would take the zeros for the packets' content.
 _OPTIONS = {"fflags": "+noparse+nofillin", "probesize": "32", "fpsprobesize": "0"}
+
+
+_Listing = tuple[np.ndarray, tuple[int, int]]  # a table of packets, and its trims
 
 
 class Track(NamedTuple):
@@ -44,7 +49,8 @@ class Mp4Headers:
         boxes = self._boxes()
         movie = next((data for _, data in boxes if data[4:8] == b"moov"), b"")
         hollow = cast(BinaryIO, _Hollow(boxes, size))
-        self._container = opened(MediaFile(hollow, name), "video or audio", _OPTIONS)
+        self._hollow = MediaFile(hollow, name)
+        self._container = opened(self._hollow, "video or audio", _OPTIONS)
         try:
             streams = best_streams(self._container)
             self.header: Header = header_of(self._container, streams)
@@ -91,31 +97,63 @@ class Mp4Headers:
         return boxes
 
     def _tracks(self, streams: dict[StreamKind, Any], movie: bytes) -> dict[StreamKind, Track]:
-        entries: dict[int, list[Any]] = {stream.index: [] for stream in streams.values()}
-        ends: dict[int, list[av.Packet]] = {index: [] for index in entries}
-        for packet in self._container.demux(list(streams.values())):
-            if packet.is_corrupt:  # The file ends within it.
-                raise self._untold()
-            if packet.size:
-                entries[index := packet.stream_index].append(entry(packet))
-                ends[index][1:] = [packet]
+        boxes = {kind: mp4_boxes.track_of(movie, stream.id) for kind, stream in streams.items()}
+        is_whole = mp4_boxes.child(movie[8:], b"mvex") is None
+        found = self._from_tables(streams, boxes) if is_whole else None
+        if found is None:
+            with opened(self._hollow, "video or audio", _OPTIONS) as container:
+                found = self._demuxed(container, streams)
         tracks = {}
         for kind, stream in streams.items():
-            table = np.array(entries[stream.index], PACKET)
-            description, matrix = mp4_boxes.track_facts(movie, stream.id)
+            (table, trims), description = found[kind], mp4_boxes.description_of(boxes[kind])
             is_plain = description[12:16] == b"\0\0\0\1" and description[20:23] != b"enc"
             ends_by = (table["place"] + table["size"]).max(initial=0)
             if not (is_plain and 0 < ends_by <= self._size and stream.codec_context):
                 raise self._untold()
-            packets = self._packets(table, float(stream.time_base), pyav.trims(ends[stream.index]))
-            tracks[kind] = Track(stream, packets, description, matrix)
+            packets = self._packets(table, float(stream.time_base), trims)
+            tracks[kind] = Track(stream, packets, description, mp4_boxes.matrix_of(boxes[kind]))
         return tracks
+
+    def _from_tables(
+        self, streams: dict[StreamKind, Any], boxes: dict[StreamKind, bytes]
+    ) -> dict[StreamKind, _Listing] | None:
+        tables = {kind: table for kind in boxes if (table := listed(boxes[kind])) is not None}
+        if not tables or len(tables) < len(boxes):
+            return None
+        heads, found = self._demuxed(self._container, streams, END_PACKETS), {}
+        for kind, table in tables.items():
+            head, (skipped, _) = heads[kind]
+            late = table["time"][-END_PACKETS - 8 :].min() - table["time"][0] + head["time"][0]
+            self._container.seek(int(late), stream=streams[kind], any_frame=True)
+            tail, (_, cut) = self._demuxed(self._container, {kind: streams[kind]})[kind]
+            if (whole := edited(table, head, tail)) is None:
+                return None
+            found[kind] = whole, (skipped, cut)
+        return found
+
+    def _demuxed(
+        self, container: Any, streams: dict[StreamKind, Any], enough: float = math.inf
+    ) -> dict[StreamKind, _Listing]:
+        """From where the container stands, until each stream has given `enough` packets."""
+        entries: dict[int, list[Any]] = {stream.index: [] for stream in streams.values()}
+        ends: dict[int, list[av.Packet]] = {index: [] for index in entries}
+        for packet in container.demux([container.streams[index] for index in entries]):
+            if packet.is_corrupt:  # The file ends within it.
+                raise self._untold()
+            if packet.size:
+                (own := entries[index := packet.stream_index]).append(entry(packet))
+                ends[index][1:] = [packet]
+                if len(own) == enough <= min(map(len, entries.values())):
+                    break
+        return {
+            kind: (np.array(entries[stream.index], PACKET), pyav.trims(ends[stream.index]))
+            for kind, stream in streams.items()
+        }
 
     def _packets(self, table: np.ndarray, tick: float, trims: tuple[int, int]) -> Packets:
         def read(start: int, size: int) -> bytes:
-            return b"".join(
-                self._read(*one) for one in packets.pieces_at(start, start + size).tolist()
-            )
+            _, starts, sizes = packets.pieces_at(np.array([start]), np.array([start + size]))
+            return b"".join(map(self._read, starts.tolist(), sizes.tolist()))
 
         packets = Packets(table, tick, read, trims)
         packets.lie_in(np.stack([table["place"], table["size"]], axis=1))

@@ -2,12 +2,13 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import av
 import numpy as np
 
+from streamdata.array_tools import ranks_within
 from streamdata.media import pyav
 from streamdata.media.files import MediaFile
 from streamdata.spool import Spool
@@ -80,25 +81,30 @@ class Packets:
         return self._read(start, min(end - start, most or end))
 
     def lie_in(self, pieces: np.ndarray) -> None:
-        self.pieces, self._piece_edges = pieces, np.append(0, pieces[:, 1].cumsum())
+        """Pieces that touch become one."""
+        starts, sizes = pieces.T
+        firsts = np.flatnonzero(np.append(True, starts[1:] != (starts + sizes)[:-1]))
+        self.pieces = np.stack([starts[firsts], np.add.reduceat(sizes, firsts)], axis=1)
+        self._piece_edges = np.append(0, self.pieces[:, 1].cumsum())
 
-    def pieces_of(self, first: int, stop: int) -> np.ndarray:
-        """Where packets `first..stop` lie, in as few pieces as there can be."""
-        return self.pieces_at(self._edges.item(first), self._edges.item(stop))
+    def pieces_of(self, runs: Sequence[range]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where these runs of packets lie: each one's count of pieces, and all starts and sizes."""
+        return self.pieces_at(
+            *self._edges[np.array([(run.start, run.stop) for run in runs], int).reshape(-1, 2).T]
+        )
 
-    def pieces_at(self, start: int, end: int) -> np.ndarray:
+    def pieces_at(
+        self, starts: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same for ranges of the bytes that `read` counts."""
         assert self.pieces is not None
         edges = self._piece_edges
-        if start == end:
-            return self.pieces[:0]
-        low, high = edges.searchsorted(start, "right") - 1, edges.searchsorted(end)
-        starts, sizes = self.pieces[low:high].T.copy()
-        stops = starts + sizes
-        starts[0] += start - edges[low]
-        stops[-1] -= edges[high] - end
-        apart = starts[1:] != stops[:-1]
-        starts, stops = starts[np.append(True, apart)], stops[np.append(apart, True)]
-        return np.stack([starts, stops - starts], axis=1)
+        low = edges.searchsorted(starts, "right") - 1
+        counts = (edges.searchsorted(ends) - low) * (ends > starts)
+        numbers = low.repeat(counts) + ranks_within(counts)
+        first = np.maximum(edges[numbers], starts.repeat(counts))
+        sizes = np.minimum(edges[numbers + 1], ends.repeat(counts)) - first
+        return counts, self.pieces[numbers, 0] + first - edges[numbers], sizes
 
     def locate(self, file: MediaFile, container: str) -> None:
         """Find the `pieces`, unless the container has changed the packets' bytes."""

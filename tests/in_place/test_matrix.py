@@ -1,6 +1,7 @@
 """Containers, codecs and mishaps: in place, copied, and as FFmpeg plays them."""
 
 import io
+import struct
 import tarfile
 
 import av
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamdata as sd
+from streamdata.media.mp4_headers import Mp4Headers
 from streamdata.media.pyav import RELEASE
 from streamdata.packs.integrity.verifying import verify
 from tests.codecs.footage import psnr, stored_file
@@ -176,3 +178,45 @@ def test_a_pack_has_version_3_only_if_it_needs_it(media, some, tmp_path):
     for key, version in [("b", 3), ("bt709_full", 2)]:
         sd.convert(tmp_path / "plain", tmp_path / key, where=[key], progress=False)
         assert sd.open(tmp_path / key).manifest.version == version
+
+
+def test_an_mp4s_own_tables_list_what_ffmpeg_does(media, monkeypatch):
+    def tables():
+        for path in sorted(media.glob("*.m[po4][4va]")):
+            data = path.read_bytes()
+            headers = Mp4Headers(path.name, len(data), data, None)
+            yield [(one.packets.table, one.packets.trims) for one in headers.tracks.values()]
+
+    taken, quick = [], Mp4Headers._from_tables
+    monkeypatch.setattr(Mp4Headers, "_from_tables", lambda *a: taken.append(quick(*a)) or taken[-1])
+    found = list(tables())
+    monkeypatch.setattr(Mp4Headers, "_from_tables", lambda *_: None)
+    np.testing.assert_equal(found, list(tables()))
+    assert sum(map(bool, taken)) >= 8
+
+
+def with_edits(data, edits):
+    """An MP4 whose index comes last, with these (milliseconds, media time) as its first edit list."""
+    at = data.index(b"elst") - 4
+    entries = b"".join(struct.pack(">IiI", length, start, 1 << 16) for length, start in edits)
+    box = struct.pack(">I4sII", 16 + len(entries), b"elst", 0, len(edits)) + entries
+    old, data = int.from_bytes(data[at : at + 4]), bytearray(data)
+    data[at : at + old] = box
+    for kind in (b"moov", b"trak", b"edts"):
+        start = data.rindex(kind, 0, at) - 4
+        struct.pack_into(
+            ">I", data, start, int.from_bytes(data[start : start + 4]) + len(box) - old
+        )
+    return data
+
+
+@pytest.mark.parametrize("options", [["--in-place"], ["--codec", "video=copy"]])
+@pytest.mark.parametrize("parts", [[(0, 30)], [(5, 15), (47, 70)], [(45, 55), (3, 28)]], ids=str)
+def test_an_edit_list_may_trim_skip_and_go_back(some, copied, tmp_path, parts, options):
+    path = some("bt709_full.mp4") / "bt709_full.mp4"
+    edits = [(40 * (stop - first), 1024 + 512 * first) for first, stop in parts]
+    path.write_bytes(with_edits(path.read_bytes(), edits))
+    pack, whole = packed("clips", path.parent, tmp_path / "out", *options), copied["bt709_full"]
+    wanted = np.concatenate([whole["video"][first:stop] for first, stop in parts])
+    np.testing.assert_array_equal(pack[0]["video"], wanted)
+    assert bool(pack.reader.source_url("video", 0)) == ("--in-place" in options)

@@ -30,6 +30,7 @@ Hear = Callable[[np.ndarray, np.ndarray], object]
 _LEAD_INS = {"aac": (0, 2), "mp3": (0.2, 2), "opus": (0.4, 2), "vorbis": (0, 2)}
 _GROUP_SECONDS = (1, 8)  # A group grows until what it repeats is about this share of it:
 _REPEATED = 0.12
+_LONGEST_JUMP = 2**30  # samples: far beyond any group
 _OPUS_SAMPLES = [120, 240, 480, *range(960, 5761, 960)]
 
 
@@ -98,8 +99,7 @@ class CopyableSound:
         )
         if self._stream.channels > groups.MOST_CHANNELS:
             raise self._refusal(f"it has over {groups.MOST_CHANNELS} channels")
-        self._counts = self._samples_in_packets(frame.samples, container)
-        self._place(stream, container)
+        self._place(stream, container, self._samples_in_packets(frame.samples, container))
 
     def _first_frame(self, numbers: range) -> Any:
         with contextlib.suppress(av.FFmpegError, ValueError):
@@ -150,9 +150,9 @@ class CopyableSound:
             raise self._refusal("its Vorbis has unusual modes")
         return counts
 
-    def _place(self, stream: Any, container: str) -> None:
+    def _place(self, stream: Any, container: str, counts: np.ndarray) -> None:
         """Packets follow on from each other, unless their timestamps jump for good."""
-        (codec, rate, _, config, _), counts = self._stream, self._counts
+        codec, rate, _, config, _ = self._stream
         stamps, tick = self._packets.table["time"], self._packets.tick
         skipped, cut = self._packets.trims
         if codec == "vorbis":  # Its first packet only starts the decoder.
@@ -167,6 +167,10 @@ class CopyableSound:
             np.rint((stamps * tick - self.start) * rate) - due, due, rate
         )
         self._reached = np.maximum.accumulate(self._positions + counts)
+        self._listed = np.empty(len(counts), PACKET)
+        self._listed["bytes"], self._listed["samples"] = self._packets.table["size"], counts
+        jumps = np.diff(self._positions - due, prepend=0)
+        self._listed["jump"] = np.minimum(jumps, _LONGEST_JUMP)
         self.length = int(self._reached[-1]) - cut
         if self.length <= 0:
             raise self._refusal("it holds no sound")
@@ -183,33 +187,30 @@ class CopyableSound:
 
     def found(self, first: int, stop: int) -> int:
         """How many of samples `first..stop` the file has."""
-        own = self._packets_for(first := max(first, 0), stop := min(stop, self.length))
-        starts = self._positions[own.start : own.stop]
-        ends = starts + self._counts[own.start : own.stop]
+        first, stop = max(first, 0), max(min(stop, self.length), first, 0)
+        low, high = self._reached.searchsorted([first, stop], "right").tolist()
+        starts = self._positions[low : high + 1]
+        ends = starts + self._listed["samples"][low : high + 1]
         return int((ends.clip(first, stop) - starts.clip(first, stop)).sum())
 
-    def _packets_for(self, first: int, stop: int) -> range:
-        if first >= stop:
-            return range(0)
-        low, high = self._reached.searchsorted([first, stop - 1], "right").tolist()
-        return range(low, min(high + 1, len(self._counts)))
-
     def _groups(self, first: int, stop: int) -> Iterator[PacketGroup]:
-        for low in range(first, stop, self._group_rows):
-            high = min(low + self._group_rows, stop)
-            heard = max(low, 0), min(high, self.length)
-            own = self._packets_for(heard[0] - self._lead, heard[1])
-            if heard[0] < heard[1]:
-                end = min(own.stop + (self.codec == "opus"), len(self._counts))
-                own = range(max(own.start - self._lead_packets, 0), end)
-            else:
-                own, heard = range(0), (low, low)
-            at, packets = slice(own.start, own.stop), np.empty(len(own), PACKET)
-            starts, counts = self._positions[at] - low, self._counts[at]
-            packets["bytes"], packets["samples"] = self._packets.table["size"][at], counts
-            packets["jump"] = (starts - np.append(0, starts + counts)[:-1]).clip(-(2**30), 2**30)
-            header = SoundHeader(self._stream, (heard[0] - low, heard[1] - low), packets)
-            yield PacketGroup(high - low, header, own)
+        lows, total = np.arange(first, stop, self._group_rows), len(self._positions)
+        highs = np.minimum(lows + self._group_rows, stop)
+        begins, ends = np.maximum(lows, 0), np.minimum(highs, self.length)
+        firsts = np.maximum(
+            self._reached.searchsorted(begins - self._lead, "right") - self._lead_packets, 0
+        )
+        stops = self._reached.searchsorted(ends - 1, "right") + 1 + (self.codec == "opus")
+        each = np.array([lows, highs, begins, ends, firsts, np.minimum(stops, total)]).T.tolist()
+        for low, high, begin, end, *numbers in each:
+            own, heard = (
+                (range(*numbers), (begin - low, end - low)) if begin < end else (range(0), (0, 0))
+            )
+            packets = self._listed[own.start : own.stop].copy()
+            packets["jump"][:1] = (
+                min(self._positions.item(own.start) - low, _LONGEST_JUMP) if own else 0
+            )
+            yield PacketGroup(high - low, SoundHeader(self._stream, heard, packets), own)
 
     def excerpt(
         self, first: int, stop: int, row_shape: tuple[int, ...], hear: Hear | None = None
