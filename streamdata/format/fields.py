@@ -16,6 +16,7 @@ from streamdata.format import values
 from streamdata.format.columns import MAX_ROW_BYTES, Column
 
 MAX_AXES = 6
+STILL_FPS = 1000.0  # One frame at this rate is a still image, which is one frame at any other.
 LEVELS = ("mean", "rms", "peak")  # of sound
 EXTENSION = re.compile(r"[a-z0-9]{1,12}(\.gz)?")
 

@@ -9,6 +9,7 @@ from streamdata.array_tools import computed
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed, index
+from streamdata.format.fields import STILL_FPS
 from streamdata.planning import selection
 from streamdata.planning.spans import Spans
 from streamdata.storage.shared_copies import shared_array
@@ -78,7 +79,8 @@ class Lengths:
     def _model_frames_at(self, at: slice) -> np.ndarray:
         fps, frames = self.config.fps, self.source_frames[at]
         if fps:
-            frames = np.floor(frames / self.source_fps[at] * fps + 1e-9)
+            is_still = (frames == 1) & (self.source_fps[at] == STILL_FPS)
+            frames = np.where(is_still, 1, np.floor(frames / self.source_fps[at] * fps + 1e-9))
         if not self.all_framed:
             seconds = index.numbers(self._clocks["source_duration"][at])
             ticks = np.maximum(np.ceil(seconds * (fps or TICKS) - 1e-9), 1)

@@ -16,6 +16,7 @@ SOUND_SUFFIXES = (
     *(".wav", ".flac", ".m4a", ".mp3", ".ogg", ".opus", ".aac", ".oga", ".mka", ".m4b", ".wma"),
     *(".aif", ".aiff", ".au", ".caf", ".sph", ".amr", ".ac3", ".mp2", ".w64", ".wv", ".ape"),
 )
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 _NPY_MAGIC = b"\x93NUMPY"
 
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 from streamdata.errors import SampleError
 from streamdata.media import MediaFile
-from streamdata.sources.readers.media_files import open_media
+from streamdata.sources.readers.media_files import IMAGE_SUFFIXES, open_media
 from streamdata.sources.readers.paths import SourcePath, suffix
 
 _HELD_BYTES = 16 << 20  # A larger member of a tar waits on disk while it is read.
@@ -25,6 +25,10 @@ class ClipFile(NamedTuple):
     @property
     def suffix(self) -> str:
         return suffix(self.member or self.path)
+
+    @property
+    def is_still(self) -> bool:
+        return self.suffix in IMAGE_SUFFIXES
 
     def name(self, root: SourcePath) -> str:
         return f"{self.member} in {self.path}" if self.member else str(root / self.path)

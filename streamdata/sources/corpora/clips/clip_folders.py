@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipList, without_suffix
+from streamdata.sources.corpora.clips.clip_format import ClipFormat
 from streamdata.sources.corpora.clips.pairing import NamedFiles
 from streamdata.sources.readers.paths import SourcePath
 
 
-def folder_clips(root: SourcePath, paths: list[str], *, with_sound: bool) -> ClipList:
+def folder_clips(root: SourcePath, paths: list[str], form: ClipFormat) -> ClipList:
     files = NamedFiles(map(ClipFile, paths), root, without_suffix)
-    rows = files.rows(with_sound=with_sound)
+    rows = files.rows(form)
     return ClipList(root, [(key, at, partial(_with_text, make, files)) for key, at, make in rows])
 
 

@@ -91,8 +91,15 @@ HeaderOf = Callable[[Recording, ClipFile], tuple[Header, int]]  # and the file's
 def probe_some(recordings: Sequence[Recording], header_of: HeaderOf) -> list[Probe]:
     """The readable ones of a few that are spread evenly, and of one for each suffix."""
     by_kind = {(one.media.suffix, one.sound is None): one for one in recordings}
-    spread = recordings[:: math.ceil(len(recordings) / _PROBED_FILES) or 1]
-    chosen = list(dict.fromkeys([*spread, *list(by_kind.values())[:_PROBED_FILES]]))
+    chosen = list(by_kind.values())[:_PROBED_FILES]
+    for is_still in (
+        True,
+        False,
+    ):  # Images say nothing of the videos' sound, however many they are.
+        these = [one for one in recordings if one.media.is_still == is_still]
+        chosen = list(
+            dict.fromkeys([*these[:: math.ceil(len(these) / _PROBED_FILES) or 1], *chosen])
+        )
     probes = in_parallel(partial(_probe, header_of), chosen, threads=32)
     return [probe for probe in probes if probe]
 

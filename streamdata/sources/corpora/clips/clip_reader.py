@@ -10,10 +10,12 @@ from typing import Any
 
 from streamdata.errors import Concern, SampleError
 from streamdata.format import Sample, Schema
+from streamdata.format.fields import STILL_FPS
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, Recording
 from streamdata.sources.corpora.clips.clip_format import ClipFormat, SizeEstimate
 from streamdata.sources.corpora.clips.clip_streams import AnySound, Faults, Streams
 from streamdata.sources.corpora.clips.sightings import Seen, Sightings
+from streamdata.sources.corpora.clips.stills import Still
 from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES, TextFile, member_meta
 from streamdata.sources.corpora.clips.video_cutter import SPARE_SECONDS, VideoCutter, past_the_end
 from streamdata.sources.readers.in_place import Sighting
@@ -46,7 +48,12 @@ class ClipReader:
             try:
                 if isinstance(seen, SampleError):
                     raise seen
-                recording = _OpenRecording(self, clips[0].recording, seen, stack)
+                files = clips[0].recording
+                recording = (
+                    _OpenStill(self, files)
+                    if files.media.is_still
+                    else _OpenRecording(self, files, seen, stack)
+                )
             except SampleError as error:
                 yield from (about(clip.id, error) for clip in clips)
                 return
@@ -105,6 +112,25 @@ class ClipReader:
 def _composed(cell: Any) -> Any:
     """macOS spells an accent as a second letter, which a tokenizer or `where` tells apart."""
     return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell
+
+
+class _OpenStill:
+    def __init__(self, reader: ClipReader, recording: Recording) -> None:
+        still = Still(recording.media, reader.root, reader.form)
+        if "video" not in reader.schema:
+            raise SampleError(f"{still.name} is an image, and the pack has no video. Leave it out.")
+        self._frame = still.frame(reader.schema.columns["video"])
+        self.faults: Faults = []
+        if reader.form.in_place:
+            self.faults.append(("the image is stored in the pack", f"from {still.name}"))
+        if recording.sound:
+            self.faults.append(("the sound of an image is left out", f"from {still.name}"))
+
+    def sample(
+        self, clip: Clip, meta: dict[str, Any], later: float | None, faults: Faults
+    ) -> Sample:
+        """An image is the same at any time, so the clip's own don't matter."""
+        return Sample(clip.id, {"video": self._frame}, STILL_FPS, clip.group, meta)
 
 
 class _OpenRecording:

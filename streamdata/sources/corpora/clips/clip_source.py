@@ -26,6 +26,7 @@ from streamdata.sources.corpora.clips.lhotse import is_lhotse, lhotse_clips
 from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
 from streamdata.sources.corpora.clips.sightings import Sightings
 from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES
+from streamdata.sources.readers.media_files import IMAGE_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.source import BadItem, Codecs, Source, items_of_rows
 
@@ -54,7 +55,7 @@ def clips_source(
     schema of a pack that is added to, whose sound keeps its codec.
     """
     with contextlib.ExitStack() as stack:
-        root, rows, lasting = _list(source, out, root, form.audio, stack)
+        root, rows, lasting = _list(source, out, root, form, stack)
         if not rows:
             kinds = "video or sound files" if form.audio else "videos"
             raise SampleError(
@@ -111,16 +112,16 @@ def _list(
     source: SourcePath,
     out: str,
     root: SourcePath | None,
-    with_sound: bool,
+    form: ClipFormat,
     stack: contextlib.ExitStack,
 ) -> ClipList:
     def from_tars(urls: list[str]) -> ClipList:
         store, names = stack.enter_context(plain_tars(urls, out, source.options, progress=True))
-        found = tar_clips(source / store.url, names, with_sound=with_sound)
+        found = tar_clips(source / store.url, names, form)
         return found._replace(lasting=store.url == locate(urls, source.options)[0].url)
 
     if source.suffix and not names_tars(source.url) and source.is_file():
-        if source.suffix not in MEDIA_SUFFIXES:
+        if source.suffix not in (*MEDIA_SUFFIXES, *IMAGE_SUFFIXES):
             return _from_table(source, root)
         raise ConfigError(f"{source} is one clip. Give its folder, or a table that lists it.")
     if names_tars(source.url):
@@ -132,8 +133,10 @@ def _list(
             return _from_table(table, root)
         if not paths and source.is_file():
             return _from_table(source, root)
-        listed = folder_clips(source, paths, with_sound=with_sound)
         tars = [(source / path).url for path in paths if names_tars(path)]
+        # Beside tars, pictures only illustrate.
+        own = [path for path in paths if not (tars and suffix(path) in IMAGE_SUFFIXES)]
+        listed = folder_clips(source, own, form)
         if tars and not listed.rows:
             listed = from_tars(tars)
         else:

@@ -23,10 +23,11 @@ from streamdata.sources.readers.delimited import NoHeaderError
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.readers.tables import Columns, Table, read_table, shorten
 
+_IMAGE_COLUMNS = ("image_path", "image")
 # In order of preference. The last ones often hold a name and not a path.
 _PATH_COLUMNS = (
     *("path", "video_path", "video_filepath", "audio_filepath", "audio_path", "file_path"),
-    *("file_name", "file", "wav", "video", "audio", "clip"),
+    *("file_name", "file", "wav", "video", "audio", "clip", *_IMAGE_COLUMNS),
 )
 _SOUND_COLUMNS = ("audio_path", "audio_filepath", "audio", "wav")
 _ALIASES = {
@@ -124,7 +125,11 @@ def _path_columns(table: Table) -> tuple[str, str]:
 def _paths_and_root(
     table: Table, column: str, place: SourcePath, given: SourcePath | None
 ) -> tuple[list[str], SourcePath]:
-    paths = list(map(normal_path, table.text(column)))
+    cells = table.text(column)
+    if not any(name in table for name in _SOUND_COLUMNS):  # Images may have their own column.
+        for name in _IMAGE_COLUMNS:
+            cells = [cell or image for cell, image in zip(cells, table.text(name), strict=True)]
+    paths = list(map(normal_path, cells))
     root = find_root(place, given, paths)
     if "dataset" in table and not count_found(root, paths):  # auto_avsr has a folder for each.
         longer = list(map(posixpath.join, table.text("dataset"), paths))

@@ -7,14 +7,15 @@ from functools import partial
 
 from streamdata.layouts import tar_scan
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipList, ClipRow
+from streamdata.sources.corpora.clips.clip_format import ClipFormat
 from streamdata.sources.corpora.clips.pairing import NamedFiles
 from streamdata.sources.readers.paths import SourcePath, is_litter
 from streamdata.threads import in_parallel
 
 
-def tar_clips(root: SourcePath, tars: list[str], *, with_sound: bool) -> ClipList:
+def tar_clips(root: SourcePath, tars: list[str], form: ClipFormat) -> ClipList:
     """An id is the member's key. Where tars share a key, the tar's name goes before it."""
-    by_tar = list(in_parallel(partial(_rows, root, with_sound), tars, bar="tar"))
+    by_tar = list(in_parallel(partial(_rows, root, form), tars, bar="tar"))
     counts = Counter(key for rows in by_tar for key, _, _ in rows)
     found: list[ClipRow] = []
     for tar, rows in zip(tars, by_tar, strict=True):
@@ -24,7 +25,7 @@ def tar_clips(root: SourcePath, tars: list[str], *, with_sound: bool) -> ClipLis
     return ClipList(root, found)
 
 
-def _rows(root: SourcePath, with_sound: bool, tar: str) -> list[ClipRow]:
+def _rows(root: SourcePath, form: ClipFormat, tar: str) -> list[ClipRow]:
     place = root / tar
     with place.open() as file:
         members = [
@@ -32,7 +33,7 @@ def _rows(root: SourcePath, with_sound: bool, tar: str) -> list[ClipRow]:
             for member in tar_scan.members(file, place.size(), str(place))
             if member.offset is not None and not is_litter(member.name)
         ]
-    return list(NamedFiles(members, root, _key).rows(with_sound=with_sound))
+    return list(NamedFiles(members, root, _key).rows(form))
 
 
 def _key(member: str) -> str:

@@ -2,19 +2,22 @@
 
 import posixpath
 import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, partial
 
 from streamdata.errors import SampleError
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipRow, Recording
+from streamdata.sources.corpora.clips.clip_format import ClipFormat
+from streamdata.sources.corpora.clips.stills import stands_alone
 from streamdata.sources.corpora.clips.transcripts import (
     LIST_ENDING,
     META_SUFFIXES,
     TEXT_SUFFIXES,
     TextFile,
 )
-from streamdata.sources.readers.media_files import SOUND_SUFFIXES, VIDEO_SUFFIXES
+from streamdata.sources.readers.media_files import IMAGE_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath
 
 MEDIA_SUFFIXES = frozenset([*VIDEO_SUFFIXES, *SOUND_SUFFIXES])
@@ -37,14 +40,35 @@ class NamedFiles:
             else:
                 self._by_key[key_of(path)].append(file)
 
-    def rows(self, *, with_sound: bool) -> Iterator[ClipRow]:
-        """A clip for each video, and `with_sound` for each sound file that has no video."""
+    def rows(self, form: ClipFormat) -> Iterator[ClipRow]:
+        """A clip for each video, and for each sound file or image that belongs to none."""
+        with_sound, stills = form.audio, self._stills(form.audio) if form.video else ()
         for key in self._by_key:
-            media = self._exactly(key, VIDEO_SUFFIXES)
-            if not media and with_sound and not self.of(key, VIDEO_SUFFIXES):
+            media = self._exactly(key, IMAGE_SUFFIXES if key in stills else VIDEO_SUFFIXES)
+            if with_sound and self._is_sound_alone(key):
                 media = self._exactly(key, SOUND_SUFFIXES)
             if media:
                 yield key, media[0].name(self._root), partial(self._clip, key, media, with_sound)
+
+    def _is_sound_alone(self, key: str) -> bool:
+        return bool(self._exactly(key, SOUND_SUFFIXES)) and not self.of(key, VIDEO_SUFFIXES)
+
+    def _stills(self, with_sound: bool) -> set[str]:
+        """Thumbnails and the like are none. Nor is any picture in a corpus of sound."""
+        if not (images := [key for key in self._by_key if self._exactly(key, IMAGE_SUFFIXES)]):
+            return set()
+        is_clip = stands_alone(
+            _folded(key) for key in self._by_key if self._exactly(key, MEDIA_SUFFIXES)
+        )
+        stills = {key for key in images if is_clip(_folded(key))}
+        sounds = sum(map(self._is_sound_alone, self._by_key)) if with_sound else 0
+        if 0 < sounds < len(stills):
+            warnings.warn(
+                f"{self._root} has clips of sound alone, so its images are left out. To pack "
+                "them, give --no-audio, or a table that lists them.",
+                stacklevel=2,
+            )
+        return set() if sounds else stills
 
     def of(self, key: str, suffixes: Collection[str]) -> list[ClipFile]:
         """Letter case makes no difference, unless it tells two clips apart."""

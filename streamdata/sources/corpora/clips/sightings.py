@@ -7,6 +7,7 @@ from streamdata.errors import SampleError
 from streamdata.media.files import Header
 from streamdata.sources.corpora.clips.clip import ClipFile, Recording
 from streamdata.sources.corpora.clips.clip_format import ClipFormat
+from streamdata.sources.corpora.clips.stills import Still
 from streamdata.sources.readers.in_place import Sighting, sight
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.threads import in_parallel
@@ -28,6 +29,9 @@ class Sightings:
 
     def probe(self, recording: Recording, file: ClipFile) -> tuple[Header, int]:
         """Its header and size. What is seen is kept, so that no file is asked twice."""
+        if file.is_still:
+            still = Still(file, self._root, self._form)
+            return still.header, still.size
         if self._looks:
             origin, header, *_ = self._probed[recording, file] = self._sight(recording, file)
             if origin and header:
@@ -44,7 +48,7 @@ class Sightings:
     def _of(self, recording: Recording) -> Seen | SampleError:
         seen = {}
         try:
-            for file in filter(None, recording[:2]):
+            for file in filter(None, () if recording.media.is_still else recording[:2]):
                 if (sighting := self._probed.pop((recording, file), None)) and sighting.origin:
                     (self._root / file.path).note(sighting.note)
                 seen[file] = sighting or self._sight(recording, file)

@@ -53,16 +53,17 @@ class TablePaths:
         return _stem(path)
 
     def media(self, path: str) -> ClipFile:
-        """A path may lack its suffix."""
-        if suffix(path) in MEDIA_SUFFIXES:
+        """A path may lack its suffix, but not an image's: that may be a lost video's thumbnail."""
+        if suffix(path) in MEDIA_SUFFIXES or ClipFile(path).is_still:
             return ClipFile(path)
         files = self._beside(path)
         found = files.of(path, VIDEO_SUFFIXES) or files.of(path, SOUND_SUFFIXES)
         return found[0] if len(found) == 1 else ClipFile(path)
 
     def sound(self, file: ClipFile) -> ClipFile | None:
-        is_sound = file.suffix in SOUND_SUFFIXES
-        return None if is_sound else self._beside(file.path).sound(without_suffix(file.path))
+        if file.suffix in SOUND_SUFFIXES or file.is_still:
+            return None
+        return self._beside(file.path).sound(without_suffix(file.path))
 
     def text(self, file: ClipFile) -> tuple[str | None, tuple[ClipFile, ...]]:
         """The clip's line in a list of transcripts, and its own transcript."""
