@@ -17,8 +17,8 @@ from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import (
     AnyCase,
-    Interpolation,
     Positive,
+    Resizing,
     Scales,
     Share,
     Size,
@@ -93,13 +93,13 @@ class RandomResizedCrop(_Cutting):
         size: The result's `(height, width)`, or one number for a square.
         scale: The least and the greatest share of the picture's area that the box takes.
         ratio: The least and the greatest width of the box, over its height.
-        interpolation: `nearest`, `bilinear` or `bicubic`.
+        interpolation: `nearest`, `bilinear`, `bicubic`, or `area`, which enlarges bicubically.
         views: Serve this many boxes, as `[B, V, T, ...]`.
     """
 
     scale: Scales = (0.08, 1.0)
     ratio: tuple[Positive, Positive] = (3 / 4, 4 / 3)
-    interpolation: Interpolation = "bilinear"
+    interpolation: Resizing = "bilinear"
 
     @property
     def draws(self) -> int:

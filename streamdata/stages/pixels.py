@@ -87,6 +87,9 @@ def resize(interpolation: str, frames: Array, out: Array) -> Array:
         )
         out[...] = frames[:, rows][:, :, columns]
         return out
+    if interpolation == "area":
+        shrinks = frames.shape[1] >= out.shape[1] and frames.shape[2] >= out.shape[2]
+        return _average(frames, out) if shrinks else resize("bicubic", frames, out)
     import torch
 
     source, target = frames, out
@@ -104,6 +107,25 @@ def resize(interpolation: str, frames: Array, out: Array) -> Array:
         source, target.shape[2:], mode=interpolation, antialias=True
     )
     target[...] = rounded_for(target, resized) if resized.is_floating_point() else resized
+    return out
+
+
+def _average(frames: Array, out: Array) -> Array:
+    """Each new pixel is the mean of what it covers. torch's own `area` rounds that outwards."""
+    if not on_device(frames):
+        import cv2
+
+        for frame, result in zip(frames, out, strict=True):
+            shrunk = cv2.resize(frame, out.shape[2:0:-1], interpolation=cv2.INTER_AREA)
+            result[...] = shrunk.reshape(result.shape)
+        return out
+    floats = as_floats(frames)
+    for axis in (1, 2):
+        old, new = frames.shape[axis], out.shape[axis]
+        covered = (np.linspace(0, old, new + 1) - np.arange(old)[:, None]).clip(0, 1)
+        shares = floats.new_tensor(np.diff(covered) * new / old)
+        floats = (floats.movedim(axis, -1) @ shares).movedim(-1, axis)
+    out[...] = rounded_for(out, floats)
     return out
 
 

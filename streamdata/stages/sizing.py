@@ -14,9 +14,9 @@ from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import (
     AnyCase,
-    Interpolation,
     Positive,
     Range,
+    Resizing,
     Side,
     Size,
     both_sides,
@@ -36,12 +36,12 @@ class Resize(PictureStage):
         size: `(height, width)`; or one number for the shorter side, which keeps the aspect ratio.
         fit: `pad` keeps the aspect ratio, and centres the whole picture on black. One number is
             then a square.
-        interpolation: `nearest`, `bilinear` or `bicubic`.
+        interpolation: `nearest`, `bilinear`, `bicubic`, or `area`, which enlarges bicubically.
     """
 
     size: Size
     fit: Annotated[Literal["stretch", "pad"], AnyCase] = "stretch"
-    interpolation: Interpolation = "bilinear"
+    interpolation: Resizing = "bilinear"
 
     @property
     def sides(self) -> tuple[int, int] | None:
@@ -114,14 +114,14 @@ class Fit(PictureStage):
         total: The most area for all of a chunk's frames together. It gives way to `low`.
         ratios: Widths over heights, such as `[1, "16:9"]`. A picture covers the nearest, and is
             cropped at the centre. `all` is each from about 1:4 to 4:1 that `multiple` allows.
-        interpolation: `nearest`, `bilinear` or `bicubic`.
+        interpolation: `nearest`, `bilinear`, `bicubic`, or `area`, which enlarges bicubically.
     """
 
     pixels: Annotated[Any, PlainValidator(_area)]
     multiple: Side = 1
     total: Positive | None = None
     ratios: Annotated[Any, PlainValidator(_ratios)] | None = None
-    interpolation: Interpolation = "bilinear"
+    interpolation: Resizing = "bilinear"
 
     def __post_init__(self) -> None:
         super().__post_init__()

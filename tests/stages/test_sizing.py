@@ -78,6 +78,16 @@ def test_pictures_cover_their_ratio_and_are_cropped_at_the_centre(mixed, on_devi
         close(batch["video"][at, 1, :down, :across], wanted, 2)
 
 
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("key", ["video", "faces"])
+def test_area_takes_the_mean_of_what_a_pixel_covers(clips, key, on_device):
+    plain = run(clips, st.ChannelsFirst(key))[key][0, 0].numpy()
+    fine = plain.repeat(7, -2).repeat(9, -1)
+    wanted = fine.reshape(-1, 7, plain.shape[-2], 9, plain.shape[-1]).mean((2, 4))
+    stages = st.Resize(key, (7, 9), interpolation="area"), st.ChannelsFirst(key)
+    close(run(clips, *stages, on_device=on_device)[key][0, 0].reshape(-1, 7, 9), wanted, 0.51)
+
+
 @pytest.mark.parametrize(
     "stage",
     [
