@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from streamdata import rng
+from streamdata.array_tools import greatest
 from streamdata.batch import timeline
 from streamdata.batch.records import chunk_keys, draw_keys
 from streamdata.batch.running import RUNNING_STAGE
@@ -27,18 +28,28 @@ class Timeline(Protocol):
     source_fps: np.ndarray
     pad_to: int
     config: Any  # with `fps` and `seed`
+    spacing: Any  # a `Spacing`, if only some of a chunk's frames are served
 
     def fps(self, samples: np.ndarray) -> np.ndarray: ...
 
     def sample_id(self, sample: Any) -> str: ...
 
+    def served(self, chunks: np.ndarray) -> np.ndarray: ...
+
+    def context(self, chunks: np.ndarray) -> np.ndarray: ...
+
+    def bounds(self, chunks: np.ndarray) -> tuple[Any, np.ndarray]: ...
+
 
 class Chunks:
     """Arrays hold one value for each chunk, and count in model frames.
 
+    Under `frames` and `frame_step`, the three lengths count only the frames that are served.
+
     Attributes:
         samples: Their samples' numbers among the selected ones.
         start: Their first frames.
+        extent: The frames that they cover.
         whole: Their lengths before cropping.
         length: Their lengths after it.
         frames: The length of their batch. Without one, a chunk is its own batch.
@@ -57,7 +68,8 @@ class Chunks:
         self.timeline, self.epoch, self.records, self.filler = timeline, epoch, records, filler
         self.samples = records["sample"].astype(np.int64)
         self.start = records["start"].astype(np.int64)
-        self.whole = records["end"] - self.start
+        self.extent = records["end"] - self.start
+        self.whole = timeline.served(records) if timeline.spacing else self.extent
         self.frames = self.whole if frames is None else frames
         self.length = np.minimum(self.whole, self.frames)
         self.has_drawn = False
@@ -105,9 +117,14 @@ class Chunks:
         return self.timeline.fps(self.samples)
 
     @cached_property
-    def frame_rate(self) -> np.ndarray:
+    def clock_rate(self) -> np.ndarray:
         """As `fps`, but 1 for frames that were packed without a rate."""
         return self.fps if self.timeline.config.fps else np.where(np.isnan(self.fps), 1.0, self.fps)
+
+    @cached_property
+    def frame_rate(self) -> np.ndarray:
+        """Served frames a second, by `clock_rate`."""
+        return self.clock_rate / self.stride if self.timeline.spacing else self.clock_rate
 
     @cached_property
     def total(self) -> np.ndarray:
@@ -120,16 +137,40 @@ class Chunks:
     @cached_property
     def cover_samples(self) -> np.ndarray:
         """Whether each chunk is so large a part of its sample that all of it may be read."""
-        return self.whole * _LARGE_PART >= self.total
+        return self.extent * _LARGE_PART >= self.total
+
+    # The frames that are served
+
+    @cached_property
+    def stride(self) -> np.ndarray:
+        """The model frames that each of them stands for."""
+        spacing = self.timeline.spacing
+        return spacing.strides(self.samples, self.extent) if spacing else np.ones_like(self.start)
+
+    def reach(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How many more, as far apart, their samples have before and after the first `frames`."""
+        if self.timeline.config.frames:  # They follow no pattern that could go on.
+            return 0 * frames, self.whole - frames
+        return self.start // self.stride, -((self.start - self.total) // self.stride) - frames
+
+    def shown(self, first: Any, stop: np.ndarray) -> np.ndarray:
+        """`[B, n]`: the model frames from place `first` to `stop`, and then the last again."""
+        places = np.reshape(first, (-1, 1)) + np.arange(greatest(stop - first))
+        places = np.minimum(places, stop[:, None] - 1)
+        if spacing := self.timeline.spacing:
+            return spacing.frames(self.records[:, None], places, self.epoch)
+        return self.start[:, None] + places
 
     # Other clocks
 
     def row_at(self, frames: Any, rate: np.ndarray) -> np.ndarray:
         """The row, on a clock of `rate` rows a second, at which a model frame begins."""
-        return np.rint(frames * rate / self.frame_rate).astype(np.int64)
+        return np.rint(frames * rate / self.clock_rate).astype(np.int64)
 
     def rows_in(self, frames: Any, rate: np.ndarray) -> np.ndarray:
         """How many rows at `rate` the first `frames` frames of each chunk take."""
+        if self.timeline.spacing:
+            frames = frames * self.stride
         # Beside frames, equal lengths take equal rows. Without any, chunks join up exactly.
         if self.timeline.all_framed:
             return self.row_at(frames, rate)
@@ -138,6 +179,8 @@ class Chunks:
 
     def room_for(self, frames: Any, rate: np.ndarray) -> np.ndarray:
         """The rows at `rate` to which each chunk is padded in a batch of `frames` frames."""
+        if self.timeline.config.frames:  # A frame of padding stands for no time.
+            return 0 * frames
         if self.timeline.pad_to and not self.timeline.all_framed:
             # Rounded up, so that it doesn't depend on where the chunks start.
             most = np.ceil(frames * rate / self.frame_rate - 1e-6).astype(np.int64)
@@ -149,6 +192,12 @@ class Chunks:
         """The stored frames behind model frames `[B, n]`."""
         fps = self.timeline.config.fps
         return timeline.source_frames(model, *self._stored_clock, fps) if fps else model
+
+    def seconds(self, model: np.ndarray) -> np.ndarray:
+        """When the stored frames behind model frames `[B, n]` begin."""
+        rates = self._stored_clock[1]
+        clock = self.clock_rate[:, None]
+        return np.where(rates > 0, self.stored(model), model) / np.where(rates > 0, rates, clock)
 
     @cached_property
     def _stored_clock(self) -> tuple[np.ndarray, np.ndarray]:

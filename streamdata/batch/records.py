@@ -6,7 +6,8 @@ from streamdata import rng
 
 # The model is fed frames `start` to `end`, and is scored from `begin` on. `draw` tells apart the
 # copies of a sample that was drawn more than once, and `excerpt` those chunks of one draw that may
-# have the same `begin`: it is the row of `spans`, a clip's or a window's number, or else 0.
+# have the same `begin`: it is a clip's or a window's number, or else 0. Under `spans` it also
+# tells the row.
 CHUNK = np.dtype(
     [(name, np.int32) for name in ("sample", "draw", "start", "begin", "end", "excerpt")]
 )

@@ -75,10 +75,12 @@ def serve(
     single_frames: bool,
     masks: Sequence[str],
     timers: Mapping[str, str],
+    repeats: Mapping[str, str],
 ) -> list[Arrays]:
     """The batch as arrays. If it joins several, with these numbers of chunks, each of them.
 
-    The `masks` are cleared in the chunks that score nothing: fillers and damaged ones.
+    The `masks` are cleared in the chunks that score nothing: fillers and damaged ones. The keys in
+    `repeats` are padded with their own rows.
     """
     chunks, edges = batch.chunks, [0, *itertools.accumulate(sizes)]
     parts = [slice(*pair) for pair in itertools.pairwise(edges)]
@@ -100,6 +102,9 @@ def serve(
             flat, shape = field.flat(slots, batch.allocate), field.shape
             each = zip(firsts, sizes, widths, strict=True)
             arrays = [flat[at : at + n * width].reshape(n, width, *shape) for at, n, width in each]
+        if key in repeats:
+            for array, part in zip(arrays, parts, strict=True):
+                _repeat_rows(array, field.time_axis, field.lengths[part], repeats[key])
         if single_frames and field.spec.clock == "frames":
             arrays = [array[(slice(None),) * field.time_axis + (0,)] for array in arrays]
         for one, array in zip(batches, arrays, strict=True):
@@ -113,6 +118,18 @@ def serve(
             if key in one:
                 one[key][np.flatnonzero(unscored[part])] = False
     return batches
+
+
+def _repeat_rows(array: Any, axis: int, lengths: np.ndarray, how: str) -> None:
+    """Fill the padding with each chunk's last row, for `edge`; or for `wrap`, with all of them."""
+    width = array.shape[axis]
+    for at in np.flatnonzero((lengths > 0) & (lengths < width)).tolist():
+        rows, done = array[at].swapaxes(0, axis - 1), lengths.item(at)
+        if how == "edge":
+            rows[done:] = rows[done - 1]
+        while how == "wrap" and done < width:
+            rows[done : 2 * done] = rows[: min(done, width - done)]
+            done *= 2
 
 
 def described_by(key: str, field: BatchField) -> Arrays:

@@ -15,6 +15,12 @@ def source_frames(model: np.ndarray, count: Any, source_fps: Any, model_fps: flo
     return np.minimum(middles.astype(np.int64), count - 1)
 
 
+def first_showing(source: np.ndarray, source_fps: Any, model_fps: float) -> np.ndarray:
+    """The first model frame that shows each stored frame, or a later one."""
+    model = np.floor(source * (model_fps / source_fps)).astype(np.int64)
+    return model + (source_frames(model, source + 1, source_fps, model_fps) < source)
+
+
 def model_frames(source: np.ndarray, count: Any, source_fps: Any, model_fps: float) -> np.ndarray:
     """The model frame, of `count`, that stands for each stored frame."""
     return source_frames(source, count, model_fps, source_fps)

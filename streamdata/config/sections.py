@@ -69,6 +69,48 @@ class Lists(Section):
         return self
 
 
+class Spread(Section):
+    """Frames spread over each chunk: `count` of them, or as many as `fps` gives."""
+
+    count: Count | None = None
+    fps: Positive | None = None
+    least: Count = 1
+    most: Count | None = None
+    multiple: Count = 1
+    place: Annotated[Literal["ends", "middle", "random"], AnyCase] = "ends"
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _a_number_is_the_count(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | cls) else {"count": given}
+
+    @pydantic.model_validator(mode="after")
+    def _can_be_counted(self) -> "Spread":
+        if (self.count is None) == (self.fps is None):
+            raise ValueError("give either count or fps")
+        if self.count and (self.least, self.most, self.multiple) != (1, None, 1):
+            raise ValueError("least, most and multiple go with fps, not with count. Remove them")
+        if self.most and self.most < self.least + -self.least % self.multiple:
+            raise ValueError(
+                f"no multiple of {self.multiple} lies from least {self.least} to most {self.most}"
+            )
+        return self
+
+
+class RateLimit(Section):
+    """A step for each sample: the least that gets down to `max_fps`, or the greatest that keeps
+    `min_fps`."""
+
+    max_fps: Positive | None = None
+    min_fps: Positive | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _has_one_limit(self) -> "RateLimit":
+        if (self.max_fps is None) == (self.min_fps is None):
+            raise ValueError("give either max_fps or min_fps")
+        return self
+
+
 class Positions(Section):
     """Single frames as items: all where the field `keep` is positive, and a share of the rest."""
 

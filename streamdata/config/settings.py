@@ -16,12 +16,15 @@ from streamdata.config.sections import (
     Augment,
     Lists,
     Positions,
+    RateLimit,
     Section,
     Split,
+    Spread,
     Targets,
 )
+from streamdata.config.span_rows import parse_spans
 from streamdata.config.stage_entries import for_fields, keys_made, parse_stages, with_override
-from streamdata.config.windows import check_ways_to_cut, parse_offsets, parse_spans
+from streamdata.config.windows import check_ways_to_cut, parse_lengths, parse_offsets
 from streamdata.errors import ConfigError
 from streamdata.format.text import parse_size
 from streamdata.stages.arguments import AnyCase, Count, Dtype, Positive, Span
@@ -54,6 +57,21 @@ def _weights(value: Any) -> str | tuple[float, ...]:
 
 def _shuffle_window(value: Any) -> int | str:
     return "auto" if str(value).strip().lower() == "auto" else parse_size(value, "it")
+
+
+def _frame_step(value: Any) -> int | RateLimit:
+    if isinstance(value, Mapping | RateLimit):
+        return RateLimit.model_validate(value)
+    return pydantic.TypeAdapter(Count).validate_python(value)
+
+
+def _pad_value(value: Any) -> float | str:
+    if (word := str(value).strip().lower()) in ("edge", "wrap"):
+        return word
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"give a number, 'edge' or 'wrap', not {value!r}") from None
 
 
 def _columns(value: Any) -> Any:
@@ -93,6 +111,10 @@ class Config(Section):
     stride: Span | None = None
     score: Annotated[Literal["first", "all"], AnyCase] = "first"
     clips: Count | None = None
+    clips_at: Annotated[Literal["anywhere", "keyframes"], AnyCase] = "anywhere"
+    frames: Spread | None = None
+    frame_step: Annotated[int | RateLimit, PlainValidator(_frame_step)] | None = None
+    lengths: Annotated[tuple[int, ...] | str, PlainValidator(parse_lengths)] | None = None
     spans: Annotated[Any, PlainValidator(parse_spans)] | None = None
     positions: Positions | None = None
     offsets: dict[str, Annotated[tuple[int | str, ...], PlainValidator(parse_offsets)]] = {}
@@ -116,12 +138,13 @@ class Config(Section):
     # Batches
     batch_size: Count | None = None
     frame_budget: Span | None = None
+    pixel_budget: Annotated[int, pydantic.Field(ge=1, lt=2**63)] | None = None
     min_batch: Count = 1
     max_batch: Count | None = None
     bucket: bool | None = None
     collate: Annotated[Literal["crop", "pad"], AnyCase] = "pad"
     pad_to: Span | None = None
-    pad_values: dict[str, float] = {}
+    pad_values: dict[str, Annotated[float | str, PlainValidator(_pad_value)]] = {}
     batch_by: Names | None = None
     drop_last: bool = False
     steady_steps: bool = False
@@ -199,7 +222,7 @@ def _overridden(keys: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
     made = keys_made(keys.get("stages"))
     if isinstance(fields := overrides.get("fields"), list | tuple | str):
         keys = _for_fields(keys, [fields] if isinstance(fields, str) else list(fields))
-    if overrides.get("frame_budget") is not None:
+    if any(overrides.get(key) is not None for key in ("frame_budget", "pixel_budget")):
         keys.pop("batch_size", None)
     for path, value in overrides.items():
         if path.startswith("stages."):

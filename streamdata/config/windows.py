@@ -1,70 +1,76 @@
 """The keys that say how samples are cut: their values, and which of them go together."""
 
-import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from streamdata.config.sections import Section
 from streamdata.errors import ConfigError
 
 _Config = TypeVar("_Config", bound=Section)
+_RULE = re.compile(r"([1-9]\d{0,8})\*?[kn](?:\+(\d{1,9}))?")
 
 
 class Way(NamedTuple):
-    """A way to cut, which setting its `key` chooses."""
+    """A key that says how to cut."""
 
     key: str
-    cut: str  # its module and class in `planning.cuts`
+    cut: str = ""  # its module and class in `planning.cuts`, unless it only changes another's
     clashes: str = ""  # the keys that it can't go with
     effect: str = ""  # why not
-    needs_window: bool = False
+    needs: str = ""  # another key, and why
 
 
-# The first whose key is set makes the cut. With none, samples are served whole.
+_NEEDS_WINDOW = "window, which says how long each chunk is"
+
+# The first with a cut whose key is set makes it. With none, samples are served whole.
 WAYS = (
     Way(
         "positions",
         "positions:PositionCut",
-        "fps window stride clips spans pad_to length_by",
+        "fps window stride clips spans frames frame_step lengths pad_to length_by",
         "makes single stored frames items",
     ),
     Way(
         "offsets",
         "frames:FrameCut",
-        "window stride clips spans pad_to length_by",
+        "window stride clips frames frame_step lengths pad_to length_by",
         "makes each frame an item",
-    ),
-    Way(
-        "spans",
-        "spans:SpanCut",
-        "window stride clips jitter length_by",
-        "makes each row of its table one chunk",
     ),
     Way(
         "clips",
         "clips:ClipCut",
         "stride context jitter",
         "places whole windows, which are all scored",
-        needs_window=True,
+        _NEEDS_WINDOW,
     ),
     Way(
         "stride",
         "stride:StrideCut",
         "context jitter",
         "fixes where windows start and how far they overlap",
-        needs_window=True,
+        _NEEDS_WINDOW,
+    ),
+    Way(
+        "lengths",
+        "fitted:FittedCut",
+        "context jitter frames pad_to",
+        "fixes how long a chunk may be",
     ),
     Way("window", "window:WindowCut"),
+    Way("spans", "", "length_by", "cuts samples by their clocks"),
+    Way("frames", "", "frame_step context", "spreads scored frames over each chunk"),
+    Way("frame_step", "", "fps", "counts stored frames, whatever their rate"),
+    Way("clips_at", needs="clips, which says how many each sample gives"),
 )
 _OFF = {"context": "0", "jitter": "false"}
 
 
 def way_to_cut(config: Section) -> Way | None:
-    return next((way for way in WAYS if _is_set(config, way.key)), None)
+    return next((way for way in WAYS if way.cut and _is_set(config, way.key)), None)
 
 
 def check_ways_to_cut(config: Section) -> None:
@@ -75,15 +81,15 @@ def check_ways_to_cut(config: Section) -> None:
     for key in ("window", "stride", "pad_to"):
         if keys[key] == 0:
             raise ValueError(f"{key} must be positive")
-    if way := way_to_cut(config):
+    for way in (way for way in WAYS if _is_set(config, way.key)):
         if clashes := [other for other in way.clashes.split() if _is_set(config, other)]:
             fixes = " and ".join(f"{other} to {_OFF.get(other, 'None')}" for other in clashes)
             raise ValueError(
                 f"{way.key} {way.effect}, so it can't go with {' or '.join(clashes)}. Set {fixes}, "
                 f"or {way.key} to None"
             )
-        if way.needs_window and keys["window"] is None:
-            raise ValueError(f"{way.key} needs window, which says how long each chunk is")
+        if way.needs and keys[way.needs.partition(",")[0]] is None:
+            raise ValueError(f"{way.key} needs {way.needs}")
     if isinstance(keys["stride"], int) and isinstance(keys["window"], int):
         check_stride(keys["stride"], keys["window"])
     if keys["pad_to"] and keys["collate"] == "crop":
@@ -97,7 +103,9 @@ def check_ways_to_cut(config: Section) -> None:
 
 def _is_set(config: Section, key: str) -> bool:
     value = getattr(config, key)
-    return value is not None if key == "spans" else bool(value)  # An empty table is false.
+    if key == "spans":  # An empty table is false.
+        return value is not None
+    return bool(value) and value != "anywhere"
 
 
 def check_window(window: int, context: int) -> None:
@@ -138,7 +146,7 @@ def with_offsets_by_name(config: _Config, fields: Sequence[str]) -> _Config:
 
 def _offset(value: Any) -> int | str:
     # Floats are refused, since -1.0 may be meant as a frame or as a second.
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+    if _is_whole(value):
         return min(max(int(value), -(2**31)), 2**31)  # No sample is longer.
     if isinstance(value, str) and value.strip().endswith("s"):
         try:
@@ -149,15 +157,27 @@ def _offset(value: Any) -> int | str:
     raise ValueError(f"{value!r} is neither a whole number of frames, nor seconds such as '-0.1s'")
 
 
-def parse_spans(value: Any) -> str | pa.Table:
-    """A file's path, or anything that Arrow makes a table of."""
-    if isinstance(value, str | os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, pa.Table):
-        return value
-    try:
-        return pa.Table.from_pylist(value) if isinstance(value, list) else pa.table(value)
-    except (TypeError, ValueError, AttributeError, pa.ArrowException):
-        raise ValueError(
-            "give a file, or an Arrow table with the columns sample_id, start and end"
-        ) from None
+def parse_lengths(value: Any) -> tuple[int, ...] | str:
+    """Numbers of frames in rising order, or a rule such as `4k+1`."""
+    if isinstance(value, str):
+        if rule := _RULE.fullmatch("".join(value.lower().split())):
+            return f"{int(rule[1])}k+{int(rule[2] or 0)}"
+    elif not isinstance(value, Mapping):
+        lengths = list(value) if isinstance(value, Iterable) else [value]
+        if lengths and all(_is_whole(one) and 0 < one < 2**31 for one in lengths):
+            return tuple(sorted(set(map(int, lengths))))
+    raise ValueError(
+        f"give numbers of frames such as [17, 33], or a rule such as '4k+1', not {value!r}"
+    )
+
+
+def longest_fitting(lengths: tuple[int, ...] | str, frames: Any) -> np.ndarray:
+    """The longest of `lengths` within each of `frames`; 0 where none is."""
+    if isinstance(lengths, str):
+        step, first = map(int, lengths.split("k+"))
+        return np.where(frames >= first, frames - (frames - first) % step, 0)
+    return np.array([0, *lengths])[np.searchsorted(lengths, frames, side="right")]
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)

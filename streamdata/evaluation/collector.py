@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from streamdata.batch import timeline
 from streamdata.errors import ConfigError
 from streamdata.evaluation.predictions import Predictions
 from streamdata.loading import Dataset, Stream
@@ -67,9 +68,24 @@ class Collector:
                 f"These outputs have shape {values.shape[scored.ndim :]} for each frame, but "
                 f"earlier ones had {self._kept[0][1].shape[1:]}. Use a collector for each output."
             )
-        firsts = self._edges[[self._numbers[name] for name in batch["sample_id"]]] + start
-        chunks, frames = np.nonzero(scored.reshape(len(scored), -1))
-        self._kept.append((firsts[chunks] + frames, values[scored.astype(bool)]))
+        samples = np.array([self._numbers[name] for name in batch["sample_id"]])
+        chunks, places = np.nonzero(scored.reshape(len(scored), -1))
+        frames = start[chunks] + places
+        if self._source._pipeline.catalog.spacing:
+            frames = self._frames_at(batch, samples[chunks], chunks, places)
+        self._kept.append((self._edges[samples[chunks]] + frames, values[scored.astype(bool)]))
+
+    def _frames_at(self, batch: Mapping[str, Any], samples: np.ndarray, *at: Any) -> np.ndarray:
+        """The model frames that some of the batch's `frame_times` stand for."""
+        if "frame_times" not in batch:
+            raise ConfigError("The batch lacks 'frame_times'. Pass it as it was served.")
+        catalog = self._source._pipeline.catalog
+        times = torch.as_tensor(batch["frame_times"]).cpu().double().numpy()[at]
+        rates = np.where(catalog.framed[samples], catalog.source_fps[samples], catalog.fps(samples))
+        frames = np.rint(times * np.nan_to_num(rates, nan=1)).astype(np.int64)
+        if fps := catalog.config.fps:
+            frames = timeline.first_showing(frames, rates, fps)
+        return np.minimum(frames, catalog.frames[samples] - 1)
 
     def gather(self) -> Predictions:
         """All that was added. Where ranks share the epoch, each must call it, and each gets all."""

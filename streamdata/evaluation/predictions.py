@@ -147,12 +147,13 @@ class Predictions(Mapping[str, np.ndarray]):
         return scores
 
     def _incomplete(self, lost: Mapping[str, np.ndarray]) -> ConfigError:
-        config, cut = self._catalog.config, self._catalog.cut
+        config, cut, spacing = self._catalog.config, self._catalog.cut, self._catalog.spacing
         causes = {
             "collate='crop' cuts the ends of chunks, so use 'pad'": config.collate == "crop",
             "drop_last leaves batches out, so turn it off": config.drop_last,
             "weighted sampling passes samples over, so turn it off": self._catalog.weighted_sampler,
             cut.leaves_out: cut.leaves_out,
+            spacing.leaves_out if spacing else "": spacing,
             "on_damage='mask' skips damaged chunks, so verify the pack": config.on_damage == "mask",
         }
         why = "; ".join(cause for cause, applies in causes.items() if applies)

@@ -3,7 +3,7 @@
 import ast
 import warnings
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +26,17 @@ _FUNCTIONS: dict[type, str] = {
     ast.GtE: "greater_equal",
     ast.And: "and_kleene",
     ast.Or: "or_kleene",
+}
+_ARITHMETIC: dict[type | str, np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    "min": np.minimum,
+    "max": np.maximum,
 }
 _WORDS = {"true": True, "false": False, "null": None}
 
@@ -102,7 +113,46 @@ class _Filter:
             case ast.Compare(left, operators, rights):
                 sides = [self.evaluate(side, depth) for side in (left, *rights)]
                 return reduce(pc.and_kleene, map(_compare, sides, operators, sides[1:]))
-        raise ValueError("it may hold only columns, values, comparisons, in, and, or and not")
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                sides = [self.evaluate(side, depth) for side in (left, right)]
+                return _calculate(_ARITHMETIC[type(sign)], *sides)
+            case ast.UnaryOp(ast.USub(), operand):
+                return _calculate(np.negative, self.evaluate(operand, depth))
+            case ast.Call(ast.Name("abs"), [operand], []):
+                return _calculate(np.absolute, self.evaluate(operand, depth))
+            case ast.Call(ast.Name("min" | "max" as name), [_, _, *_] as operands, []):
+                values = (self.evaluate(operand, depth) for operand in operands)
+                return reduce(partial(_calculate, _ARITHMETIC[name]), values)
+        raise ValueError(
+            "it may hold only columns, values, comparisons, in, and, or, not, arithmetic, min, max "
+            "and abs"
+        )
+
+
+def _calculate(function: np.ufunc, *operands: Any) -> Any:
+    """As Python does it. A missing cell, or a division by zero, gives a missing one."""
+    values, missing = [], np.False_
+    for operand in operands:
+        if isinstance(operand, pa.ChunkedArray):
+            missing = missing | operand.is_null().to_numpy()
+            if pa.types.is_null(operand.type) or pa.types.is_boolean(operand.type):
+                operand = operand.cast(pa.int64())
+            is_number = pa.types.is_integer(operand.type) or pa.types.is_floating(operand.type)
+            operand = operand.fill_null(1).to_numpy() if is_number else None
+        if not isinstance(operand, int | float | np.ndarray):
+            raise ValueError("arithmetic needs numbers, not text, lists or None")
+        values.append(np.asarray(operand))
+    # Floats never overflow, but only whole numbers keep the last digits of a long id.
+    divides = function in (np.floor_divide, np.mod)
+    is_whole = divides and all(value.dtype.kind == "i" for value in values)
+    with np.errstate(all="ignore"):
+        result = function(*(value.astype(np.int64 if is_whole else np.float64) for value in values))
+    missing = missing | ~np.isfinite(result) | (divides and values[1] == 0)
+    if result.ndim:
+        return pa.chunked_array([pa.array(result, mask=missing)])
+    if missing:
+        raise ValueError("its arithmetic gives no finite number")
+    return result.item()
 
 
 def _compare(left: Any, operator: ast.cmpop, right: Any) -> Any:

@@ -20,6 +20,7 @@ from streamdata.layouts.group_table import GroupTable
 from streamdata.layouts.locations import Extents, Locations, source_of
 from streamdata.loading.span_table import select_rows
 from streamdata.packs import Pack, Url
+from streamdata.packs.reading.picture_columns import with_picture_sizes
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.cuts import field_to_read
 from streamdata.reading.files import DataFiles
@@ -60,6 +61,7 @@ class Corpus(Selection):
         absent |= {key for stage in self.config.stages if stage.is_off for key in stage.sources()}
         made = {key for stage in self.config.stages if not stage.is_off for key in stage.sources()}
         absent |= set() if self.config.targets else {"targets"}
+        absent |= set() if self.catalog.spacing else {"frame_times"}
         return key not in (*self.served, *made) and bool({key, key.rpartition("_")[0]} & absent)
 
 
@@ -83,7 +85,9 @@ def open_corpus(
 
     table = _joined_index(opened, schema)
     sizes = np.array([len(pack) for pack in opened])
-    spans, rows = select_rows(table, config, options.get("storage_options"))
+    spans, rows = select_rows(
+        with_picture_sizes(table, opened, config.where), config, options.get("storage_options")
+    )
     if rows is not None:
         table = shared_table(table.column_names, (column.take(rows) for column in table.columns))
         sizes = np.diff(np.searchsorted(rows, np.cumsum(sizes)), prepend=0)
@@ -95,24 +99,31 @@ def open_corpus(
     groups = {name: _joined_groups(name, opened, rows) for name in coded}
     locations = Locations([file for pack in opened for file in pack.reader.files], extents, groups)
     reader = RowReader(schema.columns, locations, table, files)
-    catalog = Catalog(table, schema, config, sizes.tolist(), spans)
+    catalog = Catalog(table, schema, config, sizes.tolist(), spans, groups, unserved)
     cut = catalog.cut
-    seconds = np.minimum(catalog.frames, cut.longest) / catalog.fps(np.arange(len(catalog)))
+    samples = cut.sample_of(np.arange(len(cut.frames)))
+    seconds = np.minimum(catalog.frames[samples], cut.longest * cut.steps) / catalog.fps(samples)
+    cuts_samples, cuts_rows = _has_parts(catalog)
     return Corpus(
         index=table,
         schema=schema,
         served=[name for name in served if (extents[name].file >= 0).any()],
         reader=reader,
         timeline=catalog,
-        longest=cut.longest,
+        longest=int(cut.estimates()[1].max()) if config.frames else cut.longest,
         longest_seconds=float(np.nanmax(seconds, initial=0)),
         crops=config.collate == "crop",
         single_frames=cut.single_frames,
         whole_samples=cut.whole_samples,
-        has_parts=_has_parts(catalog),
+        has_parts=cuts_samples,
+        cuts_spans=cuts_rows and spans is not None,
         tiles=not (cut.overlaps or cut.leaves_out),
         own_columns=cut.columns,
-        pad_values={config.aliases.get(key, key): v for key, v in config.pad_values.items()},
+        pad_values={
+            config.aliases.get(key, key): value
+            for key, value in config.pad_values.items()
+            if not isinstance(value, str)
+        },
         time_axes=config.time_axes,
         masks=["scored", *(f"{name}_scored" for name in schema.of_kind(Timed))],
         catalog=catalog,
@@ -145,13 +156,17 @@ def _matching(patterns: Iterable[str], known: Mapping[str, Field], url: str) -> 
     return list(dict.fromkeys(names))
 
 
-def _has_parts(catalog: Catalog) -> bool:
-    """Whether the first chunk of some sample, or of some span, is less than the whole sample."""
+def _has_parts(catalog: Catalog) -> tuple[bool, bool]:
+    """Whether the first chunk of some row is less than its whole sample; and than its whole row."""
     cut = catalog.cut
     # Among samples, the longest is the first to be cut.
-    rows = np.flatnonzero(cut.frames) if len(cut.columns) else np.array([cut.frames.argmax()])
+    tries_all = len(cut.columns) or catalog.config.lengths
+    rows = np.flatnonzero(cut.frames) if tries_all else np.array([cut.frames.argmax()])
     chunks = cut.chunks(rows, 0 * rows, 0 * rows, 0)
-    return bool((chunks["end"] - chunks["start"] < catalog.frames[chunks["sample"]]).any())
+    # Less than a step is no part.
+    ends = chunks["end"] + cut.steps[rows] - 1
+    of_sample = ends - chunks["start"] < catalog.frames[chunks["sample"]]
+    return bool(of_sample.any()), bool((ends - chunks["begin"] < cut.extents[rows]).any())
 
 
 def _common_field(name: str, opened: Sequence[Pack]) -> Field:

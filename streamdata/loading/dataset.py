@@ -150,7 +150,7 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
         records = np.array([ticket.chunk for ticket in tickets], CHUNK)
         fillers = np.array([ticket.filler for ticket in tickets], bool)
         if frames is not None:
-            frames = np.where(frames, frames, records["end"] - records["start"])
+            frames = np.where(frames, frames, self._pipeline.catalog.served(records))
         return Chunks(self._pipeline.catalog, tickets[0].epoch, records, frames, fillers)
 
     def collate(self, items: Sequence[Item]) -> Tensors:

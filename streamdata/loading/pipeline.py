@@ -73,7 +73,10 @@ class Pipeline:
     @property
     def varies_by_epoch(self) -> bool:
         """Can the batches of one epoch differ from those of another?"""
-        return self.assembler.trial.may_draw or any(getattr(self.config, key) for key in _RANDOM)
+        config = self.config
+        if self.assembler.trial.may_draw or (config.frames and config.frames.place == "random"):
+            return True
+        return any(getattr(config, key) for key in _RANDOM)
 
     @property
     def bytes_preloaded(self) -> int:

@@ -1,5 +1,6 @@
 """Reading the table that `spans` names, whose rows are then selected in place of samples."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamdata.config import Config
+from streamdata.config.span_rows import JSON
 from streamdata.errors import ConfigError, SampleError
 from streamdata.planning import selection
 from streamdata.planning.spans import Spans
 from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.readers.tables import Columns, read_table
+from streamdata.sources.readers.tables import Columns, Table, read_table
 
-_REQUIRED = ("sample_id", "start", "end")
+_TIMES = ("start", "end")
 
 
 def select_rows(
@@ -33,21 +35,30 @@ def _read_spans(
         return Spans.of("spans", _plain_types(given), np.arange(len(given)) + 1, ids)
     try:
         place = SourcePath.at(given, storage_options if "://" in given else None)
-        cells = read_table(place, Columns(_REQUIRED))
+        cells = read_table(place, Columns(["sample_id"], _TIMES))
         columns = {"sample_id": pa.array(cells.ids("sample_id"), pa.string())}
-        columns |= {name: pa.array(cells.numbers(name)) for name in ("start", "end")}
-        columns |= {name: cells.values(name) for name in cells.columns if name not in _REQUIRED}
+        for name in filter(cells.__contains__, _TIMES):
+            columns[name] = pa.array(cells.numbers(name, optional=True), from_pandas=True)
+        columns |= {name: _values(cells, name) for name in cells.columns if name not in columns}
     except SampleError as error:
         raise ConfigError(f"spans: {error}") from None
     return Spans.of(cells.file, _plain_types(pa.table(columns)), cells.rows, ids)
 
 
+def _values(cells: Table, name: str) -> Any:
+    if name not in cells.nested:
+        return cells.values(name)
+    each = zip(cells.columns[name].to_pylist(), cells.nested[name], strict=True)
+    texts = (cell if is_json else json.dumps(cell) if cell else None for cell, is_json in each)
+    return pa.array(texts, JSON)
+
+
 def _plain_types(table: pa.Table) -> pa.Table:
-    """The table in the types that an index has: whole numbers, floats, flags and text."""
+    """The table in an index's types: whole numbers, floats, flags and text; or in `JSON`."""
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
-    if missing := [name for name in _REQUIRED if name not in names]:
+    if "sample_id" not in names:
         raise ConfigError(
-            f"spans has no column {', '.join(missing)}; it has {', '.join(map(repr, names))}. "
+            f"spans has no column sample_id; it has {', '.join(map(repr, names))}. "
             "Add or rename the column."
         )
     if len(set(names)) < len(names):
@@ -60,7 +71,7 @@ def _plain_types(table: pa.Table) -> pa.Table:
         try:
             columns[name] = table[name].cast(kind)
         except pa.ArrowException:
-            wanted = "seconds" if name in ("start", "end") else "numbers, flags or text"
+            wanted = "seconds" if name in _TIMES else "numbers, flags, text or lists"
             raise ConfigError(
                 f"The column {name!r} of spans holds {table[name].type}, but must hold {wanted}. "
                 "Convert or remove it."
@@ -72,8 +83,8 @@ def _plain_type(name: str, kind: pa.DataType) -> pa.DataType:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if name == "sample_id":
         return pa.string()
-    if name in ("start", "end") or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if name in _TIMES or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return pa.float64()
     if pa.types.is_integer(kind):
         return pa.int64()
-    return kind if pa.types.is_boolean(kind) else pa.string()
+    return kind if pa.types.is_boolean(kind) or kind == JSON else pa.string()

@@ -116,7 +116,9 @@ def _fit(corpus: Corpus, names: list[str], on_damage: OnDamage, held: Sequence[H
                     counted = counted & in_spans(sample, np.atleast_2d(clock).mean(axis=0))
                 elif in_spans:
                     middles = request.starts[at] + np.arange(len(rows)) + 0.5
-                    counted = in_spans(sample, middles / corpus.catalog.source_fps[sample])
+                    counted = in_spans(
+                        sample, middles / np.nan_to_num(corpus.catalog.source_fps[sample], nan=1)
+                    )
                 moment.add(rows if counted.all() else rows[counted])
     return Stats(
         {name: moment.mean for name, moment in moments.items()},
@@ -128,10 +130,11 @@ class _InSpans:
     """Says which times lie in a selected span. The rest of a sample may be another fold's."""
 
     def __init__(self, corpus: Corpus) -> None:
-        cut, rows = corpus.catalog.cut, np.arange(len(corpus.catalog.cut.frames))
-        spans = np.sort(cut.chunks(rows, 0 * rows, 0 * rows, 0), order="sample")
-        self._samples, rates = spans["sample"], corpus.catalog.fps(spans["sample"])
-        self._edges = np.array([spans["begin"] / rates, spans["end"] / rates])
+        cut = corpus.catalog.cut
+        rows = np.argsort(cut.sample_of(np.arange(len(cut.frames))))
+        self._samples = cut.sample_of(rows)
+        rates = np.nan_to_num(corpus.catalog.fps(self._samples), nan=1)
+        self._edges = np.array([cut.firsts, cut.firsts + cut.extents])[:, rows] / rates
 
     def __call__(self, sample: int, seconds: np.ndarray) -> np.ndarray:
         own = slice(*self._samples.searchsorted([sample, sample + 1]))

@@ -6,7 +6,6 @@ import numpy as np
 
 from streamdata import rng
 from streamdata.array_tools import computed, gathered, ranks_within, run_lengths, stable_order
-from streamdata.batch.records import fed_lengths
 from streamdata.config.settings import Config
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.copies import Copies, dealt_apart
@@ -45,7 +44,8 @@ class Ungrouped(NamedTuple):
 def fixed_size(catalog: Catalog) -> int | None:
     """The chunks in a batch, unless a budget decides."""
     config = catalog.config
-    return config.batch_size or (None if catalog.frame_budget else config.max_batch or 1)
+    has_budget = catalog.frame_budget or config.pixel_budget
+    return config.batch_size or (None if has_budget else config.max_batch or 1)
 
 
 def form(catalog: Catalog, ungrouped: Ungrouped, epoch: int, drop_last: bool) -> Plan:
@@ -62,9 +62,9 @@ def form(catalog: Catalog, ungrouped: Ungrouped, epoch: int, drop_last: bool) ->
     if buffer_of_chunk is not None:
         order = gathered(order, stable_order(gathered(buffer_of_chunk, order)))
         shuffle_buffers = np.sort(buffer_of_chunk)
-    class_firsts = np.zeros(1, np.int64)  # where the chunks of each value of `batch_by` begin
-    if catalog.batch_classes is not None:
-        classes = catalog.batch_classes[catalog.cut.row_of(chunks)[order]]
+    class_firsts = np.zeros(1, np.int64)  # where the chunks of each class begin
+    if catalog.has_classes:
+        classes = catalog.classes(chunks)[order]
         by_class = stable_order(classes)
         order, shuffle_buffers = order[by_class], shuffle_buffers[by_class]
         class_firsts = np.flatnonzero(np.diff(classes[by_class], prepend=-1))
@@ -83,7 +83,7 @@ def form(catalog: Catalog, ungrouped: Ungrouped, epoch: int, drop_last: bool) ->
         return Plan(chunks, order, np.zeros(0, BATCH))
     # The chunks of one pool may share a batch.
     pools = shuffle_buffers if len(class_firsts) == 1 else _pools(shuffle_buffers, class_firsts)
-    lengths = computed(lambda at: catalog.padded(fed_lengths(chunks[at])), count, np.int32)
+    lengths = computed(lambda at: catalog.padded(catalog.served(chunks[at])), count, np.int32)
     lengths = gathered(lengths, order)
     if bucket:
         by_length = _by_length(lengths, pools, config, epoch)
@@ -94,8 +94,7 @@ def form(catalog: Catalog, ungrouped: Ungrouped, epoch: int, drop_last: bool) ->
     if fixed:
         allowed = np.broadcast_to(np.int32(fixed), len(order))
     else:
-        budget, bounds = catalog.frame_budget, (config.min_batch, config.max_batch)
-        allowed = computed(lambda at: np.clip(budget // lengths[at], *bounds), len(order), np.int32)
+        allowed = _allowed(catalog, chunks, order, lengths)
         firsts = _cut_by_budget(allowed, pools)
     copies = copies.in_order(order, count) if copies and fixed != 1 else None
     if copies and len(copies.places) and (config.shuffle or bucket or copies.meet(firsts)):
@@ -109,9 +108,19 @@ def form(catalog: Catalog, ungrouped: Ungrouped, epoch: int, drop_last: bool) ->
     batches["length"] = common.reduceat(lengths, firsts)
     if drop_last and not fixed:
         batches = batches[batches["size"] >= config.min_batch]
-    if config.shuffle and (bucket or config.batch_by or copies):
+    if config.shuffle and (bucket or catalog.has_classes or copies):
         batches = batches[rng.permutation(rng.root(config.seed, epoch, "batches"), len(batches))]
     return Plan(chunks, order, batches[stable_order(batches["shuffle_buffer"])])
+
+
+def _allowed(
+    catalog: Catalog, chunks: np.ndarray, order: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    """The largest batch that the budgets allow each chunk, in their `order`."""
+    if catalog.config.pixel_budget:
+        pixels = catalog.pictures.pixels(chunks["sample"], catalog.served(chunks))
+        return catalog.fitting(lengths, pixels[order]).astype(np.int32)
+    return computed(lambda at: catalog.fitting(lengths[at], None), len(order), np.int32)
 
 
 def _cut_by_count(class_firsts: np.ndarray, count: int, size: int) -> tuple[np.ndarray, np.ndarray]:

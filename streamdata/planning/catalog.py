@@ -1,7 +1,7 @@
 """What planning knows of each sample: its length and size, and how it is cut and drawn."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,21 @@ from streamdata.array_tools import computed
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
 from streamdata.format import Schema, index
+from streamdata.layouts.group_table import GroupTable
 from streamdata.planning import released, selection
 from streamdata.planning.cuts import cut_for
 from streamdata.planning.lengths import Lengths
+from streamdata.planning.pictures import ServedPictures
 from streamdata.planning.sampling import WeightedSampler
 from streamdata.planning.spans import Spans
 from streamdata.storage.shared_copies import shared_array
 
 
 class Catalog(Lengths):
-    """The selected samples, as columns. `schema` holds the fields that will be read."""
+    """The selected samples, as columns. `schema` holds the fields that will be read.
+
+    Only stages read those of them that are `unserved`.
+    """
 
     def __init__(
         self,
@@ -31,8 +36,10 @@ class Catalog(Lengths):
         config: Config,
         pack_sizes: Sequence[int],
         spans: Spans | None = None,
+        groups: Mapping[str, GroupTable] | None = None,
+        unserved: Collection[str] = (),
     ) -> None:
-        super().__init__(table, schema, config, spans)
+        super().__init__(table, schema, config, spans, groups or {})
         self.cut = cut = cut_for(self)
         self.frame_budget, self.pad_to = self.in_frames("frame_budget"), self.in_frames("pad_to")
         if not config.batch_size and 0 < self.frame_budget < self.pad_to:
@@ -44,14 +51,43 @@ class Catalog(Lengths):
         self.weighted_sampler = (
             WeightedSampler(cut, config, pack_sizes) if selection.is_weighted(config) else None
         )
+        self.pictures = ServedPictures(table, schema, config, unserved)
         self.batch_classes = self._batch_classes()
+        # whether some chunks may not share a batch
+        self.has_classes = bool(config.batch_by or config.lengths or self.pictures.agreed)
 
     def padded(self, frames: Any) -> Any:
         """Lengths, rounded up as `pad_to` says."""
         return frames + -frames % self.pad_to if self.pad_to else frames
 
+    def bounds(self, chunks: np.ndarray) -> tuple[Any, np.ndarray]:
+        """The first model frame of each chunk's sample or span, and one past the last."""
+        rows = self.cut.row_of(chunks)
+        firsts = 0 if self.spans is None else self.cut.firsts[rows]
+        return firsts, firsts + self.cut.extents[rows]
+
+    def classes(self, chunks: np.ndarray) -> np.ndarray:
+        """A number for each chunk. Those of a batch have the same."""
+        kinds = [] if self.batch_classes is None else [self.batch_classes[self.cut.row_of(chunks)]]
+        if self.config.lengths:
+            kinds.append(self.served(chunks))
+        if self.pictures.agreed:
+            kinds.append(self.pictures.classes(chunks["sample"], self.served(chunks)))
+        return reduce(selection.paired, kinds or [np.zeros(len(chunks), np.int32)])
+
+    def fitting(self, lengths: np.ndarray, pixels: np.ndarray | None) -> np.ndarray:
+        """How many chunks like each one a batch may have, by their padded lengths and, under
+        `pixel_budget`, the `pixels` of a frame."""
+        config, fitting = self.config, []
+        if self.frame_budget:
+            fitting.append(self.frame_budget // lengths)
+        if config.pixel_budget and pixels is not None:
+            fitting.append(config.pixel_budget // (np.maximum(pixels, 1) * lengths))
+        return np.clip(reduce(np.minimum, fitting), config.min_batch, config.max_batch or 1 << 30)
+
     def _batch_classes(self) -> np.ndarray | None:
-        if not (names := self.config.batch_by):
+        """For each row, by the columns in `batch_by`."""
+        if not (names := [n for n in self.config.batch_by or () if not self.pictures.decides(n)]):
             return None
         rows = self.cut.rows([*names, *(f"{name}_sizes" for name in names)])
         return selection.batch_classes(rows, names)
@@ -92,6 +128,7 @@ class Catalog(Lengths):
         if self.weighted_sampler:
             drawn = released.weights_in_digest(self.cut, self.config, self._pack_sizes)
         both = (*cut, *drawn) if self.cut.reads else (*drawn, *cut)  # as released states have them
-        for numbers in (self.frames, self.payload(), *both, self.batch_classes):
+        sizes = self.pictures.stored.values() if self.pictures.agreed else ()
+        for numbers in (self.frames, self.payload(), *both, self.batch_classes, *sizes):
             state.update(b"" if numbers is None else np.ascontiguousarray(numbers).data)
         return state.hexdigest()

@@ -29,8 +29,13 @@ def idle_keys(catalog: Catalog) -> Iterator[str]:
                 f"{key} has no effect, since length_by {config.length_by[0]!r} only measures "
                 f"samples. Name an Array field that is served, or set {key} to None."
             )
+    if config.pixel_budget and config.batch_size:
+        yield (
+            "pixel_budget has no effect beside batch_size. Set one of them to None; max_batch "
+            "bounds the count under a budget."
+        )
     if budget and config.batch_size:
-        most = config.batch_size * min(int(catalog.frames.max()), catalog.cut.longest)
+        most = config.batch_size * int(catalog.cut.estimates()[1].max())
         if most > budget:
             yield (
                 f"frame_budget has no effect beside batch_size, so a batch may have {most:,} "

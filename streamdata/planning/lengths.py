@@ -1,16 +1,21 @@
 """Each sample's length on the model's timeline, by its own clock or by `length_by`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamdata.array_tools import computed
+from streamdata.batch.records import fed_lengths
+from streamdata.config.sections import RateLimit
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed, index
 from streamdata.format.fields import STILL_FPS
+from streamdata.layouts.group_table import GroupTable
 from streamdata.planning import selection
+from streamdata.planning.spacing import EvenSteps, Spacing, SpreadFrames
 from streamdata.planning.spans import Spans
 from streamdata.storage.shared_copies import shared_array
 
@@ -18,12 +23,21 @@ TICKS = 100.0  # Samples without frames are measured in hundredths of a second, 
 
 
 class Lengths:
-    """The selected samples and spans, measured. `schema` holds the fields that will be read."""
+    """The selected samples and spans, measured.
+
+    `schema` holds the fields that will be read, and `groups` those of its columns that are coded.
+    """
 
     def __init__(
-        self, table: pa.Table, schema: Schema, config: Config, spans: Spans | None
+        self,
+        table: pa.Table,
+        schema: Schema,
+        config: Config,
+        spans: Spans | None,
+        groups: Mapping[str, GroupTable],
     ) -> None:
         self.table, self.schema, self.config, self.spans = table, schema, config, spans
+        self.groups = groups
         self._clocks = clocks = _clocks(table, schema, config)
         self.framed = shared_array(clocks["source_frames"].is_valid().to_numpy())
         self.any_framed, self.all_framed = bool(self.framed.any()), bool(self.framed.all())
@@ -34,6 +48,13 @@ class Lengths:
         self.unmeasured = int(np.count_nonzero(untimed & ~self.framed))  # Each counts as a frame.
         # Otherwise `length_by` only measures the samples.
         self.can_cut = not config.length_by or bool(_length_arrays(schema, config))
+        for key in ("frames", "frame_step", "lengths"):
+            if getattr(config, key) and not (self.can_cut and (self.any_framed or config.fps)):
+                raise ConfigError(
+                    f"{key} counts frames, but these samples have none. Set {key} to None, or "
+                    "serve a field with frames."
+                )
+        self.spacing = self._spacing()
 
     def __len__(self) -> int:
         return len(self.table)
@@ -46,6 +67,31 @@ class Lengths:
         if self.config.fps:
             return np.full(len(samples), self.config.fps)
         return np.where(self.framed[samples], self.source_fps[samples], TICKS)
+
+    def served(self, chunks: np.ndarray) -> np.ndarray:
+        """How many frames each chunk has in its batch, before cropping and padding."""
+        extents = fed_lengths(chunks)
+        return self.spacing.counts(chunks["sample"], extents) if self.spacing else extents
+
+    def context(self, chunks: np.ndarray) -> np.ndarray:
+        """How many of those are not scored."""
+        extents = chunks["begin"] - chunks["start"]
+        return self.spacing.counts(chunks["sample"], extents) if self.spacing else extents
+
+    def _spacing(self) -> Spacing | None:
+        step, spread = self.config.frame_step, self.config.frames
+        if not (step or spread):
+            return None
+        rates = shared_array(self.fps(np.arange(len(self))))
+        unclocked = np.isnan(rates) & (self.frames > 1)
+        if (isinstance(step, RateLimit) or (spread and spread.fps)) and unclocked.any():
+            raise ConfigError(
+                f"{'frame_step' if step else 'frames'} goes by the frame rate, but sample "
+                f"{self.sample_id(unclocked.argmax())!r} was packed without one. Give a number."
+            )
+        if spread:
+            return SpreadFrames(spread, rates, self.config.seed)
+        return EvenSteps(step or 1, rates)
 
     def in_frames(self, key: str) -> int:
         """A length in the config, in model frames; 0 if it is not set."""

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdata.array_tools import gathered, in_pieces, ranks_within, stable_order
-from streamdata.batch.records import fed_lengths
+from streamdata.array_tools import gathered, in_pieces, ranks_within, run_lengths, stable_order
 from streamdata.planning import released, steady
 from streamdata.planning.batches import Plan, Ungrouped, form
 from streamdata.planning.catalog import Catalog
@@ -18,7 +17,7 @@ from streamdata.planning.sharding import EpochSegment, Sharder, with_fillers, wi
 from streamdata.planning.shuffle_buffers import ShuffleBuffers
 
 PLAN_VERSION = 3  # `released` says how the earlier ones differ.
-_PIECE = 1 << 13
+_PIECE, _PIECE_FRAMES = 1 << 13, 1 << 20
 _REGROUPINGS = 16
 _OTHER_LUCK = 1 << 64  # Added to an epoch, this gives one that no run reaches.
 
@@ -172,19 +171,25 @@ class Planner:
         real = batches[batches["filler"] == 0]
         served = plan.chunks.take(plan.order[members(real)])
         lengths = np.repeat(real["length"], real["size"]).astype(np.int64)
-        whole = fed_lengths(served)
-        spans = served["end"] - served["begin"]
+        whole = catalog.served(served)
+        spans = whole - catalog.context(served)
         fed = np.minimum(whole, lengths)
         scored = int(np.maximum(spans - (whole - fed), 0).sum())
-        planned = int((plan.chunks["end"] - plan.chunks["begin"]).sum())
-        covered = _frames_covered(catalog.frames, plan.chunks)
-        drawn = np.zeros(len(catalog), bool)
+        planned = int((catalog.served(plan.chunks) - catalog.context(plan.chunks)).sum())
+        if catalog.spacing:
+            covered = _frames_picked(catalog, plan.chunks, epoch)
+        else:
+            covered = _frames_covered(catalog.frames, plan.chunks)
+        too_short = np.ones(len(catalog), bool)
+        too_short[catalog.cut.sample_of(np.flatnonzero(catalog.cut.frames))] = False
+        drawn = too_short.copy()  # Their frames are left out, whatever is drawn.
         drawn[plan.chunks["sample"]] = True
         total = int(catalog.frames.sum())
-        left_out = int(catalog.frames[drawn].sum()) - covered if catalog.cut.leaves_out else 0
+        leaves_out = catalog.cut.leaves_out or catalog.spacing
+        left_out = int(catalog.frames[drawn].sum()) - covered if leaves_out else 0
         return {
             "samples": len(catalog),
-            "samples_too_short": int((catalog.frames == 0).sum()),
+            "samples_too_short": int(too_short.sum()),
             "chunks": len(plan.chunks),
             "steps": len(batches) // ranks,
             "fillers": len(batches) - len(real),
@@ -198,6 +203,21 @@ class Planner:
             "frames_context": int(fed.sum()) - scored,
             "frames_padding": int((lengths - fed).sum()),
         }
+
+
+def _frames_picked(catalog: Catalog, chunks: np.ndarray, epoch: int) -> int:
+    """As `_frames_covered`, where chunks skip frames. It lists them, a few samples at a time."""
+    assert catalog.spacing is not None
+    chunks, picked = chunks[stable_order(chunks["sample"])], 0
+    ends = np.cumsum(catalog.served(chunks))
+    cuts = chunks["sample"][ends.searchsorted(np.arange(_PIECE_FRAMES, ends[-1], _PIECE_FRAMES))]
+    for some in np.split(chunks, chunks["sample"].searchsorted(np.unique(cuts))):
+        counts = catalog.served(some)
+        each = some.repeat(counts)
+        frames = catalog.spacing.frames(each, ranks_within(counts), epoch)
+        scored = (each["sample"].astype(np.int64) << 32 | frames)[frames >= each["begin"]]
+        picked += len(run_lengths(np.sort(scored)))
+    return picked
 
 
 def _frames_covered(frames: np.ndarray, chunks: np.ndarray) -> int:

@@ -39,9 +39,13 @@ def batch_classes(table: pa.Table, names: Sequence[str]) -> np.ndarray:
         by_sizes = name not in table.column_names and f"{name}_sizes" in table.column_names
         values = column(table, f"{name}_sizes" if by_sizes else name, "batch_by")
         if values.null_count < len(values):
-            both = classes.astype(np.int64) << 32 | codes(values)[0]
-            classes = codes(pa.chunked_array([both]))[0]
+            classes = paired(classes, codes(values)[0])
     return classes
+
+
+def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A number for each distinct pair of numbers, in the order in which they first come."""
+    return codes(pa.chunked_array([first.astype(np.int64) << 32 | second]))[0]
 
 
 def is_weighted(config: Config) -> bool:

@@ -36,7 +36,7 @@ class ShuffleBuffers:
             return stored
         cut = catalog.cut
         frame_bytes = catalog.payload(cut.samples) / np.maximum(catalog.frames[cut.samples], 1)
-        drawn = sampler.expected() @ (frame_bytes * (1 if cut.single_frames else cut.frames))
+        drawn = sampler.expected() @ (frame_bytes * (1 if cut.single_frames else cut.extents))
         # Sparse draws are fetched with the gaps between them, so they fill a buffer sooner.
         return max(drawn / size, min(stored, sampler.size / _FEWEST_DRAWS))
 

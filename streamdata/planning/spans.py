@@ -20,7 +20,7 @@ class Spans:
     """The rows of the table, in its order. Arrays hold one value for each."""
 
     source: str  # what errors call the table
-    table: pa.Table  # sample_id, start, end, and the user's other columns
+    table: pa.Table  # sample_id, and the user's other columns, which may include start and end
     rows: np.ndarray  # the number that an editor shows
     samples: np.ndarray  # the row of the index
 
@@ -45,12 +45,23 @@ class Spans:
         if not wrong.any():
             return
         at, others = int(wrong.argmax()), np.count_nonzero(wrong) - 1
-        sample_id, start, end = (self.table[c][at].as_py() for c in ("sample_id", "start", "end"))
+        start, end = self._times()[:, at].tolist()
+        times = f"from {start if start == start else 0} " + (
+            f"to {end} s" if end == end else "s on"
+        )
         raise ConfigError(
-            f"{self.source}, row {self.rows[at]}: the span from {start} to {end} s of "
-            f"{sample_id!r} {problem}, or remove the row."
+            f"{self.source}, row {self.rows[at]}: the span {times} of "
+            f"{self.table['sample_id'][at].as_py()!r} {problem}, or remove the row."
             + (f" The same goes for {others:,} more." if others else "")
         )
+
+    def _times(self) -> np.ndarray:
+        """`[2, rows]`: starts and ends in seconds; NaN where they are left out."""
+        times = np.full((2, len(self)), np.nan)
+        for row, name in zip(times, ("start", "end"), strict=True):
+            if name in self.table.column_names:
+                row[:] = index.numbers(self.table[name], np.nan)
+        return times
 
     def joined(self, samples: pa.Table, names: Iterable[object] | None = None) -> pa.Table:
         """Each row with its sample's columns: all, or these. The table's own hide the others."""
@@ -77,19 +88,24 @@ class Spans:
 
         The arguments give the model's rate, model frames and duration of each row's sample.
         """
-        start, end = (index.numbers(self.table[name], np.nan) for name in ("start", "end"))
-        self.refuse(~(np.isfinite(start) & np.isfinite(end)), "lacks a time. Fill it in")
-        self.refuse(end <= start, "does not end after it starts. Correct its times")
+        start, end = times = self._times()
+        is_whole, is_open = np.isnan(times).all(axis=0), np.isnan(end)
+        self.refuse(np.isinf(times).any(axis=0), "has an endless time. Correct it")
         self.refuse(
-            np.isnan(fps) | np.isnan(seconds),
+            (np.isnan(fps) | np.isnan(seconds)) & ~is_whole,
             "is in a sample that has no clock. Pack it with a frame rate",
         )
+        start = np.nan_to_num(start)
+        self.refuse(end <= start, "does not end after it starts. Correct its times")
         # Times are often rounded, so an end may be half a frame late.
         outside = (start < 0) | (start >= seconds) | (end > seconds + 0.5 / fps + 1e-9)
+        outside &= ~is_whole
         lasts = seconds[outside.argmax()]
         self.refuse(outside, f"is outside its sample, which lasts {lasts:g} s. Correct its times")
         self.refuse(frames == 0, "is in a sample that is shorter than one frame. Raise fps")
+        edges = np.array([np.nan_to_num(start * fps), np.where(is_open, frames, end * fps)])
         # Halves always go up, so spans that last the same number of frames come out equally long.
-        first, stop = np.minimum(np.floor(np.array([start, end]) * fps + 0.5 + 1e-6), frames)
-        middle = np.minimum(np.floor((start + end) / 2 * fps), frames - 1)
+        first, stop = np.minimum(np.floor(edges + 0.5 + 1e-6), frames)
+        middle = np.where(is_open, edges[0], (start + end) / 2 * fps)
+        middle = np.minimum(np.floor(middle), frames - 1)
         return np.where(stop > first, [first, stop], [middle, middle + 1]).astype(np.int32)

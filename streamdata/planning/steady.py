@@ -51,8 +51,10 @@ def _cannot_vary(catalog: Catalog) -> bool:
     """Does every epoch form the same number of batches anyway?"""
     config, cut, (chunks, _) = catalog.config, catalog.cut, catalog.cut.estimates()
     if catalog.weighted_sampler:
-        same_chunks = (cut.single_frames or np.ptp(chunks[chunks > 0]) == 0) and not config.batch_by
-        return bool(same_chunks and fixed_size(catalog))
+        same_chunks = cut.single_frames or np.ptp(chunks[chunks > 0]) == 0
+        return bool(same_chunks and not catalog.has_classes and fixed_size(catalog))
+    if config.jitter and catalog.pictures.agreed:  # Sizes may go by a chunk's length.
+        return False
     same_batches = fixed_size(catalog) or not (config.shuffle or config.jitter)
     return bool(same_batches and not (chunks % 1).any())
 
@@ -62,8 +64,9 @@ def _batches_filled(catalog: Catalog) -> np.ndarray:
     config, (chunks, length) = catalog.config, catalog.cut.estimates()
     if size := fixed_size(catalog):
         return chunks / size
-    fitting = catalog.frame_budget // catalog.padded(length)
-    return chunks / np.clip(fitting, config.min_batch, config.max_batch)
+    samples = catalog.cut.sample_of(np.arange(len(chunks)))
+    pixels = catalog.pictures.pixels(samples, length) if config.pixel_budget else None
+    return chunks / catalog.fitting(catalog.padded(length), pixels)
 
 
 def _most(values: np.ndarray, chances: np.ndarray, draws: int) -> float:

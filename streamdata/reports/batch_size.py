@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.batch.axes import ENTRY
+from streamdata.batch.axes import ENTRY, HEIGHT, WIDTH
 from streamdata.batch.chunks import Chunks
 from streamdata.format import Array, Audio, Encoded, Timed
-from streamdata.loading.batching.trial import Made
+from streamdata.loading.batching.trial import Made, trial_chunks
 from streamdata.loading.corpus import Corpus
 from streamdata.loading.pipeline import Pipeline
 from streamdata.planning.plan import Schedule
@@ -57,6 +57,8 @@ def _chunk_bytes(
             corpus, pooled_onto.get(origin, origin), made, chunks, origin in resampled
         )
         values, exact_values = _row_values(corpus, origin, made, chunks, firsts)
+        if (planned := _picture_values(corpus, key, made, chunks, firsts)) is not None:
+            values, exact_values = planned, True
         found[key] = rows * values * made.dtype.itemsize, exact_rows and exact_values
     return found
 
@@ -79,11 +81,28 @@ def _rows(
     if made.spec.clock != "none":
         return chunks.rows_in(chunks.frames, np.array(made.rate or 0)), made.spec.clock == "rate"
     if isinstance(stored, Timed):
-        rows = -(-corpus.rows(origin)[chunks.samples] * chunks.whole // chunks.total)
-        return rows, bool((chunks.whole == chunks.total).all())
+        rows = -(-corpus.rows(origin)[chunks.samples] * chunks.extent // chunks.total)
+        return rows, bool((chunks.extent == chunks.total).all())
     if isinstance(stored, Array) and made.spec.says_lengths:
         return corpus.rows(origin)[chunks.samples], True
     return np.full(len(chunks), made.rows), not made.spec.says_lengths
+
+
+def _picture_values(
+    corpus: Corpus, key: str, made: Made, chunks: Chunks, firsts: np.ndarray
+) -> np.ndarray | None:
+    """The values in a row of pictures, unless the trial gave other sizes than the plan expects."""
+    if not made.spec.has_pictures or set(made.spec.free_axes) - {HEIGHT, WIDTH}:
+        return None
+    tried, pictures = trial_chunks(corpus), corpus.catalog.pictures
+    sides = [made.shape[made.spec.axes.index(axis)] for axis in (HEIGHT, WIDTH)]
+    expected = pictures.sizes(key, tried.samples, tried.whole)
+    sizes = pictures.sizes(key, chunks.samples, chunks.whole)
+    if sizes is None or expected is None or expected.max(axis=0).tolist() != sides or 0 in sides:
+        return None
+    largest = np.maximum.reduceat(sizes, firsts).prod(axis=1)
+    others = math.prod(made.shape) // math.prod(sides)
+    return np.repeat(largest * others, np.diff(firsts, append=len(chunks)))
 
 
 def _row_values(

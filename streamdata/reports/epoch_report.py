@@ -18,12 +18,14 @@ from streamdata.reading.finding import requests_for
 from streamdata.reading.read_ahead import READ_AHEAD
 from streamdata.reading.reader import RowReader
 from streamdata.reports.batch_size import largest_batch
+from streamdata.reports.decoding_cost import video_frames
 
 Facts = dict[str, Any]
 
 _EPOCH = 0
 # Shares and sizes from which a warning is worth its reader's time.
 _LOST, _PADDING, _CONTEXT, _NOT_DRAWN = 0.01, 0.2, 0.33, 0.5
+_SHORTENED, _DECODED_TIMES = 0.1, 3
 _FETCHED_TIMES, _SMALL_REQUEST_BYTES, _MANY_REQUESTS = 2, 32 << 10, 1000
 
 
@@ -38,6 +40,7 @@ def describe(
     batches = np.concatenate(shares)
     served = Schedule(batches, plan.chunks.take(plan.order[members(batches)]))
     batches["first"] = np.cumsum(batches["size"]) - batches["size"]
+    asked, decoded = video_frames(pipeline, _EPOCH, served)
     facts: Facts = {
         "world_size": world_size,
         "workers": workers,
@@ -46,6 +49,8 @@ def describe(
         "batch_chunks": _spread(batches["size"]),
         "batch_frames": _spread(batches["length"]),
         "largest_batch": largest_batch(pipeline, _EPOCH, served) if len(batches) else None,
+        "video_frames_served": asked,
+        "video_frames_decoded": decoded,
         "shuffle_window": planner.shuffle_buffers.size,
         "bytes_stored": _stored_bytes(pipeline.reader),
         **_traffic(pipeline, served, world_size, max(workers, 1)),
@@ -53,7 +58,7 @@ def describe(
     warnings = [
         *idle_keys(catalog),
         *_losses(facts, pipeline),
-        *_overheads(facts, pipeline, batches),
+        *_overheads(facts, pipeline, served),
     ]
     return facts | {"warnings": warnings}
 
@@ -108,12 +113,17 @@ def _computed(facts: Facts) -> int:
     return max(facts["frames_scored"] + facts["frames_context"] + facts["frames_padding"], 1)
 
 
+def _decoded_times(facts: Facts) -> float:
+    return facts["video_frames_decoded"] / max(facts["video_frames_served"], 1)
+
+
 def _tighter_batches(pipeline: Pipeline) -> str:
     """What would most bring the lengths in a batch together."""
     config, shuffle_buffers = pipeline.config, pipeline.planner.shuffle_buffers
     if config.pad_to:
         return "Lower pad_to, or make the batches smaller"
-    if config.bucket is False or not (config.bucket or config.shuffle or config.frame_budget):
+    has_budget = config.frame_budget or config.pixel_budget
+    if config.bucket is False or not (config.bucket or config.shuffle or has_budget):
         return "Set bucket=true"
     if shuffle_buffers.size and shuffle_buffers.count > 1:
         return f"Raise shuffle_window from {format_size(shuffle_buffers.size)}, or set it to null"
@@ -137,15 +147,26 @@ def _losses(facts: Facts, pipeline: Pipeline) -> Iterator[str]:
             f"Weighted sampling passes over {share:.1%} of the frames in one epoch. Raise "
             "epoch_size, unless you train for many epochs."
         )
-    if short := facts["samples_too_short"]:
+    config, short = pipeline.config, facts["samples_too_short"]
+    is_only_cause = not (config.clips or config.frame_step or config.spans is not None)
+    share = facts["frames_left_out"] / facts["frames"]
+    if config.lengths and is_only_cause and share > _SHORTENED:
+        fix = "" if config.window else ", or set a window, to cut long samples into several chunks"
+        yield f"lengths leaves out {share:.1%} of the frames. Add more lengths{fix}."
+    if short and config.lengths:
+        yield (
+            f"{short:,} of the samples are too short for all of lengths, and are never served. "
+            "Add a shorter length if they matter."
+        )
+    elif short:
         yield (
             f"{short:,} of the samples are shorter than one model frame, and are never served. "
             "Raise fps if they matter."
         )
 
 
-def _overheads(facts: Facts, pipeline: Pipeline, batches: np.ndarray) -> Iterator[str]:
-    config, budget = pipeline.config, pipeline.catalog.frame_budget
+def _overheads(facts: Facts, pipeline: Pipeline, served: Schedule) -> Iterator[str]:
+    config, budget, batches = pipeline.config, pipeline.catalog.frame_budget, served.batches
     if (share := facts["frames_padding"] / _computed(facts)) > _PADDING:
         yield f"Padding is {share:.1%} of what the model computes. {_tighter_batches(pipeline)}."
     if (share := facts["frames_context"] / _computed(facts)) > _CONTEXT:
@@ -160,6 +181,25 @@ def _overheads(facts: Facts, pipeline: Pipeline, batches: np.ndarray) -> Iterato
             f"{max(longest - longest % step, step):,}"
             f"{', or lower min_batch' * (config.min_batch > 1)}."
         )
+    if config.pixel_budget and not config.batch_size and len(batches):
+        chunks = served.chunks[batches["first"]]  # A batch agrees on its sizes.
+        pixels = pipeline.catalog.pictures.pixels(chunks["sample"], pipeline.catalog.served(chunks))
+        if (
+            most := int((pixels * batches["size"] * batches["length"]).max())
+        ) > config.pixel_budget:
+            yield (
+                f"A batch has {most:,} pixels, though pixel_budget is {config.pixel_budget:,}. "
+                f"{pipeline.catalog.cut.to_shorten}, or make the pictures smaller"
+                f"{', or lower min_batch' * (config.min_batch > 1)}."
+            )
+    if (times := _decoded_times(facts)) > _DECODED_TIMES:
+        can_move = config.clips and config.clips_at != "keyframes"
+        if can_move or not pipeline.catalog.spacing:
+            yield (
+                f"Up to {times:.1f} frames of video are decoded for each one served. "
+                f"{'Set clips_at=keyframes, or pack' if can_move else 'Pack'} with a key frame "
+                "more often, as in --codec video=h264:group=12."
+            )
     if facts["fillers"]:
         yield (
             f"Too few chunks are left for the ranks, so {facts['fillers']:,} of the batches score "
@@ -204,6 +244,8 @@ def render(facts: Facts) -> str:
             f"{format_size(largest['bytes'])} for {largest['chunks']:,} x {largest['frames']:,} "
             f"frames ({', '.join(f'{name} {format_size(size)}' for name, size in fields)})",
         }
+    if facts["video_frames_served"]:
+        epoch["decoding"] = f"up to about {_decoded_times(facts):.1f} frames for each one served"
     sections = {
         "Epoch": epoch,
         f"Frames, at {rate}": {

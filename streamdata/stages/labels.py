@@ -151,8 +151,11 @@ class TargetFunction(Stage):
                     "each frame."
                 )
             arrays.append(rows)
-        field = batch.per_frame(MemoryRows.of_arrays(arrays, chunks.start), batch.length)
-        margins = chunks.start, chunks.total - chunks.start - batch.length
+        before, after = margins = chunks.reach(batch.length)
+        if chunks.timeline.spacing:
+            shown = chunks.shown(-before, batch.length + after)
+            arrays = [rows[own] for rows, own in zip(arrays, shown, strict=True)]
+        field = batch.per_frame(MemoryRows.of_arrays(arrays, before), batch.length)
         batch.put(self.into, field._replace(margins=margins), replace=self.into == self.field)
 
     def _of_sample(self, batch: Batch, at: int) -> np.ndarray:
@@ -171,7 +174,7 @@ class TargetFunction(Stage):
         labels = stored.rows.read(0, 0, picks.size).copy()  # zeros, if the sample lacks the field
         generator = rng.generator(chunks.keys[at], "targets")
         rows = np.array(call_user(self.function, chunks.sample_id(at), labels, generator))
-        is_part = chunks.whole[at] < chunks.total[at]
+        is_part = chunks.extent[at] < chunks.total[at]
         return rows, is_part and not (rng.has_drawn(generator) or batch.damaged[at])
 
 

@@ -77,7 +77,7 @@ class PadLists(ReadingStage):
         batch[f"{self.field}_lengths"] = batch.per_frame(rows_of(counts), batch.length)
 
     def _offsets(self, chunks: Chunks) -> RowRequest:
-        ends = chunks.stored(np.array([chunks.start, chunks.start + chunks.whole - 1]).T)
+        ends = chunks.stored(np.array([chunks.start, chunks.start + chunks.extent - 1]).T)
         return RowRequest(f"{self.field}.offsets", chunks.samples, ends[:, 0], ends[:, 1] + 2)
 
     def _bounds(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
@@ -85,10 +85,11 @@ class PadLists(ReadingStage):
         chunks, request = batch.chunks, self._offsets(batch.chunks)
         frames, width = greatest(chunks.whole), greatest(request.stops - request.starts)
         offsets = batch.read(request).padded(width, np.empty)
-        if not chunks.timeline.config.fps and not np.count_nonzero(chunks.whole != frames):
+        is_plain = not (chunks.timeline.config.fps or chunks.timeline.spacing)
+        if is_plain and not np.count_nonzero(chunks.whole != frames):
             starts, stops = offsets[:, :-1], offsets[:, 1:]
         else:
-            model = chunks.start[:, None] + np.minimum(np.arange(frames), chunks.whole[:, None] - 1)
+            model = chunks.shown(0, chunks.whole)
             rows = chunks.stored(model) + (np.arange(len(chunks)) * width - request.starts)[:, None]
             starts, stops = offsets.take(rows), offsets.take(rows + 1)
         total = self.prepared.rows(self.field)[chunks.samples]

@@ -47,7 +47,9 @@ class Pool(ReadingStage):
         search = ClockSearch(
             self.field, selection.field(self.field, Timed), selection.rows(self.field)
         )
-        if self.onto == "frames" and not selection.timeline.config.fps:
+        if self.onto == "frames" and not (
+            selection.timeline.config.fps or selection.timeline.spacing
+        ):
             raise ConfigError(f"it puts {self.field!r} onto frames, so set fps.")
         if self.onto == "frames":
             return search, None
@@ -105,10 +107,12 @@ class Pool(ReadingStage):
             width = greatest(clock.lengths)
             starts, stops = np.moveaxis(clock.padded(width, np.empty), 2, 0)
             return _Bins(starts, (starts + stops) / 2, stops, ~clock.gaps(width), clock.lengths)
-        frames = chunks.start[:, None] + np.arange(greatest(batch.length) + 1)
+        stride, ends = chunks.stride[:, None], (chunks.start + chunks.extent)[:, None]
+        frames = chunks.start[:, None] + np.arange(greatest(batch.length) + 1) * stride
+        frames = np.minimum(frames.round(6), ends)
         edges, middles = (
             edges_in_seconds(chunks, frames),
-            (frames[:, :-1] + 0.5) / chunks.fps[:, None],
+            (frames[:, :-1] + frames[:, 1:]) / 2 / chunks.clock_rate[:, None],
         )
         wanted = np.arange(middles.shape[1]) < batch.length[:, None]
         return _Bins(edges[:, :-1], middles, edges[:, 1:], wanted, batch.length)

@@ -29,6 +29,7 @@ class Selection(ABC):
         single_frames: Whether each chunk is one frame, which is served without a time axis.
         whole_samples: Whether the config cuts no sample.
         has_parts: Whether some chunk is only a part of its sample.
+        cuts_spans: Whether some chunk is only a part of its span.
         tiles: Whether a sample's chunks score each of its frames once.
         own_columns: The columns that chunks have of their own, as spans do.
     """
@@ -44,6 +45,7 @@ class Selection(ABC):
     single_frames: bool
     whole_samples: bool
     has_parts: bool
+    cuts_spans: bool
     tiles: bool
     own_columns: pa.Table
     pad_values: Mapping[str, float]

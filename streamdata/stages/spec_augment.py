@@ -61,9 +61,8 @@ class TimeMask(FieldStage):
             raise ConfigError(f"{key!r} has no clock. Name a Frames, Audio or Timed field.")
         rate, timed = np.full(len(chunks), 1000.0), list[RowStep | None]()
         for at, masks in enumerate(self._masks(batch, rate)):
-            ticks = (to_numpy(times.chunk(at)) - chunks.start[at] / chunks.frame_rate[at]) * rate[
-                at
-            ]
+            start = chunks.start[at] / chunks.clock_rate[at]
+            ticks = (to_numpy(times.chunk(at)) - start) * rate[at]
             covered = np.zeros(len(ticks), bool)
             for first, stop in masks:
                 covered |= (ticks >= first) & (ticks < stop)

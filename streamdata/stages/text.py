@@ -78,7 +78,7 @@ class Tokenize(Stage):
                 f"no selected sample has any text in {self.column!r}, so all labels would be "
                 "empty. Pack the samples with their text, or name another column."
             )
-        is_cut = selection.has_parts and not is_own
+        is_cut = selection.cuts_spans if is_own else selection.has_parts
         if (is_cut or selection.crops) and not (self.caption or self.column == "task"):
             fix = (
                 "Serve whole samples, or `spans` with a text each"

@@ -17,6 +17,8 @@ CUTS = [
     {"window": 20, "context": 4, "jitter": True},
     {"window": 16, "stride": 7},
     {"window": 9, "clips": 2},
+    {"frames": {"fps": 5, "place": "random"}, "pad_values": {"audio": "wrap", "depth": "edge"}},
+    {"frame_step": 3, "fps": None, "window": 9, "lengths": "2k+1"},
     {"offsets": {"labels": [-3, 0, 40], "depth": [0, 1]}, "batch_size": 50},
 ]
 keys = st.fixed_dictionaries(

@@ -2,7 +2,9 @@
 
 import copy
 import gc
+import itertools
 import pickle
+from collections import Counter
 
 import pytest
 import torch
@@ -41,13 +43,29 @@ stages = st.fixed_dictionaries(
 )
 
 
+PLAIN = {"context": 0, "jitter": False}
+SPANS = [{"sample_id": f"clip{n // 2}:{n % 2}", "start": n % 3 * 0.05} for n in range(16)] * 2
+VIDEO_KEYS = [
+    {"frame_step": 3, "fps": None},
+    {"frame_step": {"max_fps": 12}, "fps": None, "spans": SPANS},
+    PLAIN | {"frames": {"count": 5, "place": "random"}, "targets": None},
+    PLAIN | {"frames": {"fps": 4, "multiple": 2}, "targets": None, "spans": SPANS},
+    PLAIN | {"lengths": "4k+1", "pixel_budget": 50_000},
+    PLAIN | {"window": 9, "clips": 2, "clips_at": "keyframes", "lengths": [5, 9], "spans": SPANS},
+    {"pad_values": {"faces": "edge", "audio": "wrap", "room": "wrap", "tokens": "edge"}},
+]
+
+
 @pytest.mark.slow
-@settings(max_examples=12)
-@given(stages, st.integers(0, 3), st.integers(1, 3))
+@settings(max_examples=24)
+@given(st.just({}) | st.sampled_from(VIDEO_KEYS), stages, st.integers(0, 3), st.integers(1, 3))
 def test_place_layout_threads_and_front_change_no_byte(
-    everything, everything_on_s3, keys, epoch, ranks
+    everything, everything_on_s3, video_keys, keys, epoch, ranks
 ):
-    config, seat = mixed(**keys), {"epoch": epoch, "rank": ranks - 1, "world_size": ranks}
+    config, seat = (
+        mixed(**keys | video_keys),
+        {"epoch": epoch, "rank": ranks - 1, "world_size": ranks},
+    )
     wanted = digests(through("loader", everything, config, layout="memmap", threads=1, **seat))
     assert wanted
     for front, url, options in [
@@ -121,6 +139,37 @@ def test_ranks_score_every_frame_once_in_equal_steps(everything, keys, ranks):
     if keys["window"]:  # Timed rows are shared out among the chunks too.
         rows = sum(int(b["pose_scored"].sum()) for b in batches if b["scored"].any())
         assert rows == sum(sample["pose"]["valid"].sum() for sample in pack)
+
+
+@pytest.mark.parametrize("keys", VIDEO_KEYS, ids=",".join)
+def test_the_video_keys_resume_on_other_ranks_and_serve_what_the_summary_says(everything, keys):
+    config = mixed(
+        **keys
+        | {"collate": "pad", "normalize": None, "fields": ["faces", "labels"], "pad_values": None}
+    )
+
+    def chunks(batches):
+        return Counter(
+            (name, faces[scored].numpy().tobytes())
+            for batch in batches
+            for name, faces, scored in zip(
+                *map(batch.get, ("sample_id", "faces", "scored")), strict=True
+            )
+            if scored.any()
+        )
+
+    whole = sd.Stream(everything, config)
+    summary, wanted = whole.summary(), list(whole)
+    assert summary["frames_scored"] == sum(int(batch["scored"].sum()) for batch in wanted)
+    loaders = [sd.Loader(sd.Stream(everything, config, rank=r, world_size=2)) for r in range(2)]
+    passes = list(map(iter, loaders))
+    served, rest = list(map(next, passes)), []
+    for rank in range(3):
+        resumed = sd.Loader(sd.Stream(everything, config, rank=rank, world_size=3))
+        resumed.load_state_dict(loaders[0].state_dict())
+        rest.append(list(resumed))
+    assert len(set(map(len, rest))) == 1
+    assert chunks(itertools.chain(served, *rest)) == chunks(wanted)
 
 
 @pytest.mark.parametrize("drop_last", [False, True])

@@ -99,8 +99,6 @@ def write(path, schema, samples, **about):
         ({"window": 8, "stride": "0.01s", "fps": 10}, "stride is shorter than one frame"),
         ({"window": 8, "stride": 4, "context": 2, "jitter": True}, "context to 0 and jitter to f"),
         ({"window": 8, "stride": 4, "clips": 2}, "clips places .* can't go with stride"),
-        ({"spans": SPANS, "window": 8}, "spans makes .* Set window to None"),
-        ({"spans": SPANS, "offsets": {"action": [0]}}, "offsets makes .* can't go with spans"),
         ({"spans": SPANS, "positions": {"keep": "flags", "count": "flagged"}}, "go with spans"),
         ({"spans": 3}, "give a file, or an Arrow table"),
         ({"offsets": {"action": [0]}, "window": 8}, "Set window to None"),
@@ -164,7 +162,7 @@ def test_spans_read_the_same_from_any_table(pack, tmp_path):
         ("r0,2,2.4", "outside its sample, which lasts 2.3 s"),
         ("r0,-0.1,1", "outside its sample"),
         ("r0,1,1", "does not end after it starts"),
-        ("r0,1,", "end is empty"),
+        ("r0,3,", "from 3.0 s on of 'r0' is outside its sample"),
         ("r0,0:01,2", "start '0:01' is not a number"),
     ],
 )
@@ -176,13 +174,13 @@ def test_a_bad_span_is_refused_by_row(pack, tmp_path, row, message):
 
 def test_a_bad_arrow_table_is_refused(pack):
     for changes, message in [
-        ({"end": [4.0, None, 2.7, 1.2]}, "spans, row 2: .* lacks a time"),
-        ({"label": [[1], [2], [3], [4]]}, "'label' of spans holds list"),
+        ({"end": [4.0, np.inf, 2.7, 1.2]}, "spans, row 2: .* has an endless time"),
+        ({"end": [[1], [2], [3], [4]]}, "'end' of spans .* must hold seconds"),
     ]:
         with pytest.raises(ConfigError, match=message):
             sd.Stream(pack, sd.Config(spans=SPANS | changes))
-    with pytest.raises(ConfigError, match="no column end"):
-        sd.Stream(pack, sd.Config(spans=pa.table(SPANS).drop(["end"])))
+    with pytest.raises(ConfigError, match="no column sample_id"):
+        sd.Stream(pack, sd.Config(spans=pa.table(SPANS).drop(["sample_id"])))
     with pytest.raises(ConfigError, match=r"row 1: .* in two packs"):
         sd.Stream([pack, pack], sd.Config(spans=SPANS))
 

@@ -18,12 +18,19 @@ CUTS = {
     "stride": {"window": 24, "stride": 7},
     "clips": {"window": 24, "clips": 2},
     "spans": {"spans": "halves", "context": 3},
+    "clips_at": {"window": 24, "clips": 2, "clips_at": "keyframes", "frame_step": 2},
+    "frames": {"frames": {"fps": 4, "multiple": 2, "place": "random"}, "window": 60},
+    "frame_step": {"frame_step": 3, "window": 9, "context": 2, "jitter": True},
+    "lengths": {"lengths": "4k+1", "window": 24},
+    "windows of spans": {"spans": "halves", "window": 12, "context": 8, "frame_step": 2},
+    "clips of spans": {"spans": "halves", "window": 12, "clips": 3, "lengths": [1, 5, 9]},
+    "frames of spans": {"spans": "halves", "window": 12, "stride": 5, "frames": 4},
     "offsets": {"offsets": {"faces": [-1, 0]}},
     "positions": {"positions": {"keep": "marks", "count": "marked", "rest": 0.25}},
 }
 
 
-def planner(lengths, groups=None, meta=(), packs=None, **keys):
+def planner(lengths, /, groups=None, meta=(), packs=None, **keys):
     """`meta` holds columns, and `packs` the size of each. The spans "halves" are every sample's."""
     rows = [
         {

@@ -33,7 +33,9 @@ def test_a_chunk_is_the_same_whatever_is_cut_with_it(way, score, lengths, seed):
     start, begin, end = (planned[name] for name in ("start", "begin", "end"))
     frames = made.catalog.frames[planned["sample"]]
     assert ((start >= 0) & (start <= begin) & (begin < end) & (end <= frames)).all()
-    assert (end - start).max() <= cut.longest
+    assert (end - start).max() <= cut.longest * cut.steps.max()
+    assert made.catalog.served(planned).max() <= cut.estimates()[1].max()
+    assert cut.row_of(planned).tolist() == np.repeat(np.arange(len(counts)), counts).tolist()
     assert score == "first" or (start == begin).all()
     keys = planned[["sample", "begin", "excerpt"]].tolist()  # of their random draws
     assert len(set(keys)) == len(keys)

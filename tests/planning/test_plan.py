@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streamdata.batch.records import fed_lengths
 from streamdata.planning.plan import members
 from streamdata.planning.sharding import EpochSegment
-from tests.planning.indexes import chunks_of, planner
+from tests.planning.indexes import CUTS, chunks_of, planner
 
 
 def real(batches):
@@ -101,6 +101,36 @@ def test_the_summary_accounts_for_every_frame(lengths, keys, ranks):
     assert summary["steps"] == len(made.plan(0).batches) // ranks
     assert summary["fillers"] == 0
     assert summary["frames_padding" if keys["collate"] == "crop" else "frames_cropped"] == 0
+
+
+@settings(max_examples=100)
+@given(lengths, configs, st.sampled_from(sorted(CUTS)), st.booleans(), st.integers(1, 5))
+def test_every_cut_keeps_to_both_budgets_and_accounts_for_every_frame(
+    lengths, keys, way, draws, ranks
+):
+    keys |= {"window": None, "context": 0, "jitter": False, "batch_size": None, "min_batch": 1}
+    made = planner(
+        lengths, **keys | CUTS[way], pixel_budget=90 * 32 * 32, epoch_size=30 if draws else None
+    )
+    plan, summary = made.plan(0), made.summary(0, ranks)
+    assert sorted(plan.order[members(plan.batches)]) == list(range(len(plan.chunks)))
+    for first, size, *_ in plan.batches.tolist():
+        served = made.catalog.served(plan.chunks[plan.order[first : first + size]])
+        copies = 2 if way == "offsets" else 1
+        assert size == 1 or size * served.max() <= min(keys["frame_budget"], 90 / copies)
+        assert "lengths" not in CUTS[way] or len(set(served)) == 1
+    parts = {name.removeprefix("frames_"): count for name, count in summary.items()}
+    lost = sum(parts[name] for name in ("cropped", "dropped", "not_drawn", "left_out"))
+    assert parts["scored"] + lost - parts["repeated"] == sum(lengths)
+    assert min(parts.values()) >= 0
+
+
+@pytest.mark.parametrize("way", ["lengths", "frames", "clips of spans"])
+def test_steady_steps_hold_under_a_pixel_budget(way):
+    keys = {"pixel_budget": 60 * 32 * 32, "shuffle": True, "steady_steps": True, "epoch_size": 70}
+    made = planner(range(1, 200, 2), **CUTS[way], **keys)
+    assert len({len(made.plan(epoch).batches) for epoch in range(20)}) == 1
+    assert made.summary(7, 1)["frames_dropped"] == 0
 
 
 weighted = st.sampled_from([{}, {}, {"weights": "marked"}, {"balance": "marked", "epoch_size": 50}])

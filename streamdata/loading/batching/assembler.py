@@ -121,7 +121,9 @@ class Assembler:
         for name in corpus.unserved:
             batch.pop(name, None)
         self._pad_values.settle(batch)
-        batches = serving.serve(batch, sizes, corpus.single_frames, corpus.masks, self._timers)
+        batches = serving.serve(
+            batch, sizes, corpus.single_frames, corpus.masks, self._timers, self._pad_values.repeats
+        )
         for key, other in corpus.config.aliases.items():
             if key in batches[0]:
                 raise ConfigError(

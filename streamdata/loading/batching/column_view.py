@@ -1,10 +1,12 @@
 """A few cells of an index column, as Python values. Arrow's `take` costs more than the cells."""
 
+import json
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streamdata.config.span_rows import JSON
 from streamdata.format import index
 
 
@@ -13,7 +15,7 @@ class ColumnView:
         self._column = array = index.whole(column)
         self._numbers: np.ndarray | None = None
         self._text: tuple[memoryview, memoryview] | None = None
-        if array.null_count:
+        if array.null_count or array.type == JSON:
             return
         if index.is_text(array):
             self._text = index.text_offsets(array).data, memoryview(array.buffers()[2])
@@ -31,7 +33,10 @@ class ColumnView:
             return [str(text[ends[at] : ends[at + 1]], "utf-8") for at in samples.tolist()]
         if self._column.null_count == len(self._column):
             return [None] * len(samples)
-        return self._column.take(samples).to_pylist()
+        cells = self._column.take(samples).to_pylist()
+        if self._column.type == JSON:
+            return [None if cell is None else json.loads(cell) for cell in cells]
+        return cells
 
     def array_or_values(self, samples: np.ndarray) -> Any:
         """Numbers become an array, unless the index has gaps in them: a key keeps one type."""

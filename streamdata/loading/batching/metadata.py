@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from streamdata.array_tools import greatest
 from streamdata.batch.batch import Batch
+from streamdata.batch.field import rows_of
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.errors import ConfigError
+from streamdata.format import Timed
 from streamdata.loading.batching.column_view import ColumnView
 from streamdata.loading.corpus import Corpus
 from streamdata.planning import selection
@@ -22,7 +24,7 @@ _MOST_KEPT_CELLS = 1 << 19  # about 40 MB, in each process
 
 
 class Metadata(Stage):
-    """Adds `scored`, `start`, `length`, `sample_id`, `meta` and the config's `columns`."""
+    """Adds `scored`, `start`, `length`, `sample_id`, `meta`, `frame_times` and `columns`."""
 
     is_light = True
 
@@ -46,6 +48,13 @@ class Metadata(Stage):
             for name in corpus.served
             if corpus.catalog.schema[name].optional
         }
+        if corpus.catalog.spacing and (
+            "frame_times" in corpus.served or isinstance(corpus.schema.get("frame"), Timed)
+        ):
+            raise ConfigError(
+                "frames and frame_step add the key 'frame_times', which a field has too. Leave "
+                "that field out with `exclude`."
+            )
         self._marks_damage = config.on_damage == "mask"
         few = len(table) * len(self._meta) <= _MOST_KEPT_CELLS
         self._can_keep = few and not self._of_spans
@@ -53,12 +62,15 @@ class Metadata(Stage):
 
     def apply(self, batch: Batch) -> None:
         chunks = batch.chunks
-        context = chunks.records["begin"] - chunks.start
+        context = chunks.timeline.context(chunks.records).astype(np.int64)
         most = greatest(context)  # Each chunk's mask is a stretch of one: false, and then true.
         mask = np.arange(most + greatest(batch.length)) >= most
         batch["scored"] = batch.per_frame(
             MemoryRows.within(mask, most - context, batch.length), batch.length
         )
+        if chunks.timeline.spacing:
+            times = rows_of(chunks.seconds(chunks.shown(0, batch.length)))
+            batch["frame_times"] = batch.per_frame(times, batch.length)
         if self._marks_damage:
             batch["damaged"] = batch.damaged
         for name, files in self._files.items():

@@ -23,8 +23,10 @@ class PadValues(Stage):
     is_light = True
 
     def __init__(self, corpus: Corpus) -> None:
-        self._values = corpus.pad_values
-        self._turned_off = set(filter(corpus.is_turned_off, self._values))
+        config, self._values = corpus.config, corpus.pad_values
+        given = ((config.aliases.get(key, key), how) for key, how in config.pad_values.items())
+        self.repeats = {key: how for key, how in given if isinstance(how, str)}
+        self._turned_off = set(filter(corpus.is_turned_off, [*self._values, *self.repeats]))
 
     def apply(self, batch: Batch) -> None:
         for key, value in self._values.items():
@@ -32,7 +34,7 @@ class PadValues(Stage):
                 batch[key] = field.described(pad_value=value)
 
     def settle(self, batch: Batch) -> None:
-        for key, value in self._values.items():
+        for key, value in (dict.fromkeys(self.repeats, 0.0) | dict(self._values)).items():
             if key not in batch and key not in {*self._turned_off, *batch.served_keys()}:
                 advice = suggest(key, map(str, batch))
                 raise ConfigError(f"pad_values names the unknown key {key!r}. {advice}")

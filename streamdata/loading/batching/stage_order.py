@@ -150,6 +150,7 @@ def _casts(corpus: Corpus, earlier: list[Entry]) -> Iterator[Entry]:
     times = {
         f"{n}_{clock}" for n in corpus.schema.of_kind(Timed) for clock in ("times", "intervals")
     }
+    times |= {"frame_times"} if corpus.catalog.spacing else set()
     means = {stage.field for stage in stages if isinstance(stage, st.Pool)}
     for key, dtype in config.dtypes.items():
         if key in (*times, *means, *config.normalize) and "float" not in dtype:

@@ -25,6 +25,7 @@ from streamdata.packs.jobs.recoding import Form, Recoder, recoded_schema
 from streamdata.packs.jobs.scratch import scratch_folder
 from streamdata.packs.jobs.units import Job
 from streamdata.packs.reading.pack import Pack, Url, open
+from streamdata.packs.reading.picture_columns import with_picture_sizes
 from streamdata.packs.reading.scanning import Scanner
 from streamdata.packs.writing.shard_writer import MAX_SAMPLES
 from streamdata.packs.writing.transaction import Transaction, mode_of
@@ -91,7 +92,8 @@ def convert(
     limit, store = parse_size(shard_size, "shard_size"), Store(out, storage_options)
     runner = JobRunner(store, workers, ray, "Converting", progress, storage_options)
     pack = opened_apart(source, store, storage_options)
-    chosen = np.arange(len(pack)) if where is None else np.flatnonzero(matching(pack.index, where))
+    table = with_picture_sizes(pack.index, [pack], where)
+    chosen = np.arange(len(pack)) if where is None else np.flatnonzero(matching(table, where))
     if where is not None and not len(chosen):
         raise ConfigError(f"No sample of {pack.url} passes the filter. Nothing was written.")
     if shuffle:

@@ -1,6 +1,8 @@
 """What every way of cutting offers."""
 
 from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,9 @@ import pyarrow as pa
 from streamdata.array_tools import in_pieces, ranks_within
 from streamdata.batch.records import CHUNK
 from streamdata.config.settings import Config
+from streamdata.config.windows import longest_fitting
+from streamdata.errors import ConfigError
+from streamdata.format import index
 from streamdata.planning.lengths import Lengths
 
 _PIECE = 1 << 16
@@ -17,10 +22,15 @@ class Cut:
     """Turns rows into chunks. A row is what is selected and drawn: a sample, or else a span.
 
     `counts` says how many chunks a row gives, and `chunks` gives any of them by its number,
-    whatever else is asked for with it. A subclass overrides `counts` and `place`.
+    whatever else is asked for with it. A subclass overrides `counts` and `place`. It counts a row's
+    frames from 0, and under `frame_step` only those that are served.
+
+    Attributes:
+        extents: Each row's model frames.
+        frames: The frames that it is cut from. It has none if it is too short for `lengths`.
     """
 
-    longest: int  # No chunk has more frames.
+    longest: int  # No chunk has more of those `frames`.
     whole_samples = False
     single_frames = False  # Then items have no time axis.
     overlaps = False  # Two chunks of one draw may score the same frame.
@@ -37,9 +47,69 @@ class Cut:
     for_less_context = "Raise window, or lower context"
 
     def __init__(self, lengths: Lengths) -> None:
-        self._config, self._table = lengths.config, lengths.table
-        self.frames = lengths.frames  # of each row
-        self.reads = self.field_to_read(lengths.config)
+        self._config, self._table, self._spans = lengths.config, lengths.table, lengths.spans
+        self.reads, self._spacing = self.field_to_read(lengths.config), lengths.spacing
+        self._scores_all = self._config.score == "all" or self._config.frames is not None
+        self.extents = lengths.frames
+        self._firsts: Any = np.int32(0)
+        self._steps: Any = np.int64(1)
+        self._lead = 0  # the context before a row
+        if self._spans is not None:
+            self._take_spans(lengths)
+        self.frames = self.extents
+        if self._spacing:
+            served = self._spacing.counts(self.sample_of(np.arange(len(self.frames))), self.extents)
+            self.inputs += (served,)
+            if self._spacing.steps is not None:
+                self.frames = served.astype(np.int32)
+                self._steps = self._spacing.steps[self.samples]
+        if self._config.lengths:
+            self._leave_out_short_rows()
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """Each row's first model frame in its sample."""
+        return np.broadcast_to(self._firsts, len(self.extents))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """Each row's `frame_step`."""
+        return np.broadcast_to(self._steps, len(self.extents))
+
+    def _take_spans(self, lengths: Lengths) -> None:
+        assert self._spans is not None
+        self.samples = samples = self._spans.samples
+        by_frames = lengths.source_frames[samples] / lengths.source_fps[samples]
+        by_others = index.numbers(lengths.table["source_duration"], np.nan)[samples]
+        seconds = np.where(lengths.framed[samples], by_frames, by_others)
+        edges = self._spans.in_frames(lengths.fps(samples), lengths.frames[samples], seconds)
+        self._firsts, self.extents = edges[0], edges[1] - edges[0]
+        self.columns, self.inputs = self._spans.table, (samples, edges)
+        self._lead = 0 if self.single_frames else lengths.in_frames("context")
+        self.whole_samples, self.overlaps = False, True
+        self.leaves_out = "spans picks only some frames, so turn it off"
+        if not self._config.window:
+            self.to_shorten, self.for_less_context = "Shorten the spans", "Lower context"
+
+    def _leave_out_short_rows(self) -> None:
+        if not (fit := self._fitted(self.frames) > 0).any():
+            raise ConfigError(
+                f"No {'sample' if self._spans is None else 'span'} is long enough for lengths: "
+                f"the longest has {self.frames.max():,} frames. Add a shorter length."
+            )
+        self.frames = self.frames * fit
+        self.leaves_out = self.leaves_out or "lengths shortens chunks, so turn it off"
+
+    def _fitted(self, frames: Any) -> Any:
+        """As many of `frames` as `lengths` allows."""
+        return longest_fitting(self._config.lengths, frames) if self._config.lengths else frames
+
+    def _window(self, lengths: Lengths) -> int:
+        """As much of `window` as a chunk can fill; 0 if it is not set."""
+        window = lengths.in_frames("window")
+        if window and not self._fitted(window):
+            raise ConfigError(f"window {window} is shorter than all of lengths. Raise it.")
+        return int(self._fitted(window))
 
     # Cutting
 
@@ -50,6 +120,10 @@ class Cut:
     def place(self, chunks: np.ndarray, numbers: np.ndarray, epoch: int) -> None:
         """Narrow each chunk, which so far covers its row, to the one of that number."""
 
+    def shifts(self, chunks: np.ndarray, epoch: int) -> Any:
+        """By how many model frames each placed chunk then moves on, within its row."""
+        return 0
+
     def chunks(
         self, rows: np.ndarray, draws: np.ndarray, numbers: np.ndarray, epoch: int
     ) -> np.ndarray:
@@ -58,9 +132,33 @@ class Cut:
         chunks["sample"], chunks["draw"] = rows, draws
         chunks["end"] = self.frames[rows]
         self.place(chunks, numbers, epoch)
-        if self._config.score == "all":
+        if self._config.lengths:
+            chunks["end"] = chunks["start"] + self._fitted(chunks["end"] - chunks["start"])
+        if self._lead:
+            earliest = -(self.firsts[rows] // self.steps[rows])
+            chunks["start"] = np.maximum(chunks["begin"] - self._lead, earliest)
+        if self._scores_all:
             chunks["begin"] = chunks["start"]
+        shifts = self.shifts(chunks, epoch)
+        if np.ndim(shifts) or self._config.frame_step or self._spans is not None:
+            firsts, steps = self.firsts[rows], self.steps[rows]
+            for edge in ("start", "begin", "end"):
+                chunks[edge] = firsts + np.minimum(
+                    chunks[edge] * steps + shifts, self.extents[rows]
+                )
+        if self._spans is not None:
+            chunks["sample"] = self._spans.samples[rows]
+            chunks["excerpt"] = rows if self._excerpts is None else self._excerpts[rows] + numbers
         return chunks
+
+    @cached_property
+    def _excerpts(self) -> np.ndarray | None:
+        """Where spans have several chunks that may begin alike: each span's first `excerpt`."""
+        if not self._config.window:
+            return None
+        rows = np.arange(len(self.frames))
+        counts = np.maximum(self.counts(rows, 0 * rows, 0), 1)
+        return np.cumsum(counts) - counts
 
     def all_chunks(self, rows: np.ndarray, draws: np.ndarray, epoch: int) -> np.ndarray:
         """Every chunk of each of these draws, in their order."""
@@ -79,9 +177,12 @@ class Cut:
         return chunks
 
     def estimates(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, its chunks in an average epoch, and about how long they are."""
+        """For each row, its chunks in an average epoch, and the most frames that one serves."""
         rows = np.arange(len(self.frames))
-        return self.counts(rows, 0 * rows, 0), np.clip(self.frames, 1, self.longest)
+        lengths = self._fitted(np.minimum(self.frames + self._lead, self.longest))
+        if self._config.frames and self._spacing:
+            lengths = self._spacing.counts(self.sample_of(rows), lengths)
+        return self.counts(rows, 0 * rows, 0), np.maximum(lengths, 1)
 
     # Rows
 
@@ -94,11 +195,18 @@ class Cut:
 
     def row_of(self, chunks: np.ndarray) -> np.ndarray:
         """The row that each chunk was cut from."""
-        return chunks["sample"]
+        if self._spans is None:
+            return chunks["sample"]
+        if self._excerpts is None:
+            return chunks["excerpt"]
+        return (self._excerpts.searchsorted(chunks["excerpt"], "right") - 1).astype(np.int32)
+
+    def sample_of(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self._spans is None else self._spans.samples[rows]
 
     def rows(self, names: Iterable[object]) -> pa.Table:
         """The rows as a table, which has at least those of these columns that exist."""
-        return self._table
+        return self._table if self._spans is None else self._spans.joined(self._table, names)
 
     # Cuts whose frames depend on the data
 

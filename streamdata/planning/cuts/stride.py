@@ -12,9 +12,9 @@ class StrideCut(Cut):
 
     def __init__(self, lengths: Lengths) -> None:
         super().__init__(lengths)
-        self.longest, self._stride = lengths.in_frames("window"), lengths.in_frames("stride")
+        self.longest, self._stride = self._window(lengths), lengths.in_frames("stride")
         check_stride(self._stride, self.longest)
-        self.overlaps = self._config.score == "all"
+        self.overlaps |= self._scores_all
 
     def counts(self, rows: np.ndarray, draws: np.ndarray, epoch: int) -> np.ndarray:
         frames = self.frames[rows]

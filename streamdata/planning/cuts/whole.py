@@ -1,4 +1,4 @@
-"""Each sample is one chunk."""
+"""Each sample, or each span after its `context`, is one chunk."""
 
 from streamdata.planning.cuts.base import Cut
 from streamdata.planning.lengths import Lengths
@@ -10,4 +10,4 @@ class WholeCut(Cut):
 
     def __init__(self, lengths: Lengths) -> None:
         super().__init__(lengths)
-        self.longest = int(self.frames.max())
+        self.longest = int(self.frames.max()) + self._lead

@@ -21,7 +21,7 @@ class WindowCut(Cut):
         self.longest, self._context = lengths.in_frames("window"), lengths.in_frames("context")
         check_window(self.longest, self._context)
         self._part = self.longest - self._context  # the most scored frames
-        self.overlaps = self._config.score == "all"
+        self.overlaps |= self._config.score == "all"
 
     def counts(self, rows: np.ndarray, draws: np.ndarray, epoch: int) -> np.ndarray:
         return -(-self.frames[rows] // self._part)
@@ -36,7 +36,7 @@ class WindowCut(Cut):
             begin, end = parts.boundary(numbers), parts.boundary(numbers + 1)
         chunks["start"][long] = np.maximum(begin - self._context, 0)
         chunks["begin"][long], chunks["end"][long] = begin, end
-        if self.overlaps:  # Several may then begin at frame 0.
+        if self._config.score == "all":  # Several may then begin at frame 0.
             chunks["excerpt"][long] = numbers
 
 

@@ -126,13 +126,17 @@ def _served_card(pipeline: Pipeline, schema: Schema, chunk: Chunks, step: int) -
     fps = None if np.isnan(chunk.fps[0]) else float(chunk.fps[0])
     if "model_frames" not in pipeline.catalog.table.column_names:
         item["meta"].pop("model_frames", None)  # It is the loader's, not the pack's.
-    card = _new_card(item["meta"], schema, start / (fps or 1), frames / (fps or 1), fps)
-    context = min(int(chunk.records["begin"][0] - chunk.start[0]), length)
+    rate, shown = chunk.frame_rate.item(), chunk.shown(0, np.array([length]))[0]
+    # Without a clock, the timeline counts the frames that are served.
+    edges = (start / fps, frames / rate) if fps else (start * rate, frames)
+    card = _new_card(item["meta"], schema, *edges, fps and rate)
+    context = min(pipeline.catalog.context(chunk.records).item(), length)
     shades = Shade("context", 0, context / frames), Shade("padding", length / frames, 1)
     card.shades = [shade for shade in shades if shade.stop > shade.start]
     card.notes.append(f"step {step:,}")
     if chunk.framed[0]:
-        card.notes.append(f"frames {start:,} to {start + length - 1:,} of {chunk.total[0]:,}")
+        some = f"{length:,} of the " * bool(pipeline.catalog.spacing)
+        card.notes.append(f"{some}frames {shown[0]:,} to {shown[-1]:,} of {chunk.total[0]:,}")
     if cropped := int(chunk.whole[0]) - length:
         card.notes.append(f"{cropped:,} more cropped")
     card.notes += ["damaged"] * bool(item.get("damaged"))

@@ -27,7 +27,7 @@ def add_served(
     rows = time_first(key)
     if field.spec.has_pictures:
         rows = _side_by_side(rows, field.axes)
-    if isinstance(batch.get(f"{key}_times"), BatchField):
+    if all(isinstance(batch.get(f"{key}_{part}"), BatchField) for part in ("times", "valid")):
         clock = time_first(f"{key}_intervals" if f"{key}_intervals" in item else f"{key}_times")
         card.add_timed(key, rows, clock, time_first(f"{key}_valid"))
     elif ENTRY in field.axes:

@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class Grid(NamedTuple):
     rows: np.ndarray  # the number that an editor shows for each row
     separator: str = ""  # JSON and Parquet have none, and their cells have types.
     in_quotes: bool = False  # cells keep theirs until the file's bytes are freed
+    nested: Mapping[int, np.ndarray] = {}  # by column: the cells that are lists or objects as JSON
 
 
 class _Line(NamedTuple):

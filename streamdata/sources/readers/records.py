@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,17 @@ def split_json(text: str, file: str) -> Grid:
             raise SampleError(f"{file} has more than {MAX_COLUMNS} columns. Remove some.")
         rows.append(row)
         records.append(record)
-    columns = [_column([record.get(name) for record in records]) for name in names]
-    return Grid(list(names), columns, np.array(rows, np.int64))
+    values = ([record.get(name) for record in records] for name in names)
+    return _grid(list(names), values, np.array(rows, np.int64))
+
+
+def _grid(names: list[str], values: Iterable[list[Any]], rows: np.ndarray) -> Grid:
+    columns, nested = [], {}
+    for position, cells in enumerate(values):
+        columns.append(_column(cells))
+        if any(are_nested := [isinstance(cell, list | dict) for cell in cells]):
+            nested[position] = np.array(are_nested)
+    return Grid(names, columns, rows, nested=nested)
 
 
 def _json_records(text: str, file: str) -> Iterator[tuple[int, Any]]:
@@ -53,20 +62,20 @@ def split_parquet(data: bytes, file: str, *, limit: int) -> Grid:
         table = parquet.read(use_threads=False)
         table.validate(full=True)
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
-        columns = [_parquet_column(table[name]) for name in names]
+        values = (_parquet_values(table[name]) for name in names)
+        return _grid(names, values, np.arange(len(table)) + 1)
     except SampleError:
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise SampleError(f"{file} is damaged Parquet: {error}. Write it again.") from None
-    return Grid(names, columns, np.arange(len(table)) + 1)
 
 
-def _parquet_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _parquet_values(column: pa.ChunkedArray) -> list[Any]:
     if pa.types.is_decimal(column.type):
-        return column.cast(pa.float64())
+        column = column.cast(pa.float64())
     if pa.types.is_temporal(column.type) or column.type in (pa.binary(), pa.large_binary()):
         column = column.cast(pa.string())
-    return _column(column.to_pylist())
+    return column.to_pylist()
 
 
 def _column(values: list[Any]) -> pa.ChunkedArray:

@@ -60,6 +60,7 @@ class Table:
     rows: np.ndarray
     typed: Collection[str] = ()  # columns whose type is known, and so is not guessed from the text
     comma_is_decimal: bool = False
+    nested: Mapping[str, np.ndarray] = field(default_factory=dict)  # as in a `Grid`
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -214,7 +215,9 @@ def read_table(place: SourcePath, columns: Columns) -> Table:
         for name in cells:
             cells[name] = cells[name].filter(keep)
     typed = () if grid.separator else set(cells)
-    return Table(file, cells, grid.rows[keep], typed, _has_decimal_commas(cells, grid.separator))
+    commas = _has_decimal_commas(cells, grid.separator)
+    nested = {names[position]: mask[keep] for position, mask in grid.nested.items()}
+    return Table(file, cells, grid.rows[keep], typed, commas, nested)
 
 
 def _has_decimal_commas(cells: Mapping[str, pa.ChunkedArray], separator: str) -> bool:

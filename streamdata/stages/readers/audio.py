@@ -24,7 +24,10 @@ class AudioReader(FieldReader):
         sounds = [name for name in selection.served if isinstance(selection.schema[name], Audio)]
         self._rate_key = "sr" if len(sounds) == 1 else f"{self.name}_sr"
         # Where frames, fps and rate are all fixed, `length` says it all.
-        is_plain = selection.timeline.all_framed and selection.timeline.config.fps and field.rate
+        timeline = selection.timeline
+        is_plain = (
+            timeline.all_framed and timeline.config.fps and field.rate and not timeline.spacing
+        )
         axes = (CHANNEL,) * (field.channels > 1)
         self._spec = FieldSpec(axes, "rate", 1 + len(axes), True, says_lengths=not is_plain)
 

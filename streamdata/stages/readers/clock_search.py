@@ -30,7 +30,7 @@ def likely_rows(chunks: Chunks, rows: np.ndarray, slack: int) -> tuple[np.ndarra
     """Where a chunk's rows lie if they are evenly spread; only the data can say for sure."""
     rows = rows[chunks.samples]
     start = chunks.start * rows // chunks.total
-    stop = (chunks.start + chunks.whole) * rows // chunks.total
+    stop = (chunks.start + chunks.extent) * rows // chunks.total
     slack = (stop - start) // 8 + slack
     return np.maximum(start - slack, 0), stop + slack
 

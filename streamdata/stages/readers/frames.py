@@ -1,14 +1,14 @@
 """Fields with one row for each frame."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdata.array_tools import greatest
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
 from streamdata.batch.requests import RowRequest
+from streamdata.errors import ConfigError
 from streamdata.format import Array
 from streamdata.stages.base import Needs
 from streamdata.stages.readers.base import FieldReader, Reading
@@ -30,7 +30,14 @@ class FramesReader(FieldReader):
         super().__init__(reading)
         timeline = self.selection.timeline
         fps, rates = timeline.config.fps, timeline.source_fps[timeline.framed]
-        self._changes_rate = bool(fps) and bool((rates != fps).any())
+        steps = timeline.spacing and timeline.spacing.steps
+        skips = timeline.config.frames or (steps is not None and (steps > 1).any())
+        self._picks = bool(skips or (fps and (rates != fps).any()))
+        if timeline.config.frames and any(self.margin):
+            raise ConfigError(
+                f"A stage looks at the frames around {self.name!r}, but `frames` has already "
+                "picked some. Use fps or frame_step in its place, or remove that stage."
+            )
         self._spec = self.spec("frames", says_lengths=isinstance(self.field, Array))
         self._kind = self.margin, reading.uncropped  # Fields of one kind show the same frames.
 
@@ -52,12 +59,13 @@ class FramesReader(FieldReader):
         )
 
     def _shown(self, chunks: Chunks) -> _Shown:
-        first, stop, margins = chunks.start, chunks.start + self.frames(chunks), None
+        first: Any = 0
+        stop, margins = self.frames(chunks), None
         if any(self.margin):
-            before, after = self.margin.in_rows(chunks.frame_rate)
-            margins = np.minimum(before, first), np.minimum(after, chunks.total - stop)
-            first, stop = first - margins[0], stop + margins[1]
-        if not self._changes_rate:
-            return _Shown(first, stop, None, margins)
-        model = np.minimum(first[:, None] + np.arange(greatest(stop - first)), stop[:, None] - 1)
-        return _Shown(first, stop, chunks.stored(model), margins)
+            wanted, there = self.margin.in_rows(chunks.frame_rate), chunks.reach(stop)
+            margins = np.minimum(wanted[0], there[0]), np.minimum(wanted[1], there[1])
+            first, stop = -margins[0], stop + margins[1]
+        picks = chunks.stored(chunks.shown(first, stop)) if self._picks else None
+        return _Shown(
+            chunks.start + first if margins else chunks.start, chunks.start + stop, picks, margins
+        )

@@ -34,7 +34,7 @@ class OwnRows(NamedTuple):
 
 def edges_in_seconds(chunks: Chunks, frames: np.ndarray) -> np.ndarray:
     """Frame edges `[B, n]` as times. The outer ones take in whatever lies beyond them."""
-    inner = np.where(frames >= chunks.total[:, None], np.inf, frames / chunks.frame_rate[:, None])
+    inner = np.where(frames >= chunks.total[:, None], np.inf, frames / chunks.clock_rate[:, None])
     return np.where(frames <= 0, -np.inf, inner)
 
 
