@@ -19,10 +19,10 @@ def parse_spans(value: Any) -> str | pa.Table:
         return os.fspath(value)
     try:
         if isinstance(value, list):
-            names = dict.fromkeys(name for row in value for name in row)
-            value = {name: [row.get(name) for row in value] for name in names}
+            keys = dict.fromkeys(key for row in value for key in row)
+            value = {key: [row.get(key) for row in value] for key in keys}
         if isinstance(value, Mapping) or hasattr(value, "iloc"):  # or a frame of pandas
-            names, columns = zip(*value.items(), strict=True) if len(value) else ((), ())
+            names, columns = list(value), [cells for _, cells in value.items()]
         else:
             table = value if isinstance(value, pa.Table) else pa.table(value)
             names, columns = table.column_names, table.columns

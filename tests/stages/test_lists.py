@@ -105,6 +105,7 @@ cuts = strategy.fixed_dictionaries(
         "seed": strategy.integers(0, 99),
     }
 )
+SKIPS = [{}, {}, {"fps": None, "frame_step": 2}, {"context": 0, "lengths": "4k+1"}]
 
 
 def drawn_config(noise, picks, keys):
@@ -122,9 +123,9 @@ def clips_on_s3():
 
 @pytest.mark.slow
 @settings(max_examples=15)
-@given(lists, cuts)
-def test_any_list_gives_the_same_batches_everywhere(clips, clips_on_s3, noise, picks, keys):
-    config = drawn_config(noise, picks, keys)
+@given(lists, cuts, strategy.sampled_from(SKIPS))
+def test_any_list_gives_the_same_batches_everywhere(clips, clips_on_s3, noise, picks, keys, skips):
+    config = drawn_config(noise, picks, keys | skips)
     batches = list(through("stream", clips, config, layout="memmap", threads=1))
     wanted = digests(batches)
     assert digests(through("loader", clips_on_s3, config, threads=3)) == wanted

@@ -128,8 +128,8 @@ def _served_card(pipeline: Pipeline, schema: Schema, chunk: Chunks, step: int) -
         item["meta"].pop("model_frames", None)  # It is the loader's, not the pack's.
     rate, shown = chunk.frame_rate.item(), chunk.shown(0, np.array([length]))[0]
     # Without a clock, the timeline counts the frames that are served.
-    edges = (start / fps, frames / rate) if fps else (start * rate, frames)
-    card = _new_card(item["meta"], schema, *edges, fps and rate)
+    since, span = (start / fps, frames / rate) if fps else (start * rate, frames)
+    card = _new_card(item["meta"], schema, since, span, fps and rate)
     context = min(pipeline.catalog.context(chunk.records).item(), length)
     shades = Shade("context", 0, context / frames), Shade("padding", length / frames, 1)
     card.shades = [shade for shade in shades if shade.stop > shade.start]
