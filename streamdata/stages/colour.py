@@ -137,4 +137,4 @@ class Sharpness(ColourStage):
         if draw.chances[0] >= self.prob * share_in_effect(self.factor):
             return Change(None, picture)
         factor = float(draw_level(self.factor, np.array(draw.chances[1])))
-        return Change(partial(tones.sharpen, factor), picture, f"sharpness {factor:.2f}")
+        return Change(partial(tones.sharpen, factor), picture, f"{factor:.2f}")
