@@ -11,6 +11,7 @@ import types
 from pathlib import Path
 
 import pytest
+import s3fs
 import yaml
 from click.testing import CliRunner
 
@@ -87,6 +88,8 @@ def script(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, files, script, s3_url, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
+    if "pack clips s3://bucket/videos " in page.read_text():
+        s3fs.S3FileSystem(skip_instance_cache=True).put("data/videos", f"{s3_url}/videos", True)
     for number, (language, code) in enumerate(blocks(page), 1):
         code = code.replace("s3://bucket", s3_url)
         if language == "python":

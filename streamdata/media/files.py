@@ -212,10 +212,21 @@ def opened(file: MediaFile, kind: str, options: Mapping[str, str] | None = None)
 def best_streams(container: InputContainer) -> dict[StreamKind, Any]:
     found: dict[StreamKind, Any] = {}
     for kind in ("video", "audio"):
-        for stream in [container.streams.best(kind), *getattr(container.streams, kind)]:
+        streams = [container.streams.best(kind), *getattr(container.streams, kind)]
+        if container.format.name.startswith("mov"):  # The choice must not depend on packets.
+            streams = sorted(getattr(container.streams, kind), key=_merit, reverse=True)
+        for stream in streams:
             if stream is not None and not stream.disposition & Disposition.attached_pic:
                 found.setdefault(kind, stream)
     return found
+
+
+def _merit(stream: Any) -> tuple[bool, int, int]:
+    """As FFmpeg ranks streams, but for how many of their frames it has probed."""
+    decoder, disposition = stream.codec_context, stream.disposition
+    is_for_all = not disposition & (Disposition.hearing_impaired | Disposition.visual_impaired)
+    rank = is_for_all + bool(disposition & Disposition.default)
+    return decoder is not None, rank, (decoder and decoder.bit_rate) or 0
 
 
 def header_of(container: InputContainer, best: Mapping[StreamKind, Any]) -> Header:

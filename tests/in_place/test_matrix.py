@@ -20,6 +20,7 @@ from tests.in_place import matrix
 from tests.loading.packs import scored_frames, through
 from tests.packs import writing
 from tests.sources.commands import packed, run
+from tests.sources.corpora import ffmpeg
 from tools.services.minio import BUCKET
 
 VIDEOS = [
@@ -196,7 +197,7 @@ def test_an_mp4s_own_tables_list_what_ffmpeg_does(media, monkeypatch):
 
 
 def with_edits(data, edits):
-    """An MP4 whose index comes last, with these (milliseconds, media time) as its first edit list."""
+    """An MP4 whose index comes last, with these (milliseconds, media time) as its edits."""
     at = data.index(b"elst") - 4
     entries = b"".join(struct.pack(">IiI", length, start, 1 << 16) for length, start in edits)
     box = struct.pack(">I4sII", 16 + len(entries), b"elst", 0, len(edits)) + entries
@@ -218,5 +219,17 @@ def test_an_edit_list_may_trim_skip_and_go_back(some, copied, tmp_path, parts, o
     path.write_bytes(with_edits(path.read_bytes(), edits))
     pack, whole = packed("clips", path.parent, tmp_path / "out", *options), copied["bt709_full"]
     wanted = np.concatenate([whole["video"][first:stop] for first, stop in parts])
-    np.testing.assert_array_equal(pack[0]["video"], wanted)
+    with av.open(str(path)) as container:  # FFmpeg leaves a short gap where two edits meet.
+        rows = [round(25 * frame.time) for frame in container.decode()]
+    held = np.searchsorted(rows, np.arange(rows[-1] + 1), "right") - 1
+    np.testing.assert_array_equal(pack[0]["video"], wanted[held])
     assert bool(pack.reader.source_url("video", 0)) == ("--in-place" in options)
+
+
+def test_of_several_streams_the_headers_choose_those_that_the_file_does(media, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    twice = "-map 0 -map 0 -s:v:0 32x24 -b:v:0 10k -ar:a:0 8000 -b:a:0 12k -disposition 0"
+    ffmpeg("-i", media / "x264.mp4", *twice.split(), "-disposition:a", "default", folder / "a.mp4")
+    lying = packed("clips", folder, tmp_path / "a", "--in-place")
+    np.testing.assert_equal(lying[0], packed("clips", folder, tmp_path / "b")[0])
+    assert lying.meta(0)["audio_rate"] == 48_000

@@ -1,5 +1,6 @@
 """Source files that change, glitches that don't, and what a pack may reach."""
 
+import itertools
 import os
 import shutil
 import tarfile
@@ -13,10 +14,13 @@ from click.testing import CliRunner
 import streamdata as sd
 from streamdata.cli import main
 from streamdata.errors import ConfigError, DamageError, PackError
+from streamdata.layouts import in_place as layout
 from streamdata.packs.integrity.repairing import repair
 from streamdata.packs.integrity.verifying import verify
+from streamdata.storage import sources as storage_sources
 from tests.in_place.matrix import digests
 from tests.media.clips import packets, spoil_packet
+from tests.packs import forging
 from tests.sources.commands import packed, refusal, run
 from tests.sources.corpora import ffmpeg
 from tests.storage.servers import FileServer
@@ -237,3 +241,41 @@ def test_a_bad_packet_of_sound_is_silence_and_the_rest_stays_in_step(some, copie
     np.testing.assert_array_equal(found[62 * 1024 :], wanted[62 * 1024 :])
     loader = sd.Loader(sd.Stream(pack, sd.Config()))
     assert (len(list(loader)), loader.report()["glitches"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("@source.video", "https://name:secret@127.0.0.1/a.mp4"),
+        ("@source.video", "relative/a.mp4"),
+        ("@source.video", "zip://a.mp4::/a.zip"),
+        ("@source.video", None),
+        ("@size.video", 10),
+        ("@size.audio", -1),
+        ("@stamp.video", None),
+        ("@spans.video", "AAAA"),
+        ("@spans.audio", "/" * 48),
+    ],
+)
+def test_a_forged_source_is_refused_when_the_pack_opens(some, tmp_path, name, cell):
+    packed("clips", some("x264.mp4"), out := tmp_path / "out", "--in-place")
+    forging.forge_index(out, forging.with_column(forging.index_of(out), name, [cell]))
+    with pytest.raises(DamageError, match="malformed") as caught:
+        sd.open(out, allow_external=True)
+    assert "secret" not in str(caught.value)
+
+
+def test_sources_in_several_volumes_read_the_same_and_a_state_moves_to_a_copy(
+    in_place, copied, monkeypatch
+):
+    for module in (storage_sources, layout):
+        monkeypatch.setattr(module, "VOLUME_BYTES", 8 << 20)
+    pack, config = sd.open(in_place.url, allow_external=True), sd.Config(**CHUNKS)
+    assert sum(file.is_source for file in pack.reader.files) > 4
+    loader, served = sd.Loader(sd.Stream(pack, config)), []
+    for batch in itertools.islice(loader, 30):
+        served.append(batch)
+        state = loader.state_dict()
+    resumed = sd.Loader(sd.Stream(copied, config))
+    resumed.load_state_dict(state)
+    assert digests([*served, *resumed]) == digests(sd.Stream(copied, config))
