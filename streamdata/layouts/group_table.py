@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from streamdata.codecs import GROUP, Codec
 from streamdata.format import Column, index
 from streamdata.format.columns import parse_groups
+from streamdata.storage.shared_copies import shared_array
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class GroupTable:
         ):
             raise stored.malformed(f"the groups of {column.name!r} do not add up to its samples")
         codec, checksums = np.where(present, 0, -1).astype(np.int16), groups["checksum"].copy()
-        return cls((column.codec,), codec, ends[:-1], header, row_edges, byte_edges, checksums)
+        arrays = codec, ends[:-1], header, row_edges, byte_edges, checksums
+        return cls((column.codec,), *map(shared_array, arrays))
 
     @classmethod
     def of_raw(cls, samples: int) -> Self:

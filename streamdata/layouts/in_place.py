@@ -35,12 +35,13 @@ def with_sources(
     firsts = holders[firsts]
     urls = pa.chunked_array([_cells(stored, column, "source") for column in columns]).take(firsts)
     is_consistent = len(firsts) and (sizes[holders] == sizes[firsts][numbers]).all()
+    is_consistent = is_consistent and np.count_nonzero(sizes) == len(holders)
     if (
         not is_consistent
         or urls.null_count
         or not 0 < sizes[firsts].min() <= sizes.max() <= VOLUME_BYTES
     ):
-        raise stored.malformed("its source files lack a name or a size")
+        raise stored.malformed("its source files lack a name, a size or a stamp")
     odd = urls.filter(pc.match_substring_regex(urls, r"^[^/:]*(/|$)|::|[@?#\x00-\x1f]"))
     if not all(map(is_plain_root, odd.filter(pc.invert(pc.starts_with(odd, "/"))).to_pylist())):
         raise stored.malformed("a source is no absolute path, and no URL without credentials")
