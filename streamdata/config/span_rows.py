@@ -10,6 +10,7 @@ import pyarrow as pa
 
 # The type of such a column. Nothing else in an index or among spans has it.
 JSON = pa.large_binary()
+_PARSED = {b"streamdata": b"spans"}
 _NESTED = (list, tuple, dict, np.ndarray)
 
 
@@ -17,16 +18,20 @@ def parse_spans(value: Any) -> str | pa.Table:
     """A file's path, or a table: from rows, from columns, or from anything that Arrow takes."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
+    if isinstance(value, pa.Table) and value.schema.metadata == _PARSED:
+        return value
     try:
         if isinstance(value, list):
             keys = dict.fromkeys(key for row in value for key in row)
             value = {key: [row.get(key) for row in value] for key in keys}
-        if isinstance(value, Mapping) or hasattr(value, "iloc"):  # or a frame of pandas
-            names, columns = list(value), [cells for _, cells in value.items()]
+        if hasattr(value, "iloc"):  # Arrow refuses a data frame whose cells differ in their types.
+            value = dict((value.reset_index() if any(value.index.names) else value).items())
+        if isinstance(value, Mapping):
+            names, columns = list(value), list(value.values())
         else:
             table = value if isinstance(value, pa.Table) else pa.table(value)
             names, columns = table.column_names, table.columns
-        return pa.table(list(map(_column, columns)), list(map(str, names)))
+        return pa.table(list(map(_column, columns)), list(map(str, names)), metadata=_PARSED)
     except (TypeError, ValueError, AttributeError, RecursionError, pa.ArrowException):
         raise ValueError(
             "give a file, or an Arrow table with the column sample_id, and maybe start and end"
@@ -34,15 +39,19 @@ def parse_spans(value: Any) -> str | pa.Table:
 
 
 def _column(cells: Any) -> Any:
+    if isinstance(cells, str):
+        raise TypeError  # Arrow would make a row of each letter.
     if isinstance(cells, pa.Array | pa.ChunkedArray):
-        return as_json(cells.to_pylist()) if pa.types.is_nested(cells.type) else cells
+        if pa.types.is_nested(cells.type):
+            return _as_json(cells.to_pylist())
+        return cells.cast(pa.binary()) if cells.type == JSON else cells
     may_nest = str(getattr(cells, "dtype", "object")) == "object" or cells.ndim > 1
     if may_nest and any(isinstance(cell, _NESTED) for cell in cells):
-        return as_json(cells)
-    return pa.array(cells, from_pandas=True)
+        return _as_json(cells)
+    return pa.array(cells)
 
 
-def as_json(cells: Iterable[Any]) -> pa.Array:
+def _as_json(cells: Iterable[Any]) -> pa.Array:
     def text(cell: Any) -> str | None:
         is_missing = cell is None or (isinstance(cell, float) and cell != cell)
         return None if is_missing else json.dumps(cell, default=_plain)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from streamdata.format import Array
 from streamdata.planning.catalog import Catalog
 
@@ -30,15 +32,18 @@ def idle_keys(catalog: Catalog) -> Iterator[str]:
                 f"samples. Name an Array field that is served, or set {key} to None."
             )
     if config.pixel_budget and config.batch_size:
-        yield (
-            "pixel_budget has no effect beside batch_size. Set one of them to None; max_batch "
-            "bounds the count under a budget."
-        )
+        lengths = catalog.cut.estimates()[1]
+        pixels = catalog.pictures.pixels(catalog.cut.sample_of(np.arange(len(lengths))), lengths)
+        if (most := config.batch_size * int((pixels * lengths).max())) > config.pixel_budget:
+            yield _beside_batch_size("pixel", most, config.pixel_budget)
     if budget and config.batch_size:
         most = config.batch_size * int(catalog.cut.estimates()[1].max())
         if most > budget:
-            yield (
-                f"frame_budget has no effect beside batch_size, so a batch may have {most:,} "
-                f"frames, not {budget:,}. Set one of them to None; max_batch bounds the count "
-                "under a budget."
-            )
+            yield _beside_batch_size("frame", most, budget)
+
+
+def _beside_batch_size(unit: str, most: int, budget: int) -> str:
+    return (
+        f"{unit}_budget has no effect beside batch_size, so a batch may have {most:,} {unit}s, "
+        f"not {budget:,}. Set one of them to None; max_batch bounds the count under a budget."
+    )

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from streamdata import packs
+from streamdata.batch.records import fed_lengths
 from streamdata.config import Config
 from streamdata.format.text import format_size, parse_size
 from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.runner import locator, parts_of
 from streamdata.planning.idle_keys import idle_keys
+from streamdata.planning.key_frames import is_video
 from streamdata.planning.lengths import TICKS
 from streamdata.planning.plan import Schedule, members
 from streamdata.reading.finding import requests_for
@@ -25,7 +27,7 @@ Facts = dict[str, Any]
 _EPOCH = 0
 # Shares and sizes from which a warning is worth its reader's time.
 _LOST, _PADDING, _CONTEXT, _NOT_DRAWN = 0.01, 0.2, 0.33, 0.5
-_SHORTENED, _DECODED_TIMES = 0.1, 3
+_SHORTENED, _DECODED_TIMES = 0.1, 2
 _FETCHED_TIMES, _SMALL_REQUEST_BYTES, _MANY_REQUESTS = 2, 32 << 10, 1000
 
 
@@ -192,14 +194,18 @@ def _overheads(facts: Facts, pipeline: Pipeline, served: Schedule) -> Iterator[s
                 f"{pipeline.catalog.cut.to_shorten}, or make the pictures smaller"
                 f"{', or lower min_batch' * (config.min_batch > 1)}."
             )
-    if (times := _decoded_times(facts)) > _DECODED_TIMES:
+    # What a step or a lower rate skips within a chunk is no waste: it can't be avoided.
+    catalog, samples = pipeline.catalog, served.chunks["sample"]
+    spanned = fed_lengths(served.chunks) / catalog.frames[samples] @ catalog.source_frames[samples]
+    videos = sum(bool(is_video(table).any()) for table in catalog.groups.values())
+    needed = max(spanned * videos, facts["video_frames_served"])
+    if facts["video_frames_decoded"] > _DECODED_TIMES * needed:
         can_move = config.clips and config.clips_at != "keyframes"
-        if can_move or not pipeline.catalog.spacing:
-            yield (
-                f"Up to {times:.1f} frames of video are decoded for each one served. "
-                f"{'Set clips_at=keyframes, or pack' if can_move else 'Pack'} with a key frame "
-                "more often, as in --codec video=h264:group=12."
-            )
+        yield (
+            f"Up to {_decoded_times(facts):.1f} frames of video are decoded for each one served. "
+            f"{'Set clips_at=keyframes, or pack' if can_move else 'Pack'} with a key frame more "
+            "often, as in --codec video=h264:group=12."
+        )
     if facts["fillers"]:
         yield (
             f"Too few chunks are left for the ranks, so {facts['fillers']:,} of the batches score "

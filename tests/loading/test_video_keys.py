@@ -389,6 +389,17 @@ def test_lists_and_nested_values_of_spans_come_back_as_they_were(pack, tmp_path)
         assert batch["boxes"] == [[{"x": [1]}]]
 
 
+def test_plain_columns_of_spans_stay_as_they_are(pack):
+    columns = {
+        "sample_id": ["wide"],
+        "score": [np.nan],
+        "raw": pa.array([b"[1]"], pa.large_binary()),
+    }
+    config = sd.Config(spans=columns | {"box": np.ones((1, 2))}, columns=["score", "raw", "box"])
+    (batch,) = sd.Stream(pack, config.replace(fields=["number"]))
+    assert batch["score"].isnan().all() and (batch["raw"], batch["box"]) == (["[1]"], [[1, 1]])
+
+
 def test_a_part_of_a_span_does_not_get_its_transcript(pack):
     keys = {"fields": ["number"], "stages": [st.Tokenize("text", lambda text: [len(text)])]}
     for whole in ({"frames": 2}, {"frame_step": 4}, {"spans": {"sample_id": ["wide"]}}):
@@ -460,6 +471,7 @@ def test_what_cannot_work_is_refused_with_the_reason(pack, keys, message):
         ({"lengths": [33]}, "2 of the samples are too short for all of lengths"),
         ({"lengths": [33]}, "lengths leaves out 58.4% of the frames"),
         ({"pixel_budget": 9999}, "A batch has 402,432 pixels, though pixel_budget is 9,999"),
+        ({"pixel_budget": 10**6, "batch_size": 3}, "may have 1,207,296 pixels, not 1,000,000"),
         ({"window": 1, "clips": 1, "where": ["long"]}, "6.0 frames of video .* Set clips_at"),
     ],
 )
