@@ -50,7 +50,7 @@ class _Clips(Dataset[tuple[torch.Tensor, torch.Tensor]]):
         else:
             file = system.cat_file(name)
         video = VideoDecoder(file, dimension_order="NHWC", seek_mode="approximate")
-        fps = round(video.metadata.average_fps)
+        fps = round(video.metadata.average_fps or 0)
         first = random.randint(0, len(video) - self._seconds * fps)
         frames = video[first : first + self._seconds * fps]
         if self._block:  # The two decoders share the blocks that were fetched.

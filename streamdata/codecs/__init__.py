@@ -1,6 +1,6 @@
 """Storing a column's rows compressed, in groups that each decode alone."""
 
-from streamdata.codecs.base import GROUP, SPAN, Codec, CodedFile, Origin, UncopyableError
+from streamdata.codecs.base import GROUP, SPAN, Codec, CodedFile, SourceFile, UncopyableError
 from streamdata.codecs.flac import Flac
 from streamdata.codecs.pictures import H264, Copy, Jpeg, PictureCodec
 from streamdata.codecs.sound_copy import SoundCopy
@@ -16,9 +16,9 @@ __all__ = [
     "Copy",
     "Flac",
     "Jpeg",
-    "Origin",
     "PictureCodec",
     "SoundCopy",
+    "SourceFile",
     "UncopyableError",
     "Zstd",
     "canonical_spec",

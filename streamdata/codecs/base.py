@@ -58,7 +58,7 @@ class PacketGroup(NamedTuple):
     packets: range
 
 
-class Origin(NamedTuple):
+class SourceFile(NamedTuple):
     """A source file as it was. The media begin at `offset`, as a tar's member does."""
 
     url: str
@@ -78,7 +78,7 @@ class CodedFile:
     groups: np.ndarray  # of `GROUP`
     shape: tuple[int, ...]  # of the decoded rows, with their count first
     version: int = 2  # of the pack format that it needs
-    origin: Origin | None = None  # where its packets stay, if they do
+    origin: SourceFile | None = None  # where its packets stay, if they do
     spans: np.ndarray | None = None  # of `SPAN`, in there
     levels: tuple[float, float, float] | None = None  # of sound, if they were measured
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamdata.codecs.base import SPAN, CodedFile, Origin, PacketGroup, group_checksum
+from streamdata.codecs.base import SPAN, CodedFile, PacketGroup, SourceFile, group_checksum
 from streamdata.errors import DamageError, SampleError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _MOST_RECORD_BYTES = 1 << 28
 
 
 def write(
-    origin: Origin,
+    origin: SourceFile,
     header: bytes,
     groups: Sequence[PacketGroup],
     packets: "Packets",

@@ -13,7 +13,7 @@ from streamdata.codecs.base import Codec, CodedFile, Shape, Tally
 from streamdata.errors import SampleError
 
 if TYPE_CHECKING:
-    from streamdata.codecs.video.encoding import Track
+    from streamdata.codecs.video.encoding import EncodedVideo
 
 _RATE_WITHOUT_CLOCK = 25.0  # An MP4 must have one.
 
@@ -59,7 +59,9 @@ class PictureCodec(Codec):
         return self._track(stacked, stored_shape, rate).file(rate, first.shape)
 
     @abstractmethod
-    def _track(self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float) -> "Track":
+    def _track(
+        self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
+    ) -> "EncodedVideo":
         """Encode pictures whose `shape` is (H, W) or (H, W, 3)."""
 
     def decode(
@@ -95,7 +97,9 @@ class H264(PictureCodec):
     crf: float = 18
     group: int = 25
 
-    def _track(self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float) -> "Track":
+    def _track(
+        self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
+    ) -> "EncodedVideo":
         from streamdata.codecs.video import encoding
 
         return encoding.h264_track(pictures, shape, fps, self.crf, self.group)
@@ -114,7 +118,9 @@ class Jpeg(PictureCodec):
     quality: int = 90
     group: int = 1
 
-    def _track(self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float) -> "Track":
+    def _track(
+        self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
+    ) -> "EncodedVideo":
         from streamdata.codecs.video import encoding
 
         return encoding.jpeg_track(pictures, shape, self.quality, self.group)
@@ -135,7 +141,9 @@ class Copy(PictureCodec):
             return "it holds a video's own pictures, as uint8 of shape (H, W, 3) or (H, W)"
         return None
 
-    def _track(self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float) -> "Track":
+    def _track(
+        self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
+    ) -> "EncodedVideo":
         raise SampleError(
             "has the codec copy, which takes a video file and not pictures. Give the file's path, "
             "or use the codec h264"

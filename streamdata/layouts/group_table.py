@@ -52,8 +52,8 @@ class GroupTable:
         ):
             raise stored.malformed(f"the groups of {column.name!r} do not add up to its samples")
         codec, checksums = np.where(present, 0, -1).astype(np.int16), groups["checksum"].copy()
-        arrays = codec, ends[:-1], header, row_edges, byte_edges, checksums
-        return cls((column.codec,), *map(shared_array, arrays))
+        row_edges, byte_edges, checksums = map(shared_array, (row_edges, byte_edges, checksums))
+        return cls((column.codec,), codec, ends[:-1], header, row_edges, byte_edges, checksums)
 
     @classmethod
     def of_raw(cls, samples: int) -> Self:

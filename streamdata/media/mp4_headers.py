@@ -30,7 +30,7 @@ _OPTIONS = {"fflags": "+noparse+nofillin", "probesize": "32", "fpsprobesize": "0
 _Listing = tuple[np.ndarray, tuple[int, int]]  # a table of packets, and its trims
 
 
-class Track(NamedTuple):
+class Mp4Track(NamedTuple):
     stream: Any  # PyAV's
     packets: Packets
     description: bytes  # the stsd box
@@ -96,7 +96,7 @@ class Mp4Headers:
                 break
         return boxes
 
-    def _tracks(self, streams: dict[StreamKind, Any], movie: bytes) -> dict[StreamKind, Track]:
+    def _tracks(self, streams: dict[StreamKind, Any], movie: bytes) -> dict[StreamKind, Mp4Track]:
         boxes = {kind: mp4_boxes.track_of(movie, stream.id) for kind, stream in streams.items()}
         is_whole = mp4_boxes.child(movie[8:], b"mvex") is None
         found = self._from_tables(streams, boxes) if is_whole else None
@@ -111,7 +111,7 @@ class Mp4Headers:
             if not (is_plain and 0 < ends_by <= self._size and stream.codec_context):
                 raise self._untold()
             packets = self._packets(table, float(stream.time_base), trims)
-            tracks[kind] = Track(stream, packets, description, mp4_boxes.matrix_of(boxes[kind]))
+            tracks[kind] = Mp4Track(stream, packets, description, mp4_boxes.matrix_of(boxes[kind]))
         return tracks
 
     def _from_tables(

@@ -10,7 +10,7 @@ import av
 import numpy as np
 
 from streamdata.codecs import in_place
-from streamdata.codecs.base import CodedFile, Origin, PacketGroup, UncopyableError
+from streamdata.codecs.base import CodedFile, PacketGroup, SourceFile, UncopyableError
 from streamdata.codecs.sound import groups
 from streamdata.codecs.sound.groups import PACKET, SoundFormat, SoundHeader
 from streamdata.errors import SampleError
@@ -46,7 +46,7 @@ class CopyableSound:
     def __init__(
         self,
         source: MediaFile | Mp4Headers,
-        origin: Origin | None = None,
+        origin: SourceFile | None = None,
         chosen: Sequence[int] | None = None,
     ) -> None:
         self.name, self.origin = source.name, origin

@@ -10,10 +10,10 @@ import numpy as np
 from av.video.reformatter import ColorRange
 
 from streamdata.codecs import in_place
-from streamdata.codecs.base import CodedFile, Origin, PacketGroup, UncopyableError
+from streamdata.codecs.base import CodedFile, PacketGroup, SourceFile, UncopyableError
 from streamdata.codecs.video import bitstreams, decoding, mp4
 from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
-from streamdata.codecs.video.timeline import Timeline, TimelineError
+from streamdata.codecs.video.timeline import PacketTimeline, TimelineError
 from streamdata.media import MediaFile, VideoReader
 from streamdata.media.files import Demuxer, declared_rates
 from streamdata.media.looks import Look
@@ -35,7 +35,7 @@ class CopyableVideo:
     def __init__(
         self,
         source: MediaFile | Mp4Headers,
-        origin: Origin | None = None,
+        origin: SourceFile | None = None,
         *,
         keep_hdr: bool = False,
     ) -> None:
@@ -82,7 +82,7 @@ class CopyableVideo:
             raise self._refusal(f"it is {codec}, not H.264, HEVC, VP9, AV1 or MPEG-4 part 2")
         return codec
 
-    def _from_headers(self, headers: Mp4Headers, keep_hdr: bool) -> Timeline:
+    def _from_headers(self, headers: Mp4Headers, keep_hdr: bool) -> PacketTimeline:
         stream, self._packets, self._description, matrix = headers.tracks["video"]
         self._codec(stream)
         starts, decoder = np.flatnonzero(self._packets.table["is_key"]), stream.codec_context
@@ -98,14 +98,14 @@ class CopyableVideo:
         self._describe(stream, decoder, look)
         if not all(bitstreams.inspect(self._stream, head, True).is_start for head in heads):
             raise self._refusal("its header does not tell where decoding can begin")
-        return Timeline(self._packets, starts, declared_rates(stream))
+        return PacketTimeline(self._packets, starts, declared_rates(stream))
 
     def _head(self, number: int) -> bytes:
         """A packet, with zeros after its first bytes."""
         head = self._packets.read(number, number + 1, _PEEK_BYTES)
         return head.ljust(self._packets.table["size"][number], b"\0")
 
-    def _from_file(self, file: MediaFile, keep_hdr: bool) -> Timeline:
+    def _from_file(self, file: MediaFile, keep_hdr: bool) -> PacketTimeline:
         reader, starts = VideoReader(file, keep_hdr=keep_hdr), list[int]()
         with contextlib.closing(file.demuxer("video")) as demuxer:
             frame = reader.nearest(0).frame
@@ -113,7 +113,7 @@ class CopyableVideo:
             if frame.interlaced_frame and demuxer.format not in ("mov", "matroska"):
                 raise self._refusal("it is interlaced")  # A packet may then be half a frame.
             self._packets = Packets.spooled(self._checked(demuxer, starts), demuxer.tick)
-            timeline = Timeline(
+            timeline = PacketTimeline(
                 self._packets, np.array(starts, int), declared_rates(demuxer.stream)
             )
         if self.origin:

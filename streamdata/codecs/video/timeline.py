@@ -16,7 +16,7 @@ class TimelineError(Exception):
     """Its text continues "the video can't be copied:"."""
 
 
-class Stretch(NamedTuple):
+class ExcerptGroup(NamedTuple):
     """One group of an excerpt."""
 
     rows: int
@@ -40,7 +40,7 @@ def shown_packets(packets: Packets, starts: np.ndarray) -> np.ndarray:
     return shown[np.append(True, np.diff(times[shown]) > 0)]  # FFmpeg drops a repeated time too.
 
 
-class Timeline:
+class PacketTimeline:
     """`frames` rows at `fps`, of which the first is at `start` on the file's clock.
 
     A group serves the rows from its key frame's to the next one's. Where groups are open, the last
@@ -92,7 +92,7 @@ class Timeline:
             raise TimelineError("it has a group of over 4 million frames")
         return bool(leads.any())
 
-    def groups(self, first: int, stop: int) -> Iterator[Stretch]:
+    def groups(self, first: int, stop: int) -> Iterator[ExcerptGroup]:
         """Those that serve rows `first..stop`. This takes no longer in a long video."""
         edges = self._row_edges
         for group in range(edges.searchsorted(first, "right") - 1, edges.searchsorted(stop)):
@@ -105,7 +105,7 @@ class Timeline:
             end = max(end, self._ends.item(group)) if high < stop else end
             own = range(self._starts.item(group), end)
             times = (self._ticks[own.start : end] - low * TICKS).clip(-_MOST_TICKS, _MOST_TICKS)
-            yield Stretch(high - low, own, times, borrowed)
+            yield ExcerptGroup(high - low, own, times, borrowed)
 
 
 def _ticks(times: np.ndarray, shown: np.ndarray, fps: float, *, is_constant: bool) -> np.ndarray:

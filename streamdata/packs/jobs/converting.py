@@ -21,7 +21,7 @@ from streamdata.layouts import npy_column, tar
 from streamdata.packs.jobs import muvap_writing
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.local_copies import local_copies
-from streamdata.packs.jobs.recoding import Form, Recoder, recoded_schema
+from streamdata.packs.jobs.recoding import Recoder, Reshaping, recoded_schema
 from streamdata.packs.jobs.scratch import scratch_folder
 from streamdata.packs.jobs.units import Job
 from streamdata.packs.reading.pack import Pack, Url, open
@@ -138,13 +138,13 @@ def convert(
     return summary
 
 
-def _form(size: int | str | None, fps: float | None, sample_rate: int | None) -> Form:
+def _form(size: int | str | None, fps: float | None, sample_rate: int | None) -> Reshaping:
     check_rates(fps, sample_rate)
     if size is None:
-        return Form(None, fps, sample_rate)
+        return Reshaping(None, fps, sample_rate)
     from streamdata.media.picture_size import PictureSize  # It loads FFmpeg and OpenCV.
 
-    return Form(PictureSize.parse(str(size)), fps, sample_rate)
+    return Reshaping(PictureSize.parse(str(size)), fps, sample_rate)
 
 
 def opened_apart(source: Url | Pack, out: Store, options: Mapping[str, Any] | None) -> Pack:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from streamdata.media.picture_size import PictureSize
 
 
-class Form(NamedTuple):
+class Reshaping(NamedTuple):
     """What all samples are brought to. None keeps each one's own."""
 
     size: "PictureSize | None" = None
@@ -42,7 +42,7 @@ class Form(NamedTuple):
         return self.resizes(field) or bool(self.fps and isinstance(field, Frames | Ragged))
 
 
-def recoded_schema(schema: Schema, codecs: Mapping[str, str | None], form: Form) -> Schema:
+def recoded_schema(schema: Schema, codecs: Mapping[str, str | None], form: Reshaping) -> Schema:
     """A copied field that must be decoded gets h264 or flac, unless `codecs` names another."""
     if form.size and not any(map(form.resizes, schema.values())):
         raise ConfigError("A size is given, but no field holds uint8 pictures. Leave it out.")
@@ -79,7 +79,7 @@ class Recoder:
     Packets that lie in place are brought into the new pack.
     """
 
-    def __init__(self, pack: Pack, schema: Schema, form: Form, scanner: Scanner) -> None:
+    def __init__(self, pack: Pack, schema: Schema, form: Reshaping, scanner: Scanner) -> None:
         self._scanner, self._reader, self._schema = scanner, pack.reader, schema
         self._form, self._dropped = form, pack.schema.index_columns.keys() - schema.index_columns
         self._rates = {n: f.rate for n, f in pack.schema.items() if isinstance(f, Audio)}

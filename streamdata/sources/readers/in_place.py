@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from streamdata.codecs import Origin
+from streamdata.codecs import SourceFile
 from streamdata.codecs.sound.copying import CopyableSound
 from streamdata.codecs.video.copying import CopyableVideo
 from streamdata.errors import DamageError, SampleError
@@ -30,7 +30,7 @@ class Sighting(NamedTuple):
     A stream that is None here can still be taken from the whole file, with `origin.checked()`.
     """
 
-    origin: Origin | None = None
+    origin: SourceFile | None = None
     header: Header | None = None
     video: CopyableVideo | None = None
     sound: CopyableSound | None = None
@@ -72,12 +72,12 @@ def sight(
 
 
 @contextlib.contextmanager
-def _opened(place: SourcePath, offset: int) -> Iterator[tuple[Origin, Version, bytes, Read]]:
+def _opened(place: SourcePath, offset: int) -> Iterator[tuple[SourceFile, Version, bytes, Read]]:
     """Also its first bytes from `offset` on, and a way to others."""
     if place.is_local:
         with place.open() as file:
             status = os.fstat(fd := file.fileno())
-            origin = Origin(place.url, status.st_size, local_stamp(place.url, fd), offset)
+            origin = SourceFile(place.url, status.st_size, local_stamp(place.url, fd), offset)
             version, head = (
                 Version(status.st_size, status.st_mtime),
                 os.pread(fd, FIRST_BYTES, offset),
@@ -92,5 +92,5 @@ def _opened(place: SourcePath, offset: int) -> Iterator[tuple[Origin, Version, b
             raise DamageError(f"{place} was replaced while it was being read. Run again.")
         return data
 
-    origin = Origin(place.url, version.size or 0, remote_stamp(place.url, version), offset)
+    origin = SourceFile(place.url, version.size or 0, remote_stamp(place.url, version), offset)
     yield origin, version, head, read

@@ -71,7 +71,7 @@ def clips_source(
         sightings = Sightings(root, form, lasting=lasting)
         probes = probe_some(recordings, sightings.probe)
         schema = choose_schema(form, probes, recordings, codecs)
-        sounds = [one["audio"].codec for one in (schema, earlier or {}) if "audio" in one]
+        sounds = [one["audio"].codec for one in (schema, earlier) if one and "audio" in one]
         if set(sounds) == {"copy", "flac"} and not ("audio" in codecs or form.in_place):
             schema = schema.with_codecs({"audio": sounds[1]})
         if form.in_place and (other := [name for name in schema if schema[name].codec != "copy"]):
