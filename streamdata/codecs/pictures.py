@@ -13,7 +13,7 @@ from streamdata.codecs.base import Codec, CodedFile, Shape, Tally
 from streamdata.errors import SampleError
 
 if TYPE_CHECKING:
-    from streamdata.codecs.video.encoding import EncodedVideo
+    from streamdata.codecs.video.encoding import Encoding
 
 _RATE_WITHOUT_CLOCK = 25.0  # An MP4 must have one.
 
@@ -61,7 +61,7 @@ class PictureCodec(Codec):
     @abstractmethod
     def _track(
         self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
-    ) -> "EncodedVideo":
+    ) -> "Encoding":
         """Encode pictures whose `shape` is (H, W) or (H, W, 3)."""
 
     def decode(
@@ -99,7 +99,7 @@ class H264(PictureCodec):
 
     def _track(
         self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
-    ) -> "EncodedVideo":
+    ) -> "Encoding":
         from streamdata.codecs.video import encoding
 
         return encoding.h264_track(pictures, shape, fps, self.crf, self.group)
@@ -120,7 +120,7 @@ class Jpeg(PictureCodec):
 
     def _track(
         self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
-    ) -> "EncodedVideo":
+    ) -> "Encoding":
         from streamdata.codecs.video import encoding
 
         return encoding.jpeg_track(pictures, shape, self.quality, self.group)
@@ -143,7 +143,7 @@ class Copy(PictureCodec):
 
     def _track(
         self, pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float
-    ) -> "EncodedVideo":
+    ) -> "Encoding":
         raise SampleError(
             "has the codec copy, which takes a video file and not pictures. Give the file's path, "
             "or use the codec h264"

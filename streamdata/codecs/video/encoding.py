@@ -44,7 +44,7 @@ class _Encoded:
         return self._spool.read(self._edges[first], self._edges[stop] - self._edges[first])
 
 
-class EncodedVideo(NamedTuple):
+class Encoding(NamedTuple):
     stream: StreamFormat
     description: bytes  # the stsd box
     packets: _Encoded
@@ -62,7 +62,7 @@ class EncodedVideo(NamedTuple):
 
 def h264_track(
     pictures: Iterator[np.ndarray], shape: tuple[int, ...], fps: float, crf: float, group: int
-) -> EncodedVideo:
+) -> Encoding:
     height, width = shape[:2]
     is_grey = len(shape) == 2
     options = {
@@ -91,7 +91,7 @@ def h264_track(
         packets = _Encoded((_only_slices(one), one.pts) for one in itertools.chain([first], coded))
         description, config = describer.describe("h264", bytes(first))
     stream = StreamFormat("h264", width, height, BT601, is_grey, config)
-    return EncodedVideo(stream, description, packets, group)
+    return Encoding(stream, description, packets, group)
 
 
 def _frames(pictures: Iterator[np.ndarray], pixel_format: str) -> Iterator[av.VideoFrame]:
@@ -120,7 +120,7 @@ def _only_slices(packet: av.Packet) -> bytes:
 
 def jpeg_track(
     pictures: Iterator[np.ndarray], shape: tuple[int, ...], quality: int, group: int
-) -> EncodedVideo:
+) -> Encoding:
     height, width = shape[:2]
     # Decoders disagree on where halved chroma lies in a picture of odd size.
     chroma = "4:2:0" if len(shape) == 3 and not (height % 2 or width % 2) else "4:4:4"
@@ -135,4 +135,4 @@ def jpeg_track(
         describer.container.add_stream("mjpeg", width=width, height=height, pix_fmt="yuvj420p")
         description, config = describer.describe("mjpeg", packets.read(0, 1))
     stream = StreamFormat("mjpeg", width, height, BT601, True, config)
-    return EncodedVideo(stream, description, packets, group)
+    return Encoding(stream, description, packets, group)
