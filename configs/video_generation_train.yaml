@@ -5,7 +5,7 @@ window: 81
 clips: 1
 lengths: [1, 17, 33, 49, 65, 81]
 stages:
-  - fit: {field: video, pixels: 65536, multiple: 16, ratios: all}  # the area of 256 x 256
+  - fit: {field: video, pixels: 65536, multiple: 16, ratios: all, interpolation: area}  # 256 x 256
   - channels_first: {field: video, before_time: true}
   - to_device
   - standardize: {field: video, mean: 127.5, std: 127.5}

@@ -13,12 +13,13 @@ import webdataset as wds
 import streamdata as sd
 from benchmarks import against, lineup, report
 from benchmarks.contender import ROOT, Contender
-from benchmarks.corpora import faces
-from benchmarks.loaders import BUDGET, chunking, lips, plain, streams, tars
+from benchmarks.corpora import faces, footage
+from benchmarks.loaders import BUDGET, chunking, lips, plain, streams, tars, wide
 from benchmarks.loaders.shards import mapped_tracks
 from benchmarks.race import race
 from benchmarks.results import Result
 from benchmarks.suites.recipes import HEADLINE
+from tests.codecs.footage import moving
 
 ONE_FRAME_AN_EPOCH = """
 from unittest.mock import MagicMock
@@ -195,3 +196,16 @@ def test_the_peers_lip_reading_recipe_serves_what_ours_does(tmp_path):
         assert (made.shape, made.dtype) == (ours[key][0].shape, ours[key].numpy().dtype)
     np.testing.assert_allclose(np.unique(theirs["video"]), ours["video"].unique(), atol=1e-5)
     assert theirs["audio"].std() == pytest.approx(ours["audio"].std().item(), abs=1e-3)
+
+
+def test_bare_decoding_takes_the_packets_that_we_decode(tmp_path):
+    (video := tmp_path / "a.mp4").write_bytes(footage.as_mp4(moving(60, (32, 32, 3)), 18))
+    with sd.Writer(
+        tmp_path / "pack", {"video": sd.Frames("uint8", (32, 32, 3), codec="copy")}
+    ) as w:
+        w.add("0", {"video": video})
+    config = sd.Config(window=4, clips=6, shuffle=True, stages=[{"flip": "video"}])
+    loader = sd.Loader(sd.Stream(tmp_path / "pack", config))
+    starts = [int(batch["start"]) for batch in loader]
+    same, every = (sum(map(len, wide.runs(video, starts, 4, skip))) for skip in (True, False))
+    assert loader.report()["frames_decoded"] == same < every

@@ -14,6 +14,7 @@ from benchmarks.suites import (
     size,
     stages,
     videos,
+    wide,
     windows,
 )
 
@@ -49,4 +50,5 @@ SUITES = {
     "videos": videos.videos,
     "clips": windows.clips,
     "offsets": windows.offsets,
+    "video-models": wide.video_models,
 }

@@ -200,7 +200,8 @@ class DecodedRows(Rows):
         places = [wanted.searchsorted(own) for own in rows]
         if part := self._part(sample, targets):
             shape = (*(side.stop - side.start for side in part), *shape[2:])
-        size = block_rows(self.dtype.itemsize * int(np.prod(shape)))
+        # Parts are copied anyway, and in larger blocks they interrupt the decoder less.
+        size = block_rows(self.dtype.itemsize * math.prod(shape) // (4 if part else 1))
         block, filled, first = np.empty((min(size, len(wanted)), *shape), self.dtype), 0, 0
         for row in self._groups.decode(wanted, failed, part):
             if size == 1 and isinstance(row, np.ndarray) and row.flags.c_contiguous:

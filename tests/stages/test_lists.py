@@ -55,8 +55,10 @@ def letters(text):
 
 
 def pool(noise):
-    """Stages that can follow one another in any order."""
+    """Stages that can follow one another in any order, but for the first two: they need uint8."""
     return [
+        st.RandAugment(["video", "faces"]),
+        st.Sharpness("video"),
         st.Flip(["video", "faces"]),
         st.Rotate("video"),
         st.Crop("faces", 20, random=True),
@@ -79,8 +81,6 @@ def pool(noise):
         st.MixDonor("audio", 0.3, 0.3, silences=["labels"]),
         st.Cast("labels", "int32"),
         st.Trim(),
-        Blackout(),
-        Energy(),
         st.Fit("video", {"low": 200, "high": 900}, multiple=4, total=12_000),
         st.Fit("video", 600, multiple=2, ratios=[1, 2], interpolation="bicubic"),
         st.Resize("video", 20, fit="pad", interpolation="nearest"),
@@ -88,6 +88,8 @@ def pool(noise):
         st.Crop("faces", 20, views=3),
         st.Affine("video", 10, 0.1, (0.9, 1.2), 5),
         st.Erase(["video", "faces"], value="random"),
+        Blackout(),
+        Energy(),
         st.ToDevice(),
     ]
 
@@ -109,7 +111,7 @@ SKIPS = [{}, {}, {"fps": None, "frame_step": 2}, {"context": 0, "lengths": "4k+1
 
 
 def drawn_config(noise, picks, keys):
-    stages = [pool(noise)[pick] for pick in picks]
+    stages = [pool(noise)[pick] for pick in sorted(picks, key=lambda pick: pick > 1)]
     if keys["collate"] == "crop" and st.ToDevice() in stages:
         late = stages[stages.index(st.ToDevice()) :]
         stages = [stage for stage in stages if not (stage in late and stage.uses_whole_chunk)]
@@ -167,7 +169,7 @@ def test_any_list_resumes_and_ignores_batch_mates(clips, noise, picks, keys, ste
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_workers_change_no_byte_and_hand_over_to_the_device(clips, noise, context):
     stages = pool(noise)[:-3]
-    stages.insert(6, st.ToDevice())
+    stages.insert(8, st.ToDevice())
     stream = sd.Stream(clips, sd.Config(fps=25, window=20, batch_size=3, stages=stages))
     device = "cpu" if context == "spawn" else None
     loader = sd.Loader(stream, num_workers=1, multiprocessing_context=context, device=device)
