@@ -50,6 +50,13 @@ def test_an_image_is_one_frame_at_any_rate(made, tmp_path, keys):
     assert batch["audio"].shape[1] == batch["audio_lengths"].max()
 
 
+def test_an_image_stays_one_in_a_copy_at_another_rate(tmp_path):
+    pack = packed("clips", write_files(tmp_path / "in", {"a.png": image()}), tmp_path / "pack")
+    sd.convert(pack, tmp_path / "small", fps=10, size="20", progress=False, workers=0)
+    (batch,) = sd.Stream(tmp_path / "small", sd.Config(fps=8))
+    assert batch["video"].shape == (1, 1, 20, 28, 3)
+
+
 def test_an_image_is_stored_as_it_is_shown(tmp_path):
     turned, grey = Image.Exif(), PIXELS[..., 0]
     turned[0x0112] = 6

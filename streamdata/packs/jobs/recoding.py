@@ -13,7 +13,7 @@ from streamdata.codecs import PictureCodec
 from streamdata.errors import ConfigError, DamageError, SampleError
 from streamdata.format import Audio, Column, Field, Frames, Ragged, Record, Row, Schema, values
 from streamdata.format.columns import sizes_text
-from streamdata.format.fields import LEVELS
+from streamdata.format.fields import LEVELS, STILL_FPS
 from streamdata.format.samples import add_column, fitted
 from streamdata.levels import as_float, as_pcm
 from streamdata.packs.reading.pack import Pack
@@ -137,7 +137,7 @@ class Recoder:
     def _picks(self, row: Row) -> np.ndarray | None:
         """The stored frames that a config's `fps` would show. The row is changed to fit."""
         fps, frames, own = self._form.fps, row["source_frames"], row["source_fps"]
-        if not (fps and frames) or fps == own:
+        if not (fps and frames) or fps == own or (frames, own) == (1, STILL_FPS):
             return None
         if not own:
             raise SampleError("its frames have no rate, so they can't be given another")
