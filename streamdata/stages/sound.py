@@ -72,6 +72,11 @@ class Resample(FieldStage):
     def margins(self) -> Mapping[str, Margin]:
         return dict.fromkeys(listed(self.field), self.prepared)
 
+    @property
+    def uses_whole_chunk(self) -> bool:
+        """soxr works in blocks, so the last bits of a result depend on where its input ends."""
+        return self.prepared is not None and any(self.prepared)
+
     def apply(self, batch: Batch) -> None:
         super().apply(batch)
         for key in listed(self.field) if self.into is None else ():

@@ -103,6 +103,13 @@ def test_version_4_gives_the_batches_of_its_conversions(tmp_path, s3_url):
         assert digests(sd.Stream(tmp_path / "new", small(), layout=layout)) == wanted
 
 
+def test_resampled_sound_does_not_depend_on_where_it_is_cropped(faces):
+    config = sd.Config(
+        fields=["labels", "audio"], sample_rate={"audio": 8000}, batch_size=3, collate="crop"
+    )
+    assert digests(sd.Stream(faces, config)) == digests(through("dataset", faces, config))
+
+
 def test_several_packs_read_as_one(tmp_path, s3_url, faces):
     tracks = list(face_tracks())
     parts = [
