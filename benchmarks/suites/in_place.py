@@ -57,7 +57,10 @@ def in_place(bench: Bench) -> Result:
     result.add(
         "Indexing, in one process",
         race,
-        [rate_row(n, s, "files/s") for n, s in race.scores.items()],
+        [
+            rate_row(n, s, "files/s") | {"CPU, ms/file": 1000 * s.cpu}
+            for n, s in race.scores.items()
+        ],
     )
     result.at_least("indexing, in one process", race.rate(indexing.name), 100, "files/s")
     result.at_most("indexing, requests for each file", len(reads) / count, 4, "")

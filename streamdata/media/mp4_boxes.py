@@ -22,23 +22,23 @@ def boxes(read: Read, size: int = 0) -> Iterator[tuple[bytes, int, int]]:
         start += length
 
 
-def _children(content: bytes, kind: bytes) -> Iterator[bytes]:
-    for found, start, end in boxes(lambda at, size: content[at : at + size]):
-        if found == kind:
-            yield content[start + 8 : end]
+def children(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The kind and content of each box in another's content."""
+    for kind, start, end in boxes(lambda at, size: content[at : at + size]):
+        yield kind, content[start + 8 : end]
 
 
 def child(content: bytes, *path: bytes) -> bytes | None:
     """The content of the first box at this path of kinds."""
     found: bytes | None = content
     for kind in path:
-        found = next(_children(found or b"", kind), None)
+        found = next((inner for own, inner in children(found or b"") if own == kind), None)
     return found
 
 
 def track_of(movie: bytes, track_id: int) -> bytes:
     """The content of its trak box, from the moov box; or a LookupError."""
-    for track in _children(movie[8:], b"trak"):
+    for track in (inner for kind, inner in children(movie[8:]) if kind == b"trak"):
         header = child(track, b"tkhd") or b""
         if int.from_bytes(header[20:24] if header[0] else header[12:16]) == track_id:
             return track

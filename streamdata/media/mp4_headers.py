@@ -25,6 +25,7 @@ _FIRST_KINDS = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
 _NEEDED_KINDS = (b"ftyp", b"moov", b"moof", b"sidx")
 # Parsers and probing would take the zeros for the packets' content.
 _OPTIONS = {"fflags": "+noparse+nofillin", "probesize": "32", "fpsprobesize": "0"}
+_OPTIONS["codec_whitelist"] = "none"
 
 
 _Listing = tuple[np.ndarray, tuple[int, int]]  # a table of packets, and its trims

@@ -16,10 +16,11 @@ _SETTLED = 16  # A hidden frame is reordered by no more than this.
 
 def listed(track: bytes) -> np.ndarray | None:
     """From the content of a trak box. Times are before any edit. None if the tables are unusual."""
-    boxes = mp4_boxes.child(track, b"mdia", b"minf", b"stbl") or b""
+    tables = mp4_boxes.child(track, b"mdia", b"minf", b"stbl") or b""
+    boxes = dict(mp4_boxes.children(tables))
 
     def entries(kind: bytes, width: int, dtype: str = ">u4", skipped: int = 4) -> np.ndarray:
-        data = mp4_boxes.child(boxes, kind) or bytes(skipped + 4)
+        data = boxes.get(kind) or bytes(skipped + 4)
         count = int.from_bytes(data[skipped : skipped + 4])
         found = np.frombuffer(data, dtype, count * width, skipped + 4)
         return found.astype(np.int64).reshape(-1, width).T
@@ -47,7 +48,7 @@ def listed(track: bytes) -> np.ndarray | None:
         table["is_key"][keys - 1 if len(keys) else slice(None)] = True
     except (ValueError, IndexError):
         return None
-    has_other_keys = mp4_boxes.child(boxes, b"stps") or b"sbgp\0\0\0\0rap " in boxes
+    has_other_keys = b"stps" in boxes or b"sbgp\0\0\0\0rap " in tables
     edits = int.from_bytes((mp4_boxes.child(track, b"edts", b"elst") or b"")[4:8])
     is_usual = (
         edits <= 2

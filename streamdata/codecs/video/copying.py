@@ -21,7 +21,7 @@ from streamdata.media.mp4_headers import Mp4Headers
 from streamdata.media.packets import Packets
 
 COPIED_CODECS = ("h264", "hevc", "vp9", "av1", "mpeg4")
-_PEEK_BYTES = 8 << 10  # of a key frame: its own headers, and an encoder's note of its settings
+_PEEK_BYTES = 4 << 10  # of a key frame: its own headers, and an encoder's note of its settings
 
 
 class CopyableVideo:
@@ -88,7 +88,7 @@ class CopyableVideo:
         starts, decoder = np.flatnonzero(self._packets.table["is_key"]), stream.codec_context
         heads = [self._head(number) for number in starts[:2].tolist()]
         # The start of a picture tells a decoder its sizes and colours. It need not be patched.
-        decoder.thread_count, decoder.options = 1, {"ec": "0"}
+        decoder.thread_count, decoder.options = 1, {"ec": "0", "skip_loop_filter": "all"}
         with contextlib.suppress(av.FFmpegError):
             decoder.decode(av.Packet(heads[0]) if heads else None)
         if not (decoder.pix_fmt and decoder.width and decoder.height):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -15,10 +16,14 @@ from streamdata.media.mp4_boxes import Read
 from streamdata.media.mp4_headers import FIRST_BYTES, Mp4Headers
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.storage.files import Version
+from streamdata.storage.process import PerProcess
 from streamdata.storage.sources import local_stamp, remote_stamp
 from streamdata.storage.stamps import stamp_of
 
 T = TypeVar("T")
+
+# Threads are for the round trips. If they all parsed at once, they would fight over the GIL.
+_TURN = PerProcess(threading.Lock)
 
 NOT_PLAIN = "its container does not keep its packets as they are"
 NO_ADDRESS = "it has no lasting address"
@@ -50,7 +55,7 @@ def sight(
     if place.query or not is_plain_root(place.url) or not place.url.isprintable():
         return Sighting()
     offset = member[0] if member else 0
-    with _opened(place, offset) as (origin, version, head, read):
+    with _opened(place, offset) as (origin, version, head, read), _TURN.value:
         size = member[1] if member else origin.size
         bare = Sighting(origin, note=stamp_of(version))
         if scan or not (version.etag or version.modified):  # Only checksums would show a change.
@@ -87,7 +92,11 @@ def _opened(place: SourcePath, offset: int) -> Iterator[tuple[SourceFile, Versio
     head, version = place.read_range(offset, FIRST_BYTES)
 
     def read(start: int, size: int) -> bytes:
-        data, now = place.read_range(start, size)
+        _TURN.value.release()
+        try:
+            data, now = place.read_range(start, size)
+        finally:
+            _TURN.value.acquire()
         if now.content != version.content:
             raise DamageError(f"{place} was replaced while it was being read. Run again.")
         return data

@@ -43,7 +43,9 @@ class Sightings:
         if not self._looks:
             return [{} for _ in recordings]
         is_remote = not all((self._root / one.media.path).is_local for one in recordings)
-        return in_parallel(self._of, recordings, threads=_THREADS if is_remote else 1)
+        if not is_remote:
+            return map(self._of, recordings)
+        return list(in_parallel(self._of, recordings, threads=_THREADS))
 
     def _of(self, recording: Recording) -> Seen | SampleError:
         seen = {}
