@@ -28,6 +28,7 @@ class Timeline(Protocol):
     source_fps: np.ndarray
     pad_to: int
     config: Any  # with `fps` and `seed`
+    speeds: Any  # the `Speeds` at which they are played
     spacing: Any  # a `Spacing`, if only some of a chunk's frames are served
 
     def fps(self, samples: np.ndarray) -> np.ndarray: ...
@@ -37,8 +38,6 @@ class Timeline(Protocol):
     def served(self, chunks: np.ndarray) -> np.ndarray: ...
 
     def context(self, chunks: np.ndarray) -> np.ndarray: ...
-
-    def bounds(self, chunks: np.ndarray) -> tuple[Any, np.ndarray]: ...
 
 
 class Chunks:
@@ -125,6 +124,16 @@ class Chunks:
     def frame_rate(self) -> np.ndarray:
         """Served frames a second, by `clock_rate`."""
         return self.clock_rate / self.stride if self.timeline.spacing else self.clock_rate
+
+    @cached_property
+    def speed_index(self) -> np.ndarray:
+        """The place of each one's factor in the config's `speed`."""
+        return self.samples % self.timeline.speeds.count
+
+    @cached_property
+    def speed(self) -> np.ndarray:
+        """The stored seconds that pass in one of the model's."""
+        return self.timeline.speeds.of(self.samples)
 
     @cached_property
     def total(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from streamdata.format.text import decode_text
 from streamdata.storage import Store
 
 MAX_BYTES = 64 << 20  # room for a long list of ids
-_OWN_NAMES = ("columns", "aliases", "time_axes", "pad_values")
+_OWN_NAMES = ("columns", "aliases", "keys", "time_axes", "pad_values")
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package; a checkout has them beside it.

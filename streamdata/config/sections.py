@@ -111,6 +111,26 @@ class RateLimit(Section):
         return self
 
 
+class Speed(Section):
+    """How fast samples are played: at one of `factors` in each epoch, or at `each` of them."""
+
+    factors: Annotated[tuple[Annotated[float, Field(ge=0.1, le=10)], ...], Field(min_length=1)]
+    each: bool = False
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _numbers_are_the_factors(cls, given: Any) -> Any:
+        if isinstance(given, dict | cls):
+            return given
+        return {"factors": [given] if isinstance(given, int | float) else given}
+
+    @pydantic.model_validator(mode="after")
+    def _differ(self) -> "Speed":
+        if len(set(self.factors)) < len(self.factors):
+            raise ValueError("a factor stands twice. Keep one")
+        return self
+
+
 class Positions(Section):
     """Single frames as items: all where the field `keep` is positive, and a share of the rest."""
 

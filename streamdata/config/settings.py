@@ -18,6 +18,7 @@ from streamdata.config.sections import (
     Positions,
     RateLimit,
     Section,
+    Speed,
     Split,
     Spread,
     Targets,
@@ -78,6 +79,15 @@ def _columns(value: Any) -> Any:
     return {str(name): name for name in value} if isinstance(value, list | tuple) else value
 
 
+def _keys(value: Any) -> Any:
+    keys = _columns([value] if isinstance(value, str) else value)
+    if isinstance(keys, Mapping):
+        keys = {name: key for name, key in keys.items() if key is not None}
+    if not keys:
+        raise ValueError("name at least one key, or give None for all")
+    return keys
+
+
 def _names(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)  # Each process would go through it in another order.
@@ -105,6 +115,8 @@ class Config(Section):
     epoch_size: Count | None = None
     # Chunks
     fps: Positive | None = None
+    speed: Speed | None = None
+    skip_last: Span = 0
     window: Span | None = None
     context: Span = 0
     jitter: bool = False
@@ -132,6 +144,7 @@ class Config(Section):
     dtypes: dict[str, Dtype] = {}
     columns: Annotated[dict[str, str], pydantic.BeforeValidator(_columns)] = {}
     aliases: dict[str, str] = {}
+    keys: Annotated[dict[str, str], pydantic.BeforeValidator(_keys)] | None = None
     stages: Annotated[tuple[Any, ...], PlainValidator(parse_stages)] = ()
     transforms: tuple[Callable[..., Any], ...] = ()
     time_axes: dict[str, int | None] = {}

@@ -64,9 +64,11 @@ WAYS = (
     Way("spans", "", "length_by", "cuts samples by their clocks"),
     Way("frames", "", "frame_step context", "spreads scored frames over each chunk"),
     Way("frame_step", "", "fps", "counts stored frames, whatever their rate"),
+    Way("speed", "", "offsets positions frame_step length_by", "changes the samples' clocks"),
+    Way("skip_last", "", "positions length_by", "shortens samples by their clocks"),
     Way("clips_at", needs="clips, which says how many each sample gives"),
 )
-_OFF = {"context": "0", "jitter": "false"}
+_OFF = {"context": "0", "skip_last": "0", "jitter": "false"}
 
 
 def way_to_cut(config: Section) -> Way | None:
@@ -75,7 +77,7 @@ def way_to_cut(config: Section) -> Way | None:
 
 def check_ways_to_cut(config: Section) -> None:
     """Raise ValueError for keys that contradict each other."""
-    keys = dict(config)
+    keys = vars(config)
     if isinstance(keys["window"], int) and isinstance(keys["context"], int):
         check_window(keys["window"], keys["context"])
     for key in ("window", "stride", "pad_to"):
@@ -135,7 +137,7 @@ def parse_offsets(value: Any) -> tuple[int | str, ...]:
 
 def with_offsets_by_name(config: _Config, fields: Sequence[str]) -> _Config:
     """The config with each pattern in `offsets` replaced by those of `fields` that it matches."""
-    offsets = dict(config)["offsets"]
+    offsets = vars(config)["offsets"]
     patterns = [key for key in offsets if any(fnmatchcase(n, key) for n in fields)]
     if not any("*" in key for key in patterns):
         return config

@@ -38,6 +38,8 @@ class Collector:
                 "These samples have no frames to put outputs on. Keep one output for each of "
                 "batch['sample_id'] instead."
             )
+        if catalog.config.speed:
+            raise ConfigError("speed moves the frames that outputs belong to. Set it to None.")
         self._numbers: dict[str, int] = {}
         for number, sample_id in enumerate(catalog.table["sample_id"].to_pylist()):
             if self._numbers.setdefault(sample_id, number) != number:
@@ -49,7 +51,9 @@ class Collector:
     def add(self, batch: Mapping[str, Any], outputs: Any) -> None:
         """Take a `batch` as it was served, and its `outputs`, `[B, T, ...]` on any device."""
         if lacking := {"sample_id", "start", "scored"} - set(batch):
-            raise ConfigError(f"The batch lacks {min(lacking)!r}. Pass it as it was served.")
+            raise ConfigError(
+                f"The batch lacks {min(lacking)!r}. Pass it as served, with that among `keys`."
+            )
         if unknown := set(batch["sample_id"]) - self._numbers.keys():
             raise ConfigError(
                 f"Sample {min(unknown)!r} is not among this collector's. Make the collector from "

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from streamdata import packs
 from streamdata.config import Config
+from streamdata.config.batch_keys import by_own_names, narrowed
 from streamdata.config.windows import with_offsets_by_name
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Field, Frames, Schema, Timed
@@ -25,6 +26,7 @@ from streamdata.planning.catalog import Catalog
 from streamdata.planning.cuts import field_to_read
 from streamdata.reading.files import DataFiles
 from streamdata.reading.reader import RowReader
+from streamdata.stages import ClassIds, Stage
 from streamdata.stages.selection import Selection
 from streamdata.storage.shared_copies import shared_array, shared_table
 
@@ -36,6 +38,7 @@ class Corpus(Selection):
     """The catalog and the reader number the selected samples alike."""
 
     catalog: Catalog
+    stages: list[Stage]  # those of the config's that are on, and that its `keys` need
     unserved: list[str]  # the fields that only stages read
     known: dict[str, Field]  # every field of the packs
     options: Mapping[str, Any]  # of `sd.open`
@@ -58,8 +61,9 @@ class Corpus(Selection):
     def is_turned_off(self, key: str) -> bool:
         """Whether a preset may name this key, though the config or the samples leave it out."""
         absent = self.known.keys() - set(self.served)
-        absent |= {key for stage in self.config.stages if stage.is_off for key in stage.sources()}
-        made = {key for stage in self.config.stages if not stage.is_off for key in stage.sources()}
+        made = {key for stage in self.stages for key in stage.sources()}
+        absent |= {key for stage in self.config.stages for key in stage.sources()} - made
+        absent |= set() if self.config.speed else {"speed_index"}
         absent |= set() if self.config.targets else {"targets"}
         absent |= set() if self.catalog.spacing else {"frame_times"}
         return key not in (*self.served, *made) and bool({key, key.rpartition("_")[0]} & absent)
@@ -75,8 +79,8 @@ def open_corpus(
         raise ConfigError("Give at least one pack.")
     known = {name: field for pack in opened for name, field in pack.schema.items()}
     config = with_offsets_by_name(config, [n for n, f in known.items() if isinstance(f, Frames)])
-    served = _served_fields(config, known, opened[0].url)
-    made_from = [pair for s in config.stages if not s.is_off for pair in s.sources().items()]
+    served, stages = narrowed(config, _served_fields(config, known, opened[0].url), known)
+    made_from = [pair for stage in stages for pair in stage.sources().items()]
     unserved = [source for key, source in made_from if key != source and source in known]
     unserved += _matching([config.targets.source], known, opened[0].url) if config.targets else []
     unserved = [name for name in dict.fromkeys(unserved) if name not in served]
@@ -88,6 +92,16 @@ def open_corpus(
     spans, rows = select_rows(
         with_picture_sizes(table, opened, config.where), config, options.get("storage_options")
     )
+    tables = [spans.unselected, table] if spans else [table]
+    classes = {
+        stage.into or stage.column: stage.found_in(*tables)
+        for stage in stages
+        if isinstance(stage, ClassIds)
+    }
+    if config.speed:  # See `planning.speeds`.
+        count = len(config.speed.factors)
+        rows = (np.arange(len(table)) if rows is None else rows).repeat(count)
+        spans = spans and spans.repeated(count)
     if rows is not None:
         table = shared_table(table.column_names, (column.take(rows) for column in table.columns))
         sizes = np.diff(np.searchsorted(rows, np.cumsum(sizes)), prepend=0)
@@ -121,12 +135,14 @@ def open_corpus(
         own_columns=cut.columns,
         pad_values={
             config.aliases.get(key, key): value
-            for key, value in config.pad_values.items()
+            for key, value in by_own_names(config, config.pad_values).items()
             if not isinstance(value, str)
         },
         time_axes=config.time_axes,
         masks=["scored", *(f"{name}_scored" for name in schema.of_kind(Timed))],
+        classes=classes,
         catalog=catalog,
+        stages=stages,
         unserved=unserved,
         known=known | dict(schema),
         options=options,

@@ -172,6 +172,11 @@ class DatasetBase(Follower):
         return self._pipeline.stats
 
     @property
+    def classes(self) -> Mapping[str, list[Any]]:
+        """For each key that `ClassIds` makes, what its ids stand for."""
+        return self._pipeline.classes
+
+    @property
     def epoch(self) -> int:
         """The epoch of the running or latest pass, or the one that was set or loaded since."""
         return self._place.epoch

@@ -20,6 +20,7 @@ from streamdata.reading.finding import Finder, Held
 from streamdata.reading.read_ahead import DiskWatch
 from streamdata.reading.small_columns import Preloaded, small_columns
 from streamdata.reading.source import OnDamage, RowSource, reader_for
+from streamdata.stages import ClassIds
 from streamdata.storage.process import PerProcess
 
 _RANDOM = ("shuffle", "jitter", "balance", "weights", "epoch_size", "positions")
@@ -69,6 +70,9 @@ class Pipeline:
         # What the stages take from outside the config, wherever it lies. A saved state checks it.
         self.stage_inputs = [other.catalog.digest for other in corpus.others]
         self.stage_inputs += map(str, self.assembler.trial.token_ids)
+        numbering = [stage for stage in corpus.stages if isinstance(stage, ClassIds)]
+        self.classes = {one.into or one.column: one.labels(corpus) for one in numbering}
+        self.stage_inputs += [str(one.labels(corpus)) for one in numbering if not one.classes]
 
     @property
     def varies_by_epoch(self) -> bool:
@@ -76,7 +80,7 @@ class Pipeline:
         config = self.config
         if self.assembler.trial.may_draw or (config.frames and config.frames.place == "random"):
             return True
-        return any(getattr(config, key) for key in _RANDOM)
+        return self.catalog.speeds.choices > 1 or any(getattr(config, key) for key in _RANDOM)
 
     @property
     def bytes_preloaded(self) -> int:

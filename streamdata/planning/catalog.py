@@ -60,12 +60,6 @@ class Catalog(Lengths):
         """Lengths, rounded up as `pad_to` says."""
         return frames + -frames % self.pad_to if self.pad_to else frames
 
-    def bounds(self, chunks: np.ndarray) -> tuple[Any, np.ndarray]:
-        """The first model frame of each chunk's sample or span, and one past the last."""
-        rows = self.cut.row_of(chunks)
-        firsts = 0 if self.spans is None else self.cut.firsts[rows]
-        return firsts, firsts + self.cut.extents[rows]
-
     def classes(self, chunks: np.ndarray) -> np.ndarray:
         """A number for each chunk. Those of a batch have the same."""
         kinds = [] if self.batch_classes is None else [self.batch_classes[self.cut.row_of(chunks)]]

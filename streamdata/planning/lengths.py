@@ -17,6 +17,7 @@ from streamdata.layouts.group_table import GroupTable
 from streamdata.planning import selection
 from streamdata.planning.spacing import EvenSteps, Spacing, SpreadFrames
 from streamdata.planning.spans import Spans
+from streamdata.planning.speeds import Speeds
 from streamdata.storage.shared_copies import shared_array
 
 TICKS = 100.0  # Samples without frames are measured in hundredths of a second, unless fps is set.
@@ -38,9 +39,15 @@ class Lengths:
     ) -> None:
         self.table, self.schema, self.config, self.spans = table, schema, config, spans
         self.groups = groups
-        self._clocks = clocks = _clocks(table, schema, config)
+        self.speeds = Speeds(config)
+        clocks = self.speeds.clocks(table) if config.speed else _clocks(table, schema, config)
+        self._clocks = clocks
         self.framed = shared_array(clocks["source_frames"].is_valid().to_numpy())
         self.any_framed, self.all_framed = bool(self.framed.any()), bool(self.framed.all())
+        if config.speed and self.any_framed and not config.fps:
+            raise ConfigError(
+                "speed skips or repeats frames to keep the model's rate, so it needs fps. Set fps."
+            )
         self.source_frames = shared_array(index.numbers(clocks["source_frames"]))
         self.source_fps = shared_array(index.numbers(clocks["source_fps"], np.nan))
         self.frames = shared_array(self._model_frames())
@@ -100,7 +107,7 @@ class Lengths:
             if fps is None and self.any_framed:
                 raise ConfigError(f"{key} is {value!r}, so it needs fps. Set fps, or give frames.")
             frames = round(float(value[:-1]) * (fps or TICKS))
-            if not frames and key != "context":
+            if not frames and key not in ("context", "skip_last"):
                 raise ConfigError(f"{key} is shorter than one frame. Raise it, or raise fps.")
             return frames
         if value and fps is None and not self.any_framed and self.unmeasured < len(self):

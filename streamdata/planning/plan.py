@@ -123,8 +123,9 @@ class Planner:
         catalog, buffers = self.catalog, self.shuffle_buffers
         if catalog.weighted_sampler:
             return self._cut_draws(catalog.weighted_sampler.draw(epoch), epoch)
-        rows = np.arange(len(catalog.cut.frames), dtype=np.int32)
-        chunks = catalog.cut.all_chunks(rows, np.zeros(len(rows), np.int32), epoch)
+        rows = np.arange(0, len(catalog.cut.frames), catalog.speeds.choices, dtype=np.int32)
+        draws = np.zeros(len(rows), np.int32)
+        chunks = catalog.cut.all_chunks(catalog.speeds.drawn(rows, draws, epoch), draws, epoch)
         if buffers.count == 1:
             return Ungrouped(chunks, None)
         return Ungrouped(chunks, gathered(buffers.of_samples(epoch), chunks["sample"]))
@@ -135,15 +136,26 @@ class Planner:
             chunks = cut.chunks(rows, draws, numbers, epoch)
             places = np.flatnonzero(counts > 1).astype(np.int32)
         else:
+            rows = self._at_speeds(rows, draws, epoch)
             chunks, each = cut.all_chunks(rows, draws, epoch), cut.counts(rows, draws, epoch)
             places, counts = side_by_side(each, draws, counts), np.repeat(counts, each)
-        copies = Copies(places, cut.row_of(chunks)[places], counts[places])
+        copies = Copies(
+            places, cut.row_of(chunks)[places] // self.catalog.speeds.choices, counts[places]
+        )
         shuffle = self.catalog.config.shuffle
         if shuffle and buffers.count == 1:
             return Ungrouped(chunks, None, copies)
         times = buffers.times(chunks, counts, epoch)
         order = None if shuffle else stable_order((times * 2**32).astype(np.int64))
         return Ungrouped(chunks, (times * buffers.count).astype(np.int32), copies, order)
+
+    def _at_speeds(self, rows: np.ndarray, draws: np.ndarray, epoch: int) -> np.ndarray:
+        """Each copy has its own speed, unless that gives it more or fewer chunks than the first."""
+        if self.catalog.speeds.choices == 1:
+            return rows
+        rows, firsts = self.catalog.speeds.drawn(rows, draws, epoch), np.arange(len(rows)) - draws
+        counts = self.catalog.cut.counts(rows, draws, epoch)
+        return np.where(counts == counts[firsts], rows, rows[firsts])
 
     def share(
         self, plan: Plan, rank: int, ranks: int, segments: Sequence[EpochSegment] = ()
@@ -182,13 +194,15 @@ class Planner:
             covered = _frames_covered(catalog.frames, plan.chunks)
         too_short = np.ones(len(catalog), bool)
         too_short[catalog.cut.sample_of(np.flatnonzero(catalog.cut.frames))] = False
+        played = catalog.speeds.in_play(len(catalog), plan.chunks["sample"])
+        too_short &= played
         drawn = too_short.copy()  # Their frames are left out, whatever is drawn.
         drawn[plan.chunks["sample"]] = True
-        total = int(catalog.frames.sum())
+        total = int(catalog.frames[played].sum())
         leaves_out = catalog.cut.leaves_out or catalog.spacing
         left_out = int(catalog.frames[drawn].sum()) - covered if leaves_out else 0
         return {
-            "samples": len(catalog),
+            "samples": int(played.sum()),
             "samples_too_short": int(too_short.sum()),
             "chunks": len(plan.chunks),
             "steps": len(batches) // ranks,

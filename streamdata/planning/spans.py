@@ -23,6 +23,7 @@ class Spans:
     table: pa.Table  # sample_id, and the user's other columns, which may include start and end
     rows: np.ndarray  # the number that an editor shows
     samples: np.ndarray  # the row of the index
+    unselected: pa.Table | None = None  # the table as it was before `select`
 
     @classmethod
     def of(cls, source: str, table: pa.Table, rows: np.ndarray, ids: pa.ChunkedArray) -> Self:
@@ -44,7 +45,7 @@ class Spans:
         """Raise for the first row that is `wrong`, if any is."""
         if not wrong.any():
             return
-        at, others = int(wrong.argmax()), np.count_nonzero(wrong) - 1
+        at, others = int(wrong.argmax()), len(np.unique(self.rows[wrong])) - 1
         start, end = self._times()[:, at].tolist()
         times = f"from {start if start == start else 0} " + (
             f"to {end} s" if end == end else "s on"
@@ -81,7 +82,15 @@ class Spans:
         kept = np.arange(len(self)) if kept is None else kept
         used, numbers = np.unique(self.samples[kept], return_inverse=True)
         table, rows = self.table.take(kept).combine_chunks(), self.rows[kept]
-        return dataclasses.replace(self, table=table, rows=rows, samples=numbers), used
+        return dataclasses.replace(
+            self, table=table, rows=rows, samples=numbers, unselected=self.table
+        ), used
+
+    def repeated(self, count: int) -> Self:
+        """Each row `count` times, for an index that now has each of its samples that often."""
+        rows, copy = np.divmod(np.arange(len(self) * count), count)
+        table, samples = self.table.take(rows).combine_chunks(), self.samples[rows] * count + copy
+        return dataclasses.replace(self, table=table, rows=self.rows[rows], samples=samples)
 
     def in_frames(self, fps: np.ndarray, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """`[2, rows]`: each span's first model frame, and one past its last.
@@ -95,7 +104,7 @@ class Spans:
             (np.isnan(fps) | np.isnan(seconds)) & ~is_whole,
             "is in a sample that has no clock. Pack it with a frame rate",
         )
-        start = np.nan_to_num(start)
+        start, end = np.nan_to_num(start), np.where(end < 0, seconds + end, end)
         self.refuse(end <= start, "does not end after it starts. Correct its times")
         # Times are often rounded, so an end may be half a frame late.
         outside = (start < 0) | (start >= seconds) | (end > seconds + 0.5 / fps + 1e-9)

@@ -50,6 +50,10 @@ def _most_drawn(catalog: Catalog, expected: np.ndarray, first: Plan) -> int:
 def _cannot_vary(catalog: Catalog) -> bool:
     """Does every epoch form the same number of batches anyway?"""
     config, cut, (chunks, _) = catalog.config, catalog.cut, catalog.cut.estimates()
+    if catalog.speeds.choices > 1:
+        same_chunks = not np.ptp(chunks.reshape(-1, catalog.speeds.choices), axis=1).any()
+        if catalog.has_classes or not (same_chunks and fixed_size(catalog)):
+            return False
     if catalog.weighted_sampler:
         same_chunks = cut.single_frames or np.ptp(chunks[chunks > 0]) == 0
         return bool(same_chunks and not catalog.has_classes and fixed_size(catalog))

@@ -9,9 +9,11 @@ under a new key, and keeps the old. To write your own, subclass `Stage`.
 """
 
 from streamdata.batch.requests import Margin, RowRequest
+from streamdata.stages.arrays import Pad, Subtract, Transpose
 from streamdata.stages.base import Stage, ToDevice, Trim
 from streamdata.stages.boxes import Crop, Erase, RandomResizedCrop
 from streamdata.stages.channels import Gain, Mono, SwapChannels
+from streamdata.stages.classes import ClassIds
 from streamdata.stages.colour import ColorJitter, Grey, Sharpness
 from streamdata.stages.dtypes import Cast
 from streamdata.stages.labels import Bins, TargetFunction
@@ -31,7 +33,7 @@ from streamdata.stages.sizing import Fit, Resize
 from streamdata.stages.sound import Loudness, Resample
 from streamdata.stages.spec_augment import FrequencyMask, TimeMask
 from streamdata.stages.spectra import LogMel, Mfcc
-from streamdata.stages.text import ClassIds, Tokenize
+from streamdata.stages.text import Tokenize
 from streamdata.stages.transforms import Transform
 from streamdata.stages.zscore import Normalize, Standardize
 
@@ -58,6 +60,7 @@ __all__ = [
     "Mono",
     "NameAxes",
     "Normalize",
+    "Pad",
     "PadLists",
     "Pool",
     "RandAugment",
@@ -70,11 +73,13 @@ __all__ = [
     "Sharpness",
     "Stage",
     "Standardize",
+    "Subtract",
     "SwapChannels",
     "TargetFunction",
     "TimeMask",
     "ToDevice",
     "Tokenize",
     "Transform",
+    "Transpose",
     "Trim",
 ]

@@ -16,7 +16,7 @@ from streamdata.format import Timed
 from streamdata.stages.base import Needs, ReadingStage
 from streamdata.stages.readers.base import Reading
 from streamdata.stages.readers.clock_search import ClockSearch
-from streamdata.stages.readers.timed import TimedReader, chunk_edges, edges_in_seconds
+from streamdata.stages.readers.timed import TimedReader, as_played, chunk_edges, edges_in_seconds
 from streamdata.stages.selection import Selection
 
 
@@ -96,9 +96,8 @@ class Pool(ReadingStage):
         rows_spec = spec._replace(axes=usual_axes(stored.shape))
         batch[self.field] = BatchField(rows_of(means), rows_spec, bins.counts, rate, mask)
         batch[f"{self.field}_valid"] = BatchField(mask, spec, bins.counts, rate)
-        batch[f"{self.field}_times"] = BatchField(
-            rows_of(bins.middles), spec, bins.counts, rate, mask
-        )
+        middles = BatchField(rows_of(bins.middles), spec, bins.counts, rate, mask)
+        batch[f"{self.field}_times"] = as_played(middles, batch.chunks)
 
     def _bins(self, batch: Batch) -> _Bins:
         chunks, onto = batch.chunks, self.prepared[1]
@@ -112,7 +111,10 @@ class Pool(ReadingStage):
         frames = np.minimum(frames.round(6), ends)
         edges, middles = (
             edges_in_seconds(chunks, frames),
-            (frames[:, :-1] + frames[:, 1:]) / 2 / chunks.clock_rate[:, None],
+            (frames[:, :-1] + frames[:, 1:])
+            / 2
+            * chunks.speed[:, None]
+            / chunks.clock_rate[:, None],
         )
         wanted = np.arange(middles.shape[1]) < batch.length[:, None]
         return _Bins(edges[:, :-1], middles, edges[:, 1:], wanted, batch.length)

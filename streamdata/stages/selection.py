@@ -51,6 +51,7 @@ class Selection(ABC):
     pad_values: Mapping[str, float]
     time_axes: Mapping[str, int | None]
     masks: Sequence[str]  # the keys that say what is scored
+    classes: Mapping[str, Sequence[Any]]  # of each key that `ClassIds` makes
     stats: Any = None  # the config's, once they are fitted or loaded
 
     @abstractmethod

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamdata.batch.arrays import Array, copied_into
 from streamdata.batch.batch import Batch
+from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.requests import Margin
@@ -23,7 +24,7 @@ from streamdata.stages.channels import require_sound
 from streamdata.stages.selection import Selection
 
 _TARGET_RMS, _MAX_GAIN, _MAX_PEAK = 10 ** (-25 / 20), 10.0, 0.99
-_FILTER_REACH = 256  # samples at the lower rate; more than half of soxr's filter
+FILTER_REACH = 256  # samples at the lower rate; more than half of soxr's filter
 
 
 def stored_rates(selection: Selection, name: str) -> np.ndarray:
@@ -66,7 +67,7 @@ class Resample(FieldStage):
             rates |= set(
                 np.unique(stored_rates(selection, name)[selection.rows(name) > 0]).tolist()
             )
-        reach = _FILTER_REACH / min(rates) if len(rates) > 1 else 0
+        reach = FILTER_REACH / min(rates) if len(rates) > 1 else 0
         return Margin(reach, reach)
 
     def margins(self) -> Mapping[str, Margin]:
@@ -76,6 +77,9 @@ class Resample(FieldStage):
     def uses_whole_chunk(self) -> bool:
         """soxr works in blocks, so the last bits of a result depend on where its input ends."""
         return self.prepared is not None and any(self.prepared)
+
+    def new_rates(self, chunks: Chunks) -> np.ndarray | int:
+        return self.rate
 
     def apply(self, batch: Batch) -> None:
         super().apply(batch)
@@ -88,28 +92,29 @@ class Resample(FieldStage):
         if isinstance(field.rows, TensorRows):
             raise ConfigError("it runs only on the CPU. Put it before ToDevice.")
         assert field.rate is not None
-        chunks, rate = batch.chunks, self.rate * (field.rate > 0)
+        chunks, rate = batch.chunks, self.new_rates(batch.chunks) * (field.rate > 0)
         if not np.count_nonzero((field.rate != rate) & (field.lengths > 0)):
             return field._replace(rate=rate)
         (before, after), first = field.reach(), chunks.row_at(chunks.start, field.rate)
         arrays, origins = [], []
         each = (
             field.rate,
+            rate,
             first - before,
             before,
             field.lengths + after,
             chunks.row_at(chunks.start, rate),
         )
-        for at, (old_rate, begin, lead, stop, new_first) in enumerate(
+        for at, (old_rate, new_rate, begin, lead, stop, new_first) in enumerate(
             np.array(each, int).T.tolist()
         ):
             sound = field.rows.read(at, -lead, stop)
-            if old_rate != self.rate and len(sound):
+            if old_rate != new_rate and len(sound):
                 # From where both clocks tick together, so a chunk equals its part of the whole.
-                early = begin % (old_rate // math.gcd(old_rate, self.rate))
+                early = begin % (old_rate // math.gcd(old_rate, new_rate))
                 silence = np.zeros((early, *sound.shape[1:]), sound.dtype)
-                sound = resampled(np.concatenate([silence, sound]), old_rate, self.rate)
-                lead = new_first - (begin - early) * self.rate // old_rate
+                sound = resampled(np.concatenate([silence, sound]), old_rate, new_rate)
+                lead = new_first - (begin - early) * new_rate // old_rate
             arrays.append(sound)
             origins.append(max(lead, 0))
         rows = MemoryRows.of_arrays(arrays, np.array(origins))

@@ -6,18 +6,17 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BeforeValidator, Field
 
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField, FieldSpec
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.running import call_user
-from streamdata.errors import ConfigError, SampleError, suggest
+from streamdata.errors import ConfigError
 from streamdata.format import index
 from streamdata.format.text import decode_text
 from streamdata.stages.arguments import check_arguments
@@ -153,64 +152,3 @@ def _load_tokenizer(url: str) -> Any:
         raise ConfigError(f"{store.path(name)} needs `pip install {library}`.") from None
     except Exception as error:  # Both libraries raise plain exceptions.
         raise ConfigError(f"{library} can't read {store.path(name)}: {error}") from None
-
-
-_Classes = Annotated[
-    tuple[Any, ...],
-    Field(min_length=1),
-    BeforeValidator(lambda v: None if isinstance(v, set | frozenset) else v),  # It has no order.
-]
-
-
-@dataclass(frozen=True)
-class ClassIds(Stage):
-    """Each chunk's class as its place in a list: `[B]` of int64.
-
-    Args:
-        column: A column of the index. A value that is not among the classes is refused.
-        classes: The values, in the order of their ids. Add None for samples that have no value.
-        into: The new key. By default it is the column's name.
-    """
-
-    is_light = True
-
-    column: str
-    classes: _Classes
-    into: str | None = None
-
-    def __post_init__(self) -> None:
-        check_arguments(self)
-        if len(self._ids) < len(self.classes):
-            raise ConfigError("ClassIds, argument classes: a class stands twice. Keep one.")
-
-    @cached_property
-    def _ids(self) -> dict[Any, int]:
-        return {value: number for number, value in enumerate(self.classes)}
-
-    def sources(self) -> Mapping[str, str]:
-        return {self.into or self.column: self.column}
-
-    def prepare(self, selection: Selection) -> None:
-        if self.column not in selection.index.column_names:
-            return
-        values = selection.index[self.column]
-        for value in pc.unique(values).to_pylist():
-            if value not in self._ids:
-                holds = pc.is_null(values) if value is None else pc.equal(values, value)
-                sample_id = selection.index["sample_id"].filter(holds)[0].as_py()
-                raise ConfigError(self._unknown(value, sample_id))
-
-    def apply(self, batch: Batch) -> None:
-        key, values = self.into or self.column, batch.column(self.column)
-        for at, value in enumerate(values):
-            if value not in self._ids and not batch.damaged[at]:
-                raise SampleError(self._unknown(value, batch.chunks.sample_id(at)))
-        ids = np.array([self._ids.get(value, 0) for value in values], np.int64)
-        batch.put(key, ids, replace=key == self.column)
-
-    def _unknown(self, value: Any, sample_id: str) -> str:
-        return (
-            f"{self.column!r} of sample {sample_id!r} is {value!r}, which is not among the "
-            "classes. Add it, or leave such samples out with `where`. "
-            + suggest(str(value), map(str, self.classes[:50]))
-        )

@@ -53,6 +53,9 @@ VIDEO_KEYS = [
     PLAIN | {"lengths": "4k+1", "pixel_budget": 50_000},
     PLAIN | {"window": 9, "clips": 2, "clips_at": "keyframes", "lengths": [5, 9], "spans": SPANS},
     {"pad_values": {"faces": "edge", "audio": "wrap", "room": "wrap", "tokens": "edge"}},
+    {"speed": [0.9, 1, 1.25]},
+    {"speed": {"factors": [0.5, 1.1], "each": True}, "spans": SPANS, "skip_last": 1},
+    {"skip_last": 9, "keys": ["sample_id", "faces", "scored"]},
 ]
 
 

@@ -129,9 +129,16 @@ class Assembler:
                 raise ConfigError(
                     f"aliases would replace the batch's {key!r}. Give it another name."
                 )
-            if other not in batches[0] and corpus.config.fields is None:
+            if other not in batches[0] and corpus.config.fields is corpus.config.keys is None:
                 advice = suggest(other, batches[0])
                 raise ConfigError(f"aliases names the unknown key {other!r}. {advice}")
             for arrays in batches if other in batches[0] else ():
                 arrays[key] = arrays[other]
-        return batches
+        return batches if corpus.config.keys is None else self._under_keys(batches)
+
+    def _under_keys(self, batches: list[Arrays]) -> list[Arrays]:
+        keys, there = self._corpus.config.keys or {}, batches[0]
+        for key in keys.values():
+            if key not in there and not self._corpus.is_turned_off(key):
+                raise ConfigError(f"keys names the unknown key {key!r}. {suggest(key, there)}")
+        return [{name: one[key] for name, key in keys.items() if key in there} for one in batches]

@@ -71,6 +71,8 @@ class Metadata(Stage):
         if chunks.timeline.spacing:
             times = rows_of(chunks.seconds(chunks.shown(0, batch.length)))
             batch["frame_times"] = batch.per_frame(times, batch.length)
+        if chunks.timeline.config.speed:
+            batch["speed_index"] = chunks.speed_index.copy()
         if self._marks_damage:
             batch["damaged"] = batch.damaged
         for name, files in self._files.items():

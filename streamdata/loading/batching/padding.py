@@ -7,6 +7,7 @@ import numpy as np
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.items import listed_field
+from streamdata.config.batch_keys import by_own_names
 from streamdata.dtypes import kind_of, largest
 from streamdata.errors import ConfigError, suggest
 from streamdata.loading.corpus import Corpus
@@ -24,7 +25,10 @@ class PadValues(Stage):
 
     def __init__(self, corpus: Corpus) -> None:
         config, self._values = corpus.config, corpus.pad_values
-        given = ((config.aliases.get(key, key), how) for key, how in config.pad_values.items())
+        given = (
+            (config.aliases.get(key, key), how)
+            for key, how in by_own_names(config, config.pad_values).items()
+        )
         self.repeats = {key: how for key, how in given if isinstance(how, str)}
         self._turned_off = set(filter(corpus.is_turned_off, [*self._values, *self.repeats]))
 

@@ -7,6 +7,7 @@ from typing import Any
 from streamdata import stages as st
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.requests import Margin
+from streamdata.config.batch_keys import by_own_names
 from streamdata.config.sections import PICTURE_KEYS
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Array, Audio, Field, Frames, Ragged, Timed
@@ -19,13 +20,14 @@ from streamdata.stages.readers.base import Reading
 from streamdata.stages.readers.frames import FramesReader
 from streamdata.stages.readers.kinds import READERS
 from streamdata.stages.readers.offsets import OffsetsReader
+from streamdata.stages.speed import Respeed
 from streamdata.stages.stage_list import Entry, is_built_in, listed_entries, origins, total_margins
 
 
 def stages_in_order(corpus: Corpus) -> list[Entry]:
     """All but the readers, not yet prepared."""
     config = corpus.config
-    listed = listed_entries(config.stages)
+    listed = [e for e in listed_entries(config.stages) if any(e.stage is s for s in corpus.stages)]
     on_device = place_of(listed, st.ToDevice)
     early, late = (
         [*_key_stages(corpus), Entry(Metadata(corpus)), *listed[:on_device]],
@@ -107,7 +109,11 @@ def _key_stages(corpus: Corpus) -> Iterator[Entry]:
         stage: Stage = st.Bins(targets.source, targets.history, targets.future, into="targets")
         stage = st.TargetFunction(targets.source, targets.function) if targets.function else stage
         yield _behind("targets", "targets", stage)
-    for name, rate in _named(corpus, "sample_rate", Audio):
+    rates = dict(_named(corpus, "sample_rate", Audio))
+    if config.speed:
+        for name in (name for name in corpus.schema.of_kind(Audio) if corpus.rows(name).any()):
+            yield _behind("speed", name, Respeed(name, rates.pop(name, None)))
+    for name, rate in rates.items():
         yield _behind("sample_rate", name, st.Resample(name, rate))
 
     augmented = dict(_named(corpus, "augment", Audio, Frames))
@@ -120,7 +126,9 @@ def _key_stages(corpus: Corpus) -> Iterator[Entry]:
             stage = st.RandomEffect(name, given.effects, given.crop_scale, given.rotate_degrees)
             yield _behind("augment", name, stage)
     for name, method in _named(corpus, "normalize", Audio, Timed, Frames):
-        dtype: Any = "float64" if config.dtypes.get(name) == "float64" else "float32"
+        dtype: Any = (
+            "float64" if by_own_names(config, config.dtypes).get(name) == "float64" else "float32"
+        )
         stage = st.Loudness(name) if method == "loudness" else st.Normalize(name, dtype)
         yield _behind("normalize", name, stage)
     for name, given in augmented.items():
@@ -152,10 +160,11 @@ def _casts(corpus: Corpus, earlier: list[Entry]) -> Iterator[Entry]:
     }
     times |= {"frame_times"} if corpus.catalog.spacing else set()
     means = {stage.field for stage in stages if isinstance(stage, st.Pool)}
-    for key, dtype in config.dtypes.items():
+    dtypes = by_own_names(config, config.dtypes)
+    for key, dtype in dtypes.items():
         if key in (*times, *means, *config.normalize) and "float" not in dtype:
             raise ConfigError(f"dtypes asks for {dtype}, but {key!r} needs a float type.")
         if not corpus.is_turned_off(key):
             yield _behind("dtypes", key, st.Cast(key, dtype))
     chosen = {key for stage in stages if isinstance(stage, st.Cast) for key in stage.sources()}
-    yield Entry(DefaultDtypes({*times, *means, *config.columns}, {*config.dtypes, *chosen}))
+    yield Entry(DefaultDtypes({*times, *means, *config.columns}, {*dtypes, *chosen}))

@@ -54,8 +54,11 @@ class Cut:
         self._firsts: Any = np.int32(0)
         self._steps: Any = np.int64(1)
         self._lead = 0  # the context before a row
+        self._speeds = lengths.speeds
         if self._spans is not None:
             self._take_spans(lengths)
+        if skipped := lengths.in_frames("skip_last"):
+            self._skip_last(skipped)
         self.frames = self.extents
         if self._spacing:
             served = self._spacing.counts(self.sample_of(np.arange(len(self.frames))), self.extents)
@@ -79,10 +82,13 @@ class Cut:
     def _take_spans(self, lengths: Lengths) -> None:
         assert self._spans is not None
         self.samples = samples = self._spans.samples
-        by_frames = lengths.source_frames[samples] / lengths.source_fps[samples]
+        speeds = lengths.speeds.of(samples)  # Spans are in stored seconds.
+        by_frames = lengths.source_frames[samples] / lengths.source_fps[samples] * speeds
         by_others = index.numbers(lengths.table["source_duration"], np.nan)[samples]
         seconds = np.where(lengths.framed[samples], by_frames, by_others)
-        edges = self._spans.in_frames(lengths.fps(samples), lengths.frames[samples], seconds)
+        edges = self._spans.in_frames(
+            lengths.fps(samples) / speeds, lengths.frames[samples], seconds
+        )
         self._firsts, self.extents = edges[0], edges[1] - edges[0]
         self.columns, self.inputs = self._spans.table, (samples, edges)
         self._lead = 0 if self.single_frames else lengths.in_frames("context")
@@ -90,6 +96,16 @@ class Cut:
         self.leaves_out = "spans picks only some frames, so turn it off"
         if not self._config.window:
             self.to_shorten, self.for_less_context = "Shorten the spans", "Lower context"
+
+    def _skip_last(self, frames: int) -> None:
+        if self.extents.max() <= frames:
+            row = "sample" if self._spans is None else "span"
+            raise ConfigError(
+                f"skip_last leaves nothing: the longest {row} has {self.extents.max():,} frames. "
+                "Lower it."
+            )
+        self.extents, self.whole_samples = np.maximum(self.extents - frames, 0), False
+        self.leaves_out = self.leaves_out or "skip_last leaves frames out, so set it to 0"
 
     def _leave_out_short_rows(self) -> None:
         if not (fit := self._fitted(self.frames) > 0).any():
@@ -191,7 +207,8 @@ class Cut:
 
         A unit is a whole row. With `single_frames` it is a chunk, and they are numbered by kind.
         """
-        return np.minimum(self.frames, 1)[:, None], np.ones(1)
+        units = np.minimum(self.frames, 1) * self._speeds.stands_for_all(len(self.frames))
+        return units[:, None], np.ones(1)
 
     def row_of(self, chunks: np.ndarray) -> np.ndarray:
         """The row that each chunk was cut from."""

@@ -64,7 +64,8 @@ def _name(pack: Pack) -> str:
 
 
 def _places(pipeline: Pipeline, chunks: np.ndarray, sample_id: str) -> list[int]:
-    own = np.flatnonzero(chunks["sample"] == pipeline.reader.ids.index(sample_id).as_py())
+    first, speeds = pipeline.reader.ids.index(sample_id).as_py(), pipeline.catalog.speeds.count
+    own = np.flatnonzero(chunks["sample"] // speeds == first // speeds)
     if not len(own):
         raise ConfigError(
             f"The config serves nothing of sample {sample_id!r} in the first epoch: it is too "

@@ -11,7 +11,7 @@ from streamdata.format import Audio
 from streamdata.levels import FULL_SCALE
 from streamdata.stages.base import Needs
 from streamdata.stages.readers.base import FieldReader, Reading
-from streamdata.stages.sound import stored_rates
+from streamdata.stages.speed import played_rates
 
 _SCALE = np.float32(1 / FULL_SCALE)
 
@@ -20,7 +20,7 @@ class AudioReader(FieldReader):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         selection, field = self.selection, self.selection.field(self.name, Audio)
-        self._rates = stored_rates(selection, self.name)
+        self._rates = played_rates(selection, self.name)
         sounds = [name for name in selection.served if isinstance(selection.schema[name], Audio)]
         self._rate_key = "sr" if len(sounds) == 1 else f"{self.name}_sr"
         # Where frames, fps and rate are all fixed, `length` says it all.

@@ -48,13 +48,12 @@ class OffsetsReader(FieldReader):
         batch[f"{self.name}_valid"] = valid
 
     def _request(self, chunks: Chunks) -> tuple[RowRequest, np.ndarray]:
-        """Also `[B, offsets]`: false where an offset lies beyond the sample, or the span."""
+        """Also `[B, offsets]`: false where an offset lies beyond the sample."""
         offsets = self._offsets
         if len(self._rates) > 1:
             offsets = offsets.take(self._rates.searchsorted(chunks.fps), axis=0, mode="clip")
         wanted = chunks.start[:, None] + offsets
-        first, stop = chunks.once("bounds", lambda own: own.timeline.bounds(own.records))
-        shown = np.minimum(np.maximum(wanted.T, first), stop - 1).T
+        shown = np.minimum(np.maximum(wanted, 0), chunks.total[:, None] - 1)
         return RowRequest(self.name, chunks.samples, picks=chunks.stored(shown)), shown == wanted
 
 

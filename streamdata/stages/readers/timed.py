@@ -4,6 +4,7 @@ Chunks share out a sample's points by their times, and one that is out of order 
 An interval is scored where its middle lies, and is served with every chunk that it overlaps.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,22 @@ class OwnRows(NamedTuple):
 
 
 def edges_in_seconds(chunks: Chunks, frames: np.ndarray) -> np.ndarray:
-    """Frame edges `[B, n]` as times. The outer ones take in whatever lies beyond them."""
-    inner = np.where(frames >= chunks.total[:, None], np.inf, frames / chunks.clock_rate[:, None])
+    """Frame edges `[B, n]` as stored times. The outer ones take in whatever lies beyond them."""
+    seconds = frames * chunks.speed[:, None] / chunks.clock_rate[:, None]
+    inner = np.where(frames >= chunks.total[:, None], np.inf, seconds)
     return np.where(frames <= 0, -np.inf, inner)
+
+
+def as_played(times: BatchField, chunks: Chunks) -> BatchField:
+    """Stored times on the model's timeline."""
+    if chunks.timeline.config.speed is None:
+        return times
+    return times.with_step([partial(_divided, speed) for speed in chunks.speed.tolist()])
+
+
+def _divided(speed: float, times: np.ndarray, out: np.ndarray, _: int) -> np.ndarray:
+    with np.errstate(all="ignore"):  # Rows that are not valid may hold anything.
+        return np.divide(times, speed, out=out)
 
 
 def chunk_edges(chunks: Chunks) -> np.ndarray:
@@ -57,7 +71,7 @@ class TimedReader(FieldReader):
 
     def apply(self, batch: Batch) -> None:
         name, (request, clock, valid, scored) = self.name, self.own_rows(batch)
-        lengths = clock.lengths
+        lengths, clock = clock.lengths, as_played(clock, batch.chunks)
         batch[name] = BatchField(batch.read(request).rows, self._spec, lengths, valid=valid)
         batch[f"{name}_valid"] = BatchField(valid, _NUMBERS, lengths)
         batch[f"{name}_times"] = clock

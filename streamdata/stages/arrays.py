@@ -1,0 +1,149 @@
+"""Stages for rows of plain numbers, such as states, actions and spectra."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from streamdata.array_tools import greatest
+from streamdata.batch.arrays import Array, beside, on_device
+from streamdata.batch.axes import ENTRY
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField, rows_of
+from streamdata.dtypes import kind_of
+from streamdata.errors import ConfigError
+from streamdata.stages.arguments import Count
+from streamdata.stages.base import FieldStage
+from streamdata.stages.selection import Selection
+
+Mask = Annotated[
+    tuple[bool, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda v: v.tolist() if hasattr(v, "tolist") else v),
+]
+
+
+def full_mask(mask: tuple[bool, ...] | None, key: str, shape: tuple[int, ...]) -> np.ndarray:
+    """A flag for each value on the last axis of a row. Those beyond the end of `mask` are false."""
+    size = shape[-1] if shape else 1
+    if mask is not None and len(mask) > size:
+        raise ConfigError(
+            f"mask has {len(mask)} entries, but a row of {key!r} has shape {shape}. Give at most "
+            "one for each value on its last axis."
+        )
+    return np.ones(size, bool) if mask is None else np.pad(mask, (0, size - len(mask)))
+
+
+@dataclass(frozen=True)
+class Subtract(FieldStage):
+    """`field - other`, as in actions that are relative to the state.
+
+    Under `offsets`, the item's own frame of `other` is taken from every row. Otherwise both have a
+    row for each frame.
+
+    Args:
+        other: A key of the batch.
+        mask: Which values of the last axis to change. Those beyond its end stay as they are.
+    """
+
+    is_light = True
+
+    other: str
+    mask: Mask | None = None
+
+    def prepare(self, selection: Selection) -> tuple[bool, int]:
+        """Whether chunks are single frames; and the row of `other` that is then their own."""
+        offsets = selection.timeline.config.offsets.get(self.other, (0,))
+        if not (own := [at for at, offset in enumerate(offsets) if offset in (0, "0.0s")]):
+            raise ConfigError(f"offsets leave out the item's own frame of {self.other!r}. Add 0.")
+        return selection.single_frames, own[0]
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        (single_frames, own), other = self.prepared, batch.field(self.other)
+        if not (single_frames or field.spec.clock == other.spec.clock == "frames"):
+            raise ConfigError(f"{key!r} and {self.other!r} need a row for each frame. Name others.")
+        if kind_of(field.dtype) not in "fi":
+            raise ConfigError(f"{key!r} is {field.dtype}, which has no sign. Put Cast first.")
+        chosen = self._chosen(key, field, other)
+        width = max(greatest(field.lengths), 1)
+        if np.any(field.reach()):
+            raise ConfigError(f"another stage looks at the frames around {key!r}. Remove it.")
+        rows = field.around(0, 0, width, batch.allocate)
+        if single_frames:
+            taken = other.around(0, 0, max(greatest(other.lengths), own + 1))[:, own : own + 1]
+        else:
+            taken = other.around(0, 0, width)
+        rows -= _amounts(rows, taken, chosen)
+        return field._replace(rows=rows_of(rows), margins=None)
+
+    def _chosen(self, key: str, field: BatchField, other: BatchField) -> np.ndarray:
+        chosen = np.flatnonzero(full_mask(self.mask, key, field.shape))
+        fits = field.shape == other.shape or (
+            self.mask is not None
+            and len(field.shape) == len(other.shape)
+            and field.shape[:-1] == other.shape[:-1]
+            and (chosen < other.shape[-1]).all()
+        )
+        if not fits or field.rows.shapes or other.rows.shapes:
+            raise ConfigError(
+                f"a row of {key!r} has shape {field.shape}, but one of {self.other!r} has "
+                f"{other.shape}. They need one shape, or a mask over the values that both have."
+            )
+        return chosen
+
+
+def _amounts(rows: Array, taken: Array, chosen: np.ndarray) -> Array:
+    """The `chosen` values of `taken` amid zeros, in the dtype and row shape of `rows`."""
+    if rows.ndim == 2:
+        rows, taken = rows[..., None], taken[..., None]
+        return _amounts(rows, taken, chosen)[..., 0]
+    shape = (*taken.shape[:-1], rows.shape[-1])
+    if on_device(rows):
+        amounts, chosen = rows.new_zeros(shape), beside(rows, chosen)
+        amounts[..., chosen] = taken[..., chosen].to(rows.dtype)
+        return amounts
+    amounts = np.zeros(shape, rows.dtype)
+    amounts[..., chosen] = taken[..., chosen]
+    return amounts
+
+
+@dataclass(frozen=True)
+class Pad(FieldStage):
+    """Adds zeros at the end of each row's last axis, so that all robots have one width.
+
+    Args:
+        size: The new size of that axis. A longer one is refused.
+    """
+
+    is_light = True
+
+    size: Count
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        if not field.shape or field.time_axis > len(field.shape):
+            raise ConfigError(f"the last axis of {key!r} is time, which `pad_to` pads. Use that.")
+        if field.shape[-1] > self.size:
+            raise ConfigError(
+                f"{key!r} has {field.shape[-1]} values on its last axis, more than size "
+                f"{self.size}. Raise size."
+            )
+        shapes = [(*shape[:-1], self.size) for shape in field.rows.shapes or [field.shape]]
+        shape: Any = shapes if field.rows.shapes else shapes[0]
+        return field.with_step(_padded, shape=shape, axes=field.axes)
+
+
+def _padded(rows: Array, out: Array, _: int) -> Array:
+    out[...] = 0
+    out[..., : rows.shape[-1]] = rows
+    return out
+
+
+@dataclass(frozen=True)
+class Transpose(FieldStage):
+    """Serves time as the last axis: `[B, T, F]` becomes `[B, F, T]`."""
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        if ENTRY in field.axes:
+            raise ConfigError(f"{key!r} holds a list for each frame. Name another kind of field.")
+        return field.described(time_axis=len(field.shape) + 1)
