@@ -69,5 +69,8 @@ def edited(table: np.ndarray, head: np.ndarray, tail: np.ndarray) -> np.ndarray 
         return None
     if (table[-END_PACKETS:][same] != tail[same]).any() or tail["is_hidden"][:_SETTLED].any():
         return None
-    table[:END_PACKETS], table[-END_PACKETS:] = head, tail
+    for own, given in [(table[:END_PACKETS], head), (table[-END_PACKETS:], tail)]:
+        own["is_hidden"] = given["is_hidden"]
+        # FFmpeg 7 leaves out the durations of reordered frames.
+        own["duration"] = np.where(given["duration"], given["duration"], own["duration"])
     return table

@@ -44,3 +44,9 @@ def trims(packets: Sequence[Any]) -> tuple[int, int]:
         return int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[at : at + 4], "little")
 
     return (field(packets[0], 0), field(packets[-1], 4)) if packets else (0, 0)
+
+
+def pixel_format(decoder: Any) -> str | None:
+    """As a decoder has found it. Early releases look again only when a size is set."""
+    decoder.width = decoder.width
+    return decoder.pix_fmt

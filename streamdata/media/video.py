@@ -119,7 +119,12 @@ class VideoReader:
         self._advance((number + 0.5) / fps - 1e-9)
         before, after = self._before, self._after
         if after.time < self._wanted:
-            is_over = number > 0 and after.time + after.duration < self._wanted
+            end = (
+                self.start + self.duration
+                if self._stamped_timeline
+                else after.time + after.duration
+            )
+            is_over = number > 0 and end < self._wanted
             return None if is_over else self._picture(after)
         if after.time - before.time > rates.LONGEST_STILL_SECONDS:
             raise SampleError(
@@ -172,7 +177,8 @@ class VideoReader:
     @property
     def duration(self) -> float:
         """When the last picture ends. It costs what `times` costs."""
-        return self._timeline[1]
+        times, last = self._timeline
+        return float(times[-1] + (last or 1 / self.rate))
 
     @cached_property
     def constant_rate(self) -> float | None:
@@ -181,10 +187,11 @@ class VideoReader:
 
     @cached_property
     def _timeline(self) -> tuple[np.ndarray, float]:
+        """The times, and how long the last picture lasts, or 0 if nothing says."""
         if self._stamped_timeline is not None:
             return self._stamped_timeline
         times = np.array([picture.time for picture in VideoReader(self._file)])
-        return times, float(times[-1] + 1 / self.fps)
+        return times, 1 / self.fps
 
     @cached_property
     def _stamped_timeline(self) -> tuple[np.ndarray, float] | None:
@@ -197,7 +204,7 @@ class VideoReader:
             return None
         times = np.array(stamps) * demuxer.tick - self.start
         times = np.concatenate([[0.0], times[times > 0]])
-        return times, float(times[-1] + (durations[stamps[-1]] * demuxer.tick or 1 / self.fps))
+        return times, durations[stamps[-1]] * demuxer.tick
 
     def _advance(self, time: float) -> None:
         self._wanted = self.start + time

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import streamdata as sd
 from streamdata.media.mp4_headers import Mp4Headers
+from streamdata.media.packets import PACKET
 from streamdata.media.pyav import RELEASE
 from streamdata.packs.integrity.verifying import verify
 from tests.codecs.footage import psnr, stored_file
@@ -186,7 +187,8 @@ def test_an_mp4s_own_tables_list_what_ffmpeg_does(media, monkeypatch):
         for path in sorted(media.glob("*.m[po4][4va]")):
             data = path.read_bytes()
             headers = Mp4Headers(path.name, len(data), data, None)
-            yield [(one.packets.table, one.packets.trims) for one in headers.tracks.values()]
+            names = [name for name in PACKET.names if name != "duration" or RELEASE >= 17]
+            yield [(t.packets.table[names], t.packets.trims) for t in headers.tracks.values()]
 
     taken, quick = [], Mp4Headers._from_tables
     monkeypatch.setattr(Mp4Headers, "_from_tables", lambda *a: taken.append(quick(*a)) or taken[-1])

@@ -14,7 +14,7 @@ from streamdata.codecs.base import CodedFile, PacketGroup, SourceFile, Uncopyabl
 from streamdata.codecs.video import bitstreams, decoding, mp4
 from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
 from streamdata.codecs.video.timeline import PacketTimeline, TimelineError
-from streamdata.media import MediaFile, VideoReader
+from streamdata.media import MediaFile, VideoReader, pyav
 from streamdata.media.files import Demuxer, declared_rates
 from streamdata.media.looks import Look
 from streamdata.media.mp4_headers import Mp4Headers
@@ -91,7 +91,7 @@ class CopyableVideo:
         decoder.thread_count, decoder.options = 1, {"ec": "0", "skip_loop_filter": "all"}
         with contextlib.suppress(av.FFmpegError):
             decoder.decode(av.Packet(heads[0]) if heads else None)
-        if not (decoder.pix_fmt and decoder.width and decoder.height):
+        if not (pyav.pixel_format(decoder) and decoder.width and decoder.height):
             raise self._refusal("its first frame can't be decoded")
         aspect = stream.sample_aspect_ratio or decoder.sample_aspect_ratio
         look = Look.of(self.name, decoder.width, aspect, matrix, decoder.color_trc * (not keep_hdr))
