@@ -48,5 +48,6 @@ def trims(packets: Sequence[Any]) -> tuple[int, int]:
 
 def pixel_format(decoder: Any) -> str | None:
     """As a decoder has found it. Early releases look again only when a size is set."""
-    decoder.width = decoder.width
+    if RELEASE < 16:
+        decoder.width = decoder.width
     return decoder.pix_fmt
