@@ -48,6 +48,6 @@ def trims(packets: Sequence[Any]) -> tuple[int, int]:
 
 def pixel_format(decoder: Any) -> str | None:
     """As a decoder has found it. Early releases look again only when a size is set."""
-    if RELEASE < 16:
+    if RELEASE < 17:
         decoder.width = decoder.width
     return decoder.pix_fmt
