@@ -10,6 +10,7 @@ _PUBLIC = {
     "packs": ["Pack", "Writer", "build", "convert", "extend", "merge", "open"],
     "config": ["Config"],
     "loading": ["Dataset", "Loader", "Stream"],
+    "loading.statistics.stats": ["Stats"],
     "evaluation.collector": ["Collector"],
 }
 _HOMES = {name: package for package, names in _PUBLIC.items() for name in names}
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from streamdata.loading import Dataset as Dataset
     from streamdata.loading import Loader as Loader
     from streamdata.loading import Stream as Stream
+    from streamdata.loading.statistics.stats import Stats as Stats
     from streamdata.packs import Pack as Pack
     from streamdata.packs import Writer as Writer
     from streamdata.packs import build as build

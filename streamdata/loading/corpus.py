@@ -42,6 +42,7 @@ class Corpus(Selection):
     unserved: list[str]  # the fields that only stages read
     known: dict[str, Field]  # every field of the packs
     options: Mapping[str, Any]  # of `sd.open`
+    attrs: list[Mapping[str, Any]]  # of each pack, if `stats` are to come from there
     others: list["Corpus"] = dataclasses.field(default_factory=list)  # that stages have opened
 
     @property
@@ -146,6 +147,7 @@ def open_corpus(
         unserved=unserved,
         known=known | dict(schema),
         options=options,
+        attrs=[pack.attrs for pack in opened] if config.stats == "pack" else [],
     )
 
 

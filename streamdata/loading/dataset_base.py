@@ -21,7 +21,7 @@ from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.position import Course, Progress
 from streamdata.loading.ranks import Launch, RankInfo, checked_rank, find_launch
 from streamdata.loading.runner import Tensors
-from streamdata.loading.statistics import Stats
+from streamdata.loading.statistics.stats import Stats
 from streamdata.loading.workers.arena import Arena, SharedMemoryBatch
 from streamdata.loading.workers.bookmark import Bookmark, Mark
 from streamdata.loading.workers.shared_memory import (
@@ -168,7 +168,7 @@ class DatasetBase(Follower):
 
     @property
     def stats(self) -> Stats | None:
-        """The statistics behind the z-scores, if there are any."""
+        """The statistics behind `Normalize` and `normalize: zscore`, if there are any."""
         return self._pipeline.stats
 
     @property

@@ -1,11 +1,13 @@
 """Everything that packs and a config decide, which never changes once it is built."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.rows import Allocate
 from streamdata.config import Config
@@ -13,11 +15,11 @@ from streamdata.errors import ConfigError, DamageError
 from streamdata.loading.batching.assembler import Assembler
 from streamdata.loading.batching.joining import Joiner
 from streamdata.loading.corpus import Sources, open_corpus
-from streamdata.loading.statistics import stats_for
+from streamdata.loading.statistics.fitting import stats_for
 from streamdata.planning.plan import Planner, Schedule
 from streamdata.reading.files import Ranges
 from streamdata.reading.finding import Finder, Held
-from streamdata.reading.read_ahead import DiskWatch
+from streamdata.reading.read_ahead import DiskWatch, fetch_now
 from streamdata.reading.small_columns import Preloaded, small_columns
 from streamdata.reading.source import OnDamage, RowSource, reader_for
 from streamdata.stages import ClassIds
@@ -54,7 +56,9 @@ class Pipeline:
         if self.small_columns and not plan_only:
             with contextlib.suppress(DamageError):  # It is raised for the chunks that it concerns.
                 self.preloaded = [Preloaded(self.reader.files, self.small_spans)]
-        self.stats = None if plan_only else stats_for(corpus, self.on_damage, self.preloaded)
+        self.stats = (
+            None if plan_only else stats_for(corpus, self.on_damage, self.preloaded, self._run)
+        )
         corpus.stats = self.stats
         self.assembler = Assembler(corpus, try_all=plan_only)
         self.joiner = Joiner(corpus, self.assembler.entries)
@@ -95,10 +99,22 @@ class Pipeline:
         records = schedule.chunks[first : first + len(frames)]
         return Chunks(self.catalog, epoch, records, frames, fillers.repeat(sizes))
 
-    def locate(self, chunks: Chunks) -> list[tuple[Ranges, np.ndarray]]:
+    def _run(self, assembler: Assembler, chunks: Chunks) -> Batch:
+        """These chunks after all stages of another assembler."""
+        files = self.reader.files
+        held = fetch_now(files, self.locate(chunks, assembler)) if files.remote.any() else []
+        source = self.source(chunks, held, np.empty)
+        batch = assembler.begin(chunks, source, np.empty, defaultdict(float))
+        for entry in assembler.entries:
+            entry.apply(batch)
+        return batch
+
+    def locate(
+        self, chunks: Chunks, assembler: Assembler | None = None
+    ) -> list[tuple[Ranges, np.ndarray]]:
         """The bytes to fetch for these chunks, each range with the chunk that needs it."""
         located = []
-        for request in self.assembler.requests(chunks):
+        for request in (assembler or self.assembler).requests(chunks):
             is_held = request.pack in (None, self.corpus) and request.column in self.small_columns
             reader = reader_for(request, self.reader)
             located += reader.locate(request, self.checks, only_sources=is_held)

@@ -19,6 +19,7 @@ from streamdata.stages.dtypes import Cast
 from streamdata.stages.labels import Bins, TargetFunction
 from streamdata.stages.lists import PadLists
 from streamdata.stages.mixing import AddNoise, MixDonor
+from streamdata.stages.normalize import Normalize
 from streamdata.stages.pictures import (
     Affine,
     ChannelsFirst,
@@ -35,7 +36,7 @@ from streamdata.stages.spec_augment import FrequencyMask, TimeMask
 from streamdata.stages.spectra import LogMel, Mfcc
 from streamdata.stages.text import Tokenize
 from streamdata.stages.transforms import Transform
-from streamdata.stages.zscore import Normalize, Standardize
+from streamdata.stages.zscore import Standardize
 
 __all__ = [
     "AddNoise",

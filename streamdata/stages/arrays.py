@@ -1,5 +1,6 @@
 """Stages for rows of plain numbers, such as states, actions and spectra."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -24,7 +25,7 @@ Mask = Annotated[
 ]
 
 
-def full_mask(mask: tuple[bool, ...] | None, key: str, shape: tuple[int, ...]) -> np.ndarray:
+def full_mask(mask: Sequence[bool] | None, key: str, shape: tuple[int, ...]) -> np.ndarray:
     """A flag for each value on the last axis of a row. Those beyond the end of `mask` are false."""
     size = shape[-1] if shape else 1
     if mask is not None and len(mask) > size:

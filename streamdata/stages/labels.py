@@ -4,9 +4,10 @@ import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from streamdata import rng
 from streamdata.array_tools import greatest
@@ -44,16 +45,18 @@ class Bins(FieldStage):
     Args:
         history: The seconds in each bin of the past, from the earliest on.
         future: Those in each bin of the future.
+        shift: Moves all bins by this many frames. With -1, the future begins with the frame itself.
     """
 
     is_light = True
 
     history: tuple[Positive, ...] = (0.8, 0.6, 0.4, 0.2)
     future: tuple[Positive, ...] = (0.2, 0.4)
+    shift: Annotated[int, Field(gt=-(1 << 16), lt=1 << 16)] = 0
 
     def margins(self) -> Mapping[str, Margin]:
         rounding = max(len(self.history), len(self.future))  # Each bin is whole frames.
-        margin = Margin(sum(self.history), sum(self.future), rounding)
+        margin = Margin(sum(self.history), sum(self.future), rounding + abs(self.shift))
         return dict.fromkeys(listed(self.field), margin)
 
     def prepare(self, selection: Selection) -> None:
@@ -71,9 +74,10 @@ class Bins(FieldStage):
         rates = set(chunks.frame_rate.tolist())
         for rate in rates:
             history, future = _in_frames(self.history, rate), _in_frames(self.future, rate)
-            # Without a history, the first bin begins after the frame.
-            before = max(sum(history), 1) - 1
-            active = field.around(before, sum(future), frames)[:, not history :] != 0
+            # The first bin begins, and the last ends, so many frames after the frame itself.
+            first, last = 1 - sum(history) + self.shift, sum(future) + self.shift
+            active = field.around(max(-first, 0), max(last, 0), frames) != 0
+            active = active[:, max(first, 0) :][:, : frames + last - first]
             bins = _mostly_active(active, history + future)
             at_rate = slice(None) if len(rates) == 1 else chunks.frame_rate == rate
             out[at_rate] = bins[at_rate].transpose(0, *range(2, bins.ndim), 1)

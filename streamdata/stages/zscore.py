@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, FiniteFloat
@@ -13,8 +13,7 @@ from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
-from streamdata.format import Frames, Timed
-from streamdata.stages.arguments import Positive, listed
+from streamdata.stages.arguments import Positive
 from streamdata.stages.base import FieldStage
 from streamdata.stages.selection import Selection
 
@@ -27,7 +26,7 @@ _BLOCK_VALUES = 1 << 16
 _Listed = BeforeValidator(lambda v: v.tolist() if hasattr(v, "tolist") else v)
 
 
-class _Standardizer:
+class Standardizer:
     """A step that gives `(rows - mean) / std` as `dtype`. No digit is lost before that last cast.
 
     `mean` and `std` broadcast against a row.
@@ -90,33 +89,6 @@ def _standardize_flat(
 
 
 @dataclass(frozen=True)
-class Normalize(FieldStage):
-    """`(x - mean) / std` by the config's `stats` of the stored field. This is `normalize: zscore`.
-
-    Args:
-        dtype: That of the result, float32 or float64.
-    """
-
-    is_light = True
-
-    dtype: Literal["float32", "float64"] = "float32"
-
-    def prepare(self, selection: Selection) -> dict[str, _Standardizer]:
-        steps, stats = {}, selection.stats
-        for name in listed(self.field):
-            if not isinstance(selection.schema.get(name), Frames):
-                selection.field(name, Timed)  # or else it says why not
-            mean, scale = (stats.mean[name], stats.scale[name]) if stats else np.ones((2, 1))
-            steps[name] = _Standardizer(mean, scale, np.dtype(self.dtype))
-        return steps
-
-    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
-        if self.prepared[key].shape not in (field.shape, (1,)):
-            raise ConfigError(f"an earlier stage has changed the shape of {key!r}. Put it first.")
-        return field.with_step(self.prepared[key], dtype=self.dtype, in_place=True)
-
-
-@dataclass(frozen=True)
 class Standardize(FieldStage):
     """`(x - mean) / std` as float32, or as float64 if the field is. Padding keeps its value.
 
@@ -139,7 +111,7 @@ class Standardize(FieldStage):
     def uses_whole_chunk(self) -> bool:
         return self.mean is None or self.std is None
 
-    def prepare(self, selection: Selection) -> tuple[bool, dict[Any, _Standardizer]]:
+    def prepare(self, selection: Selection) -> tuple[bool, dict[Any, Standardizer]]:
         """Whether chunks have one frame at most; and room for the steps of given statistics."""
         return selection.longest == 1, {}
 
@@ -152,7 +124,7 @@ class Standardize(FieldStage):
             return field.with_step(known[form], dtype=dtype)
         mean, std = (_given(name, getattr(self, name), key, field) for name in ("mean", "std"))
         if mean is not None and std is not None:
-            step = _Standardizer(mean, std, dtype)
+            step = Standardizer(mean, std, dtype)
             return field.with_step(
                 step if field.rows.shapes else known.setdefault(form, step), dtype=dtype
             )
@@ -165,7 +137,7 @@ class Standardize(FieldStage):
         for at in range(len(field.lengths)):
             own_mean, own_std = _moments(field.values(at), axes)
             centre, scale = own_mean if mean is None else mean, own_std if std is None else std
-            steps.append(_Standardizer(centre, scale, dtype))
+            steps.append(Standardizer(centre, scale, dtype))
         return field.with_step(steps, dtype=dtype)
 
 

@@ -14,7 +14,7 @@ import tempfile
 import time
 import warnings
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -97,6 +97,27 @@ def open_copy(parts: Sequence[np.ndarray]) -> tuple[int, Path] | None:
         )
         return None
     return fd, path
+
+
+def made_once(name: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives. Of the processes that ask by one `name` at one time, one calls it."""
+    with contextlib.ExitStack() as stack:
+        try:
+            path = private_folder() / xxhash.xxh3_128_hexdigest(name.encode())
+            file = stack.enter_context(open(path, "a+b", buffering=0))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A child may have inherited it.
+            file.seek(0)
+            found = file.read()
+        except OSError:
+            return make()
+        if found[:16] == xxhash.xxh3_128_digest(found[16:]):  # Its writer may have been killed.
+            return found[16:]
+        made = make()
+        with contextlib.suppress(OSError):
+            file.truncate(0)
+            file.write(xxhash.xxh3_128_digest(made) + made)
+        return made
 
 
 def remove_name(path: Path) -> None:

@@ -244,11 +244,13 @@ def test_other_features_are_stored_renamed_or_left_out_aloud(copy_of, tmp_path):
     edit_tables(root, "data/*/*", **columns)
     said = run("lerobot", root, tmp_path / "out").output
     assert "depth is left out" in said and "length is stored as feature_length" in said
-    assert "In 5 of 5 samples, language_note changes midway" in said
     pack = packed("lerobot", root, tmp_path / "again")
     assert pack[2]["joints_left_arm_torque_in_newton"].tolist() == [[[0.1, 2], [3, 4]]] * 3
     assert pack[2]["feature_length"].tolist() == [0, 1, 2]
     assert pack.meta(2)["language_note"] == "step 0"
+    config = Config(offsets={"action": [0]}, fields="action", columns=["language_note"])
+    notes = [batch["language_note"] for batch in Stream(pack, config.replace(max_samples=1))]
+    assert notes == [[f"step {n}"] for n in range(5)]
 
 
 @pytest.mark.parametrize(

@@ -23,19 +23,26 @@ from streamdata.loading.batching.trial import trial_chunks, try_out
 from streamdata.loading.corpus import Corpus
 from streamdata.reading.source import RowSource
 from streamdata.stages import Stage, ToDevice, Transform, Trim
-from streamdata.stages.stage_list import total_margins
+from streamdata.stages.stage_list import Entry, total_margins
 
 
 class Assembler:
     """Makes batches for one config. Several threads may use it at once.
 
-    With `try_all`, its `trial` also runs the user's functions.
+    With `try_all`, its `trial` also runs the user's functions. With `part`, it has only those
+    stages, and reads only those fields.
     """
 
-    def __init__(self, corpus: Corpus, try_all: bool = False) -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        try_all: bool = False,
+        part: tuple[list[Entry], list[str]] | None = None,
+    ) -> None:
         self._corpus, chunks = corpus, trial_chunks(corpus)
-        stages = [entry.prepared(corpus) for entry in stages_in_order(corpus)]
-        self.entries = entries = readers_for(corpus, stages, chunks) + stages
+        stages, fields = part or (stages_in_order(corpus), list(corpus.schema))
+        stages = [entry.prepared(corpus) for entry in stages]
+        self.entries = entries = readers_for(corpus, stages, chunks, fields) + stages
         self.trial = try_out(corpus, entries, chunks, try_all)
 
         on_device = place_of(entries, ToDevice)

@@ -1,5 +1,6 @@
 """The keys of a batch that come from the plan and the index."""
 
+import bisect
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from streamdata.batch.batch import Batch
 from streamdata.batch.field import rows_of
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.errors import ConfigError
-from streamdata.format import Timed
+from streamdata.format import Timed, changing_text, index
 from streamdata.loading.batching.column_view import ColumnView
 from streamdata.loading.corpus import Corpus
 from streamdata.planning import selection
@@ -35,6 +36,12 @@ class Metadata(Stage):
             name: ColumnView(table[name]) for name in table.column_names if name not in counts
         }
         spans = corpus.catalog.cut.columns
+        self._changing = {
+            name: self._meta.pop(name + changing_text.SUFFIX)
+            for name in table.column_names
+            if name not in spans.column_names and _has_changes(table, name)
+        }
+        self._renamed = config.columns
         self._of_spans = {name: ColumnView(spans[name]) for name in spans.column_names}
         rows = corpus.catalog.cut.rows(config.columns.values())
         if config.fps or corpus.catalog.any_framed:
@@ -90,6 +97,19 @@ class Metadata(Stage):
                     f"columns would replace the batch's {key!r}. Give it another name."
                 )
             batch[key] = column.array_or_values(rows)
+        for name, view in self._changing.items():
+            self._take_own_frames(batch, name, view.values(chunks.samples))
+
+    def _take_own_frames(self, batch: Batch, name: str, cells: list[str | None]) -> None:
+        """A text that changes within a sample is that of the chunk's first scored frame."""
+        frames = batch.chunks.stored(batch.chunks.records["begin"][:, None])[:, 0].tolist()
+        keys = [key for key, column in self._renamed.items() if column == name]
+        for at, cell in enumerate(cells):
+            if cell and (changes := changing_text.parse_changes(cell)):
+                text = changes[1][bisect.bisect_right(changes[0], frames[at]) - 1]
+                batch["meta"][at][name] = text
+                for key in keys:
+                    batch[key][at] = text
 
     def _ids_and_meta(self, samples: np.ndarray, rows: np.ndarray) -> tuple[list[Any], list[Any]]:
         meta = {name: view.values(samples) for name, view in self._meta.items()}
@@ -101,6 +121,14 @@ class Metadata(Stage):
         """Each sample's id and meta. For many small chunks, making them anew is slow."""
         samples = np.arange(self._samples)
         return np.array(self._ids_and_meta(samples, samples), object)
+
+
+def _has_changes(table: pa.Table, name: str) -> bool:
+    pair = name, name + changing_text.SUFFIX
+    if not all(one in table.column_names and index.is_text(table[one]) for one in pair):
+        return False
+    cells = table[pair[1]].drop_null()
+    return not len(cells) or changing_text.parse_changes(cells[0].as_py()) is not None
 
 
 def _model_frames(catalog: Catalog) -> pa.ChunkedArray:

@@ -59,8 +59,10 @@ def place_of(entries: list[Entry], kind: type[Stage]) -> int:
     return next(places, len(entries))
 
 
-def readers_for(corpus: Corpus, entries: list[Entry], chunks: Chunks) -> list[Entry]:
-    """The readers that these prepared stages start from. `chunks` may be any."""
+def readers_for(
+    corpus: Corpus, entries: list[Entry], chunks: Chunks, fields: list[str]
+) -> list[Entry]:
+    """The readers of `fields` that these prepared stages start from. `chunks` may be any."""
     config, margins, made_from = corpus.config, total_margins(entries, chunks), origins(entries)
     uncropped: set[str] = set()
     for entry in entries[: place_of(entries, st.Trim)]:
@@ -77,7 +79,7 @@ def readers_for(corpus: Corpus, entries: list[Entry], chunks: Chunks) -> list[En
             )
     read_by_stages = {e.stage.field for e in entries if isinstance(e.stage, ReadingStage)}
     readers: list[tuple[str, Stage]] = []
-    for name in [*corpus.served, *corpus.unserved]:
+    for name in filter(fields.__contains__, [*corpus.served, *corpus.unserved]):
         field, says_sizes = corpus.schema[name], f"{name}_sizes" not in (config.batch_by or ())
         reading = Reading(name, corpus, margins.get(name, Margin()), name in uncropped, says_sizes)
         if name in offsets:

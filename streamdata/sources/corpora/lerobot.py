@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamdata.errors import Concern, ConfigError, SampleError
-from streamdata.format import Excerpt, Frames, Sample, Schema
+from streamdata.format import Excerpt, Frames, Sample, Schema, changing_text
 from streamdata.media.picture_size import PictureSize
 from streamdata.sources.corpora.lerobot_files import CameraVideos, RowFiles, images_of, numbers_of
 from streamdata.sources.corpora.lerobot_meta import (
@@ -26,6 +26,7 @@ from streamdata.sources.corpora.lerobot_meta import (
     read_info,
     read_tasks,
 )
+from streamdata.sources.corpora.lerobot_stats import plain_name, read_stats
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.source import Codecs, Made, Source, about
 
@@ -77,6 +78,7 @@ def lerobot_source(
     frame_bytes = sum(map(reader.frame_bytes, schema))
     encodes = any(schema[name].codec != "copy" for name in cameras)
     items = _runs(episodes, frame_bytes, share_out=encodes)
+    stats = read_stats(root, info.codebase_version, names)
     return Source(
         schema=schema,
         items=items,
@@ -89,6 +91,7 @@ def lerobot_source(
             "robot_type": info.robot_type,
             "features": {names[k]: {"key": k, "names": f.names} for k, f in features.items()},
             "tasks": {str(number): text for number, text in tasks.items()},
+            **({"stats": stats, "dataset": dataset} if stats else {}),
         },
     )
 
@@ -119,10 +122,6 @@ def _field(feature: Feature, size: PictureSize | None) -> Frames:
     return Frames("uint8", (*size.of(*own), 3), codec="jpeg")
 
 
-def _plain(key: str) -> str:
-    return re.sub("[^a-z0-9_]", "_", key.lower())
-
-
 def _field_names(fields: Mapping[str, Frames]) -> dict[str, str]:
     """For each feature, its key with `_` for the dots, unless no field can be named so."""
     names: dict[str, str] = {}
@@ -135,7 +134,7 @@ def _field_names(fields: Mapping[str, Frames]) -> dict[str, str]:
         return name not in names.values()
 
     for key in fields:
-        plain = _plain(key)
+        plain = plain_name(key)
         numbered = (f"{('feature_' + plain)[:36]}_{number}" for number in itertools.count(2))
         choices = [plain, plain.removeprefix("observation_"), f"feature_{plain}"]
         names[key] = next(filter(is_free, itertools.chain(choices, numbered)))
@@ -198,11 +197,10 @@ class _EpisodeReader:
                         raise SampleError("it has no frames. Leave it out.")
                     rows = data.rows(episode)
                     fields = self._fields(episode, rows, videos)
-                    meta, concerns = self._meta(episode, rows, texts)
+                    meta = self._meta(episode, rows, texts)
                 except SampleError as error:
                     yield about(sample_id, error)
                     continue
-                yield from concerns
                 if self.in_place and not all(
                     self._lies_in_place(fields, key) for key in self.names
                 ):
@@ -253,26 +251,22 @@ class _EpisodeReader:
             else:
                 raise SampleError(_other_size(picture.shape, field))
 
-    def _meta(
-        self, episode: Episode, rows: pa.Table, text_keys: Sequence[str]
-    ) -> tuple[dict[str, Any], list[Concern]]:
-        numbers = dict.fromkeys(numbers_of(rows, "task_index", Frames("int64")).tolist())
-        if unknown := numbers.keys() - self.tasks.keys():
+    def _meta(self, episode: Episode, rows: pa.Table, text_keys: Sequence[str]) -> dict[str, Any]:
+        numbers = numbers_of(rows, "task_index", Frames("int64")).tolist()
+        if unknown := set(numbers) - self.tasks.keys():
             raise SampleError(f"meta/ lists no task {min(unknown)}. Add it to the tasks there.")
         texts = {"task": [self.tasks[number] for number in numbers]}
         for key in text_keys:
-            name = _plain(key)
+            name = plain_name(key)
             is_taken = name in (*_OWN_META, *self.schema.index_columns)
             cells = (c[0] if isinstance(c, list) and c else c for c in rows[key].to_pylist())
             texts[f"feature_{name}" if is_taken else name] = list(cells)
-        concerns = [
-            Concern(f"{name} changes midway, and meta has the first", self.sample_id(episode))
-            for name, cells in texts.items()
-            if any(cell != cells[0] for cell in cells)
-        ]
         meta = {name: cells[0] for name, cells in texts.items()}
+        for name, cells in texts.items():
+            if changes := changing_text.changes_in(cells):
+                meta[name + changing_text.SUFFIX] = changes
         known = {"episode_index": episode.number, "split": self.info.split_of(episode.number)}
-        return meta | known | ({"dataset": self.dataset} if self.dataset else {}), concerns
+        return meta | known | ({"dataset": self.dataset} if self.dataset else {})
 
 
 def _other_size(shape: tuple[int, ...], field: Frames) -> str:

@@ -213,6 +213,13 @@ def _parquet_rows(place: SourcePath) -> Iterator[_MetaRow]:
         yield _MetaRow(cells, f"{place}, row {number}")
 
 
+def read_json(place: SourcePath) -> Any:
+    """The value in a JSON file, or the list of those in a JSON Lines file."""
+    if not str(place).endswith(".jsonl"):
+        return _parse_json(_read_text(place), str(place))
+    return [row.cells for row in _json_rows(place)]
+
+
 def _json_rows(place: SourcePath) -> Iterator[_MetaRow]:
     for number, line in enumerate(re.split("\r\n?|\n", _read_text(place)), 1):
         if line.strip():

@@ -1,0 +1,1 @@
+"""The statistics behind `Normalize`: fitted in one pass, saved and loaded."""

@@ -1,0 +1,133 @@
+"""Scaling by the statistics of a corpus."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streamdata.batch.arrays import Array, beside, library_of
+from streamdata.batch.axes import ENTRY
+from streamdata.batch.batch import Batch
+from streamdata.batch.field import BatchField
+from streamdata.batch.rows import RowStep
+from streamdata.errors import ConfigError
+from streamdata.stages.arguments import AnyCase, Positive, listed
+from streamdata.stages.arrays import Mask, full_mask
+from streamdata.stages.base import FieldStage
+from streamdata.stages.selection import Selection
+from streamdata.stages.zscore import Standardizer
+
+_PARTS = {"zscore": ("mean", "scale"), "minmax": ("min", "max"), "quantile": ("q01", "q99")}
+_CONSTANT = 1e-6  # A range below this is only rounding.
+
+
+class Scaling(NamedTuple):
+    """How a key is made from the statistics of `field`."""
+
+    field: str
+    by: str = "zscore"
+    mask: Sequence[bool] | None = None
+
+    def terms(self, stats: Any) -> tuple[np.ndarray, np.ndarray]:
+        """What is taken off, and what the rest is divided by. Groups, if any, come first."""
+        name, parts = self.field, _PARTS[self.by]
+        if any(name not in getattr(stats, part) for part in parts):
+            raise ConfigError(f"stats has no {' and '.join(parts)} for {name!r}. Fit them again.")
+        centre, scale = low, high = [np.asarray(getattr(stats, part)[name]) for part in parts]
+        if self.by != "zscore":  # A constant becomes -1, as in LeRobot and openpi.
+            scale = np.where(high - low < _CONSTANT, 1, (high - low) / 2)
+            centre = low + scale
+        chosen = self.chosen(centre.shape[name in stats.groups :])
+        return np.where(chosen, centre, 0), np.where(chosen, scale, 1)
+
+    def chosen(self, shape: tuple[int, ...]) -> np.ndarray:
+        return full_mask(self.mask, self.field, shape).reshape(shape[-1:])
+
+
+class _Steps(NamedTuple):
+    shape: tuple[int, ...]
+    of_group: dict[Any, RowStep]
+
+
+def require_one_shape(key: str, field: BatchField) -> None:
+    if ENTRY in field.axes or field.spec.free_axes:
+        raise ConfigError(f"the rows of {key!r} differ in size, so they share no statistics.")
+
+
+@dataclass(frozen=True)
+class Normalize(FieldStage):
+    """Scales each value of a row by the config's `stats`. This is `normalize: zscore`.
+
+    `stats: fit` fits them on what reaches this place in the list. `stream.stats.undo` turns a
+    model's outputs back.
+
+    Args:
+        dtype: That of the result, float32 or float64.
+        by: `zscore` gives `(x - mean) / std`. `minmax` takes the least and the greatest value to -1
+            and 1, and `quantile` the 1st and the 99th percentile.
+        clip: Results are held within this much of zero.
+        mask: Which values of the last axis to change. Those beyond its end stay as they are.
+        per: A column, each of whose values has its own statistics.
+    """
+
+    is_light = True
+
+    dtype: Literal["float32", "float64"] = "float32"
+    by: Annotated[Literal["zscore", "minmax", "quantile"], AnyCase] = "zscore"
+    clip: Positive | None = None
+    mask: Mask | None = None
+    per: str | None = None
+
+    def prepare(self, selection: Selection) -> dict[str, _Steps]:
+        """Nothing if there are no statistics, as when an epoch is only planned."""
+        names = listed(self.field) if selection.stats else ()
+        return {name: self._steps(name, selection) for name in names}
+
+    def _steps(self, name: str, selection: Selection) -> _Steps:
+        scaling, groups = Scaling(name, self.by, self.mask), selection.stats.groups.get(name)
+        centres, scales = scaling.terms(selection.stats)
+        if (groups is None) != (self.per is None):
+            has = "one set" if self.per else "a set for each value of a column"
+            raise ConfigError(f"stats has {has} for {name!r}. Change `per`, or fit them again.")
+        if groups is None:
+            groups, centres, scales = [None], centres[None], scales[None]
+        else:
+            self._require_groups(groups, selection)
+        shape, steps = centres.shape[1:], dict[Any, RowStep]()
+        for group, centre, scale in zip(groups, centres, scales, strict=True):
+            steps[group] = Standardizer(np.asarray(centre), np.asarray(scale), np.dtype(self.dtype))
+            if self.clip:
+                limits = np.where(scaling.chosen(shape), self.clip, np.inf).astype(self.dtype)
+                steps[group] = partial(_clipped, steps[group], limits)
+        return _Steps(shape, steps)
+
+    def _require_groups(self, groups: Sequence[Any], selection: Selection) -> None:
+        is_own = self.per in selection.own_columns.column_names
+        values = (selection.own_columns if is_own else selection.index)[self.per]
+        for value in (one for one in pc.unique(values).to_pylist() if one not in groups):
+            raise ConfigError(
+                f"stats has nothing for samples whose {self.per!r} is {value!r}. Fit them with "
+                "such samples, or leave those out with `where`."
+            )
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        require_one_shape(key, field)
+        if key not in self.prepared:
+            return field.with_step([None] * len(field.lengths), dtype=self.dtype)
+        shape, of_group = self.prepared[key]
+        if shape != field.shape and (shape, field.shape) != ((), (1,)):
+            raise ConfigError(
+                f"stats has nothing of shape {field.shape} for {key!r}. Fit them again, or put "
+                "Normalize before the stage that changes that shape."
+            )
+        steps = [of_group[one] for one in batch.column(self.per)] if self.per else of_group[None]
+        return field.with_step(steps, dtype=self.dtype, in_place=True)
+
+
+def _clipped(step: RowStep, limits: np.ndarray, rows: Array, out: Array, start: int) -> Array:
+    scaled = step(rows, out, start)
+    most = beside(scaled, limits)
+    return library_of(scaled).clip(scaled, -most, most, out=scaled)
