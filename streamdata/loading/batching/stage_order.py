@@ -27,7 +27,9 @@ from streamdata.stages.stage_list import Entry, is_built_in, listed_entries, ori
 def stages_in_order(corpus: Corpus) -> list[Entry]:
     """All but the readers, not yet prepared."""
     config = corpus.config
-    listed = [e for e in listed_entries(config.stages) if any(e.stage is s for s in corpus.stages)]
+    # Stages that are off still count in the others' names, which key their draws.
+    needed = set(map(id, corpus.stages))
+    listed = listed_entries([one for one in config.stages if one.is_off or id(one) in needed])
     on_device = place_of(listed, st.ToDevice)
     early, late = (
         [*_key_stages(corpus), Entry(Metadata(corpus)), *listed[:on_device]],
