@@ -2,13 +2,17 @@
 
 import dataclasses
 import inspect
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from streamdata import stages as built_in
 from streamdata.errors import ConfigError, suggest
 from streamdata.stages import Stage, SwapChannels, TargetFunction, ToDevice, Transform
 from streamdata.stages.base import FieldStage, ReadingStage
+from streamdata.stages.chance import Group, flattened
 from streamdata.stages.stage_list import full_names, is_built_in, name_of, short_names
 
 Stages = tuple[Stage, ...]
@@ -49,6 +53,8 @@ def _parse_stage(entry: Any) -> Stage:
     for parameter in parameters.values():
         if parameter.default is parameter.empty and parameter.name not in arguments:
             raise ConfigError(f"{name} needs the argument {parameter.name!r}")
+    if issubclass(kinds[name], Group):
+        arguments["stages"] = parse_stages(arguments["stages"])
     return kinds[name](**arguments)
 
 
@@ -79,33 +85,68 @@ def _known_arguments(name: str, kind: type, arguments: Mapping[Any, Any]) -> dic
     return {known[_plain(key)]: value for key, value in arguments.items()}
 
 
+def _each_changed(stages: Iterable[Stage], change: Callable[[Stage], Stage | None]) -> Stages:
+    """After `change` to each stage, and to a group's members before itself. None removes one."""
+
+    def changed(stage: Stage) -> Stage | None:
+        if not isinstance(stage, Group):
+            return change(stage)
+        group = stage.with_members(list(map(changed, stage.stages)))
+        return group and change(group)
+
+    return tuple(new for new in map(changed, stages) if new is not None)
+
+
 def with_override(entries: Any, path: str, value: Any) -> Stages:
     """The list after `stages.<path>=value`, where the path is `<name>` or `<name>.<argument>`."""
-    stages = list(parse_stages(entries or ()))
-    name, _, argument = path.partition(".")
-    places = _places(stages, _plain(name))
-    if value is None and not argument:
-        return tuple(stage for at, stage in enumerate(stages) if at not in places)
-    if len(places) > 1:
-        choices = " or ".join(f"stages.{short_names(stages)[at]}" for at in places)
-        raise ConfigError(f"There are {len(places)} stages called {name}. Name one: {choices}.")
-    (at,) = places
-    if argument or isinstance(value, Mapping):
-        if not dataclasses.is_dataclass(stages[at]):
-            raise ConfigError(f"The stage {name} is no dataclass. Give a whole new one instead.")
-        changes = _known_arguments(name, type(stages[at]), {argument: value} if argument else value)
-        value = dataclasses.replace(stages[at], **changes)  # type: ignore[type-var]
-    stages[at] = _parse_stage(value)
-    return tuple(stages)
+    stages = parse_stages(entries or ())
+    flat, (name, _, argument) = list(flattened(stages)), path.partition(".")
+    places = _places(flat, _plain(name))
+    removes = value is None and not argument
+    if len(places) > 1 and not (removes or "*" in name):
+        choices = " or ".join(f"stages.{short_names(flat)[at]}" for at in places)
+        raise ConfigError(
+            f"There are {len(places)} stages called {name}. Name one: {choices}. For all of them, "
+            f"write stages.{name}*."
+        )
+    numbers = itertools.count()
+
+    def changed(stage: Stage) -> Stage | None:
+        is_named = next(numbers) in places
+        new = stage
+        if isinstance(stage, Group):
+            if (group := stage.with_members(list(map(changed, stage.stages)))) is None:
+                return None
+            new = group
+        if not is_named:
+            return new
+        return None if removes else _overridden(new, name, {argument: value} if argument else value)
+
+    return tuple(new for new in map(changed, stages) if new is not None)
+
+
+def _overridden(stage: Any, name: str, value: Any) -> Stage:
+    if not isinstance(value, Mapping):
+        return _parse_stage(value)
+    if not hasattr(stage, "__dataclass_fields__"):
+        raise ConfigError(f"The stage {name} is no dataclass. Give a whole new one instead.")
+    changes = _known_arguments(name, type(stage), value)
+    if isinstance(stage, Group) and "stages" in changes:
+        changes["stages"] = parse_stages(changes["stages"])
+    return dataclasses.replace(stage, **changes)
 
 
 def _places(stages: list[Stage], name: str) -> list[int]:
     plain = [name_of(type(stage)) for stage in stages]
     for names in (plain, full_names(stages)):
-        if places := [at for at, other in enumerate(names) if other.lower() == name]:
+        if places := [at for at, other in enumerate(names) if _matches(other.lower(), name)]:
             return places
     advice = suggest(name, short_names(stages)) if stages else "It has no stages."
     raise ConfigError(f"The config has no stage {name!r}. {advice}")
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or ("*" in pattern and fnmatchcase(name, pattern))
 
 
 def keys_made(entries: Any) -> set[str]:
@@ -116,17 +157,68 @@ def keys_made(entries: Any) -> set[str]:
 
 def for_fields(entries: Any, fields: Collection[str]) -> Stages:
     """The built-in stages, without their work on other fields; and the user's own."""
-    kept, known = [], set(fields)
-    for stage in parse_stages(entries):
+    known = set(fields)
+
+    def narrowed(stage: Stage) -> Stage | None:
         if isinstance(stage, FieldStage | SwapChannels | ReadingStage | TargetFunction):
-            pairs = {key: source for key, source in stage.sources().items() if source in known}
+            pairs = {
+                key: source
+                for key, source in stage.sources().items()
+                if any(_matches(name, source) for name in known)
+            }
             if not pairs:
-                continue
+                return None
             if len(pairs) < len(stage.sources()):
                 argument = "field" if isinstance(stage, FieldStage) else "fields"
                 into = getattr(stage, "into", None)
                 changes = {argument: list(pairs.values()), "into": into and list(pairs)}
                 stage = dataclasses.replace(stage, **changes)  # type: ignore[arg-type]
-        known |= stage.sources().keys()
-        kept.append(stage)
-    return tuple(kept)
+        known.update(stage.sources())
+        return stage
+
+    return _each_changed(parse_stages(entries), narrowed)
+
+
+def with_fields_by_name(stages: Stages, fields: Iterable[str]) -> Stages:
+    """Without the `*` in their fields, which matches these and the keys that earlier stages make.
+
+    A stage or a group stands once for each match, with draws of its own. But in a list of fields
+    the matches join that list, and so share the draws.
+    """
+    keys, named = dict.fromkeys(fields), list[Stage]()
+    for stage in stages:
+        lone = (one.field for one in flattened([stage]) if isinstance(one, FieldStage))
+        patterns = {one for one in lone if isinstance(one, str) and "*" in one} - keys.keys()
+        if len(patterns) > 1:
+            raise ConfigError(
+                f"{type(stage).__name__} holds the patterns {sorted(patterns)}. Give each a group "
+                "of its own."
+            )
+        matches = [{one: key} for one in patterns for key in _matching(stage, one, keys)]
+        for match in matches or [{}]:
+            named += _each_changed([stage], partial(_by_name, match, list(keys)))
+            keys |= dict.fromkeys(named[-1].sources())
+    return tuple(named)
+
+
+def _by_name(match: Mapping[str, str], keys: Collection[str], stage: Stage) -> Stage:
+    if not isinstance(stage, FieldStage | SwapChannels):
+        return stage
+    argument = "field" if isinstance(stage, FieldStage) else "fields"
+    given = getattr(stage, argument)
+    if isinstance(given, str):
+        names: Any = match.get(given, given)
+    else:
+        names = tuple(dict.fromkeys(key for one in given for key in _matching(stage, one, keys)))
+    return stage if names == given else dataclasses.replace(stage, **{argument: names})
+
+
+def _matching(stage: Stage, pattern: str, keys: Collection[str]) -> list[str]:
+    if "*" not in pattern or pattern in keys:
+        return [pattern]
+    if found := [key for key in keys if fnmatchcase(key, pattern)]:
+        return found
+    raise ConfigError(
+        f"{type(stage).__name__} names {pattern!r}, which matches no field that is served. "
+        + suggest(pattern, keys)
+    )

@@ -102,11 +102,15 @@ def _describe(value: Any) -> Any:
 def _built_in_text(stage: Any) -> str:
     given = ((one, getattr(stage, one.name)) for one in dataclasses.fields(stage) if one.repr)
     arguments = (
-        f"{one.name}={_describe(value) if callable(value) else repr(value)}"
-        for one, value in given
-        if value != one.default
+        f"{one.name}={_argument_text(value)}" for one, value in given if value != one.default
     )
     return f"{type(stage).__name__}({', '.join(arguments)})"
+
+
+def _argument_text(value: Any) -> str:
+    if isinstance(value, tuple) and value and isinstance(value[0], Stage):  # a group's members
+        return f"[{', '.join(map(_describe, value))}]"
+    return _describe(value) if callable(value) else repr(value)
 
 
 def fingerprint(catalog: Catalog, stats: str | None, stage_inputs: Any = None) -> dict[str, Any]:

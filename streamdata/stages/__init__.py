@@ -12,6 +12,7 @@ from streamdata.batch.requests import Margin, RowRequest
 from streamdata.stages.arrays import Pad, Subtract, Transpose
 from streamdata.stages.base import Stage, ToDevice, Trim
 from streamdata.stages.boxes import Crop, Erase, RandomResizedCrop
+from streamdata.stages.chance import AllOf, OneOf, SomeOf
 from streamdata.stages.channels import Gain, Mono, SwapChannels
 from streamdata.stages.classes import ClassIds
 from streamdata.stages.colour import ColorJitter, Grey, Sharpness
@@ -41,6 +42,7 @@ from streamdata.stages.zscore import Standardize
 __all__ = [
     "AddNoise",
     "Affine",
+    "AllOf",
     "Bins",
     "Cast",
     "ChannelsFirst",
@@ -62,6 +64,7 @@ __all__ = [
     "NameAxes",
     "Normalize",
     "Pad",
+    "OneOf",
     "PadLists",
     "Pool",
     "RandAugment",
@@ -72,6 +75,7 @@ __all__ = [
     "Rotate",
     "RowRequest",
     "Sharpness",
+    "SomeOf",
     "Stage",
     "Standardize",
     "Subtract",

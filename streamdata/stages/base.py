@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from streamdata.batch.requests import Margin, RowRequest
 from streamdata.batch.running import RUNNING_STAGE
 from streamdata.batch.serving import crop
 from streamdata.errors import ConfigError
-from streamdata.stages.arguments import Keys, check_arguments, listed
+from streamdata.stages.arguments import Keys, Share, check_arguments, listed
 from streamdata.stages.selection import Selection
 
 Needs = Mapping[str, RowRequest | Margin]
@@ -37,6 +37,7 @@ class Stage(ABC):
     """
 
     prepared: Any = None
+    _gate: Callable[[Chunks], np.ndarray] | None = None  # set by `prob`, or by a group
     # It needs little memory beside its input, so it may be given several small batches as one.
     is_light: ClassVar[bool] = False
 
@@ -59,6 +60,10 @@ class Stage(ABC):
         pass through the earlier stages too, and `field.around` gives them.
         """
         return self.margins()
+
+    def chosen(self, chunks: Chunks) -> np.ndarray:
+        """`[B]`: the chunks that it is for, under `prob` or in a group. It may skip the others."""
+        return self._gate(chunks) if self._gate else np.ones(len(chunks), bool)
 
     def margins(self) -> Mapping[str, Margin]:
         """The short form of `needs`, for a stage that only looks around its chunks."""
@@ -125,6 +130,13 @@ class FieldStage(Stage):
     @abstractmethod
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         """The new field. `key` is that of the old one."""
+
+
+@dataclass(frozen=True)
+class ChanceStage(FieldStage):
+    """Keeps its field's shape and type, so a chunk may go through it only with chance `prob`."""
+
+    prob: Share = dataclasses.field(default=1.0, kw_only=True)
 
 
 @dataclass(frozen=True)

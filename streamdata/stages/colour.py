@@ -11,6 +11,7 @@ from pydantic import Field
 from streamdata.errors import ConfigError
 from streamdata.stages import tones
 from streamdata.stages.arguments import Level, Range, Share, draw_level, share_in_effect
+from streamdata.stages.base import ChanceStage
 from streamdata.stages.picture_stage import Change, Draw, PictureShape, PictureStage
 from streamdata.stages.pixels import Operation, in_turn
 
@@ -58,7 +59,7 @@ class ColourStage(PictureStage):
 
 
 @dataclass(frozen=True)
-class ColorJitter(ColourStage):
+class ColorJitter(ChanceStage, ColourStage):
     """Changes the colours of uint8 pictures, in a random order, as torchvision's does.
 
     Each amount is the most that its factor strays from 1, or the factor's `(least, greatest)`.

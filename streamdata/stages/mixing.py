@@ -21,7 +21,7 @@ from streamdata.errors import ConfigError
 from streamdata.format import Audio, index
 from streamdata.levels import FULL_SCALE
 from streamdata.stages.arguments import Level, Range, Share, draw_level, listed, share_in_effect
-from streamdata.stages.base import FieldStage, Needs
+from streamdata.stages.base import ChanceStage, FieldStage, Needs
 from streamdata.stages.channels import require_sound
 from streamdata.stages.selection import Selection
 from streamdata.stages.sound import Levels, resampled, stored_rates
@@ -130,7 +130,7 @@ class AddNoise(_Mixing):
     def needs(self, chunks: Chunks) -> Needs:
         (lender, ends), (whether, which, place) = self.prepared, chunks.uniform(3)
         samples = np.searchsorted(ends, which * ends[-1], side="right")
-        wanted = whether < self.prob * share_in_effect(self.snr_db)
+        wanted = (whether < self.prob * share_in_effect(self.snr_db)) & self.chosen(chunks)
         return {"noise": lender.request(chunks, samples, place, wanted)}
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
@@ -175,7 +175,7 @@ class _Donors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MixDonor(_Mixing):
+class MixDonor(ChanceStage, _Mixing):
     """Adds the sound of a *donor*, or puts it in the chunk's place. This is `augment` for sound.
 
     A donor is another of the selected samples, from a different group. Its sound is repeated if it
@@ -216,6 +216,7 @@ class MixDonor(_Mixing):
         number = (which * others).astype(np.int64)
         number += (number >= first) * (stop - first)
         wanted = (whether < self._share) & (others > 0) & (lender.rows[own] > 0)
+        wanted &= self.chosen(chunks)
         donors = own.copy()
         donors[wanted] = samples[number[wanted]]
         return {"donor": lender.request(chunks, donors, place, wanted)}

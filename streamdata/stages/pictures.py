@@ -19,7 +19,7 @@ from streamdata.stages.arguments import (
     Scales,
     Share,
 )
-from streamdata.stages.base import FieldStage
+from streamdata.stages.base import ChanceStage, FieldStage
 from streamdata.stages.boxes import placed
 from streamdata.stages.picture_stage import (
     PLANES,
@@ -55,7 +55,7 @@ class Flip(PictureStage):
 
 
 @dataclass(frozen=True)
-class Rotate(PictureStage):
+class Rotate(ChanceStage, PictureStage):
     """Turns pictures about their centre, with black corners.
 
     Args:
@@ -84,7 +84,7 @@ def _turned(angle: float, picture: PictureShape, interpolation: str) -> Change:
 
 
 @dataclass(frozen=True)
-class Affine(PictureStage):
+class Affine(ChanceStage, PictureStage):
     """Shears, turns, scales and shifts pictures, on black, as torchvision's `RandomAffine` does.
 
     If none of the four is given, they turn by up to 5 degrees and shift by up to 5%.
@@ -123,7 +123,7 @@ class Affine(PictureStage):
 
 
 @dataclass(frozen=True)
-class RandomEffect(PictureStage):
+class RandomEffect(ChanceStage, PictureStage):
     """One of some effects for each chunk, each with equal chance. This is `augment` for pictures.
 
     Args:

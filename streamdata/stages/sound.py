@@ -19,7 +19,7 @@ from streamdata.errors import ConfigError
 from streamdata.format import Audio, index
 from streamdata.format.fields import LEVELS
 from streamdata.stages.arguments import Count, listed
-from streamdata.stages.base import FieldStage
+from streamdata.stages.base import ChanceStage, FieldStage
 from streamdata.stages.channels import require_sound
 from streamdata.stages.selection import Selection
 
@@ -153,7 +153,7 @@ def _level(mean: float, gain: float, rows: Array, out: Array, _: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Loudness(FieldStage):
+class Loudness(ChanceStage):
     """Takes off the stored sample's mean, and brings its RMS level to -25 dB.
 
     The gain is at most +20 dB, and never takes the peak above 0.99. Silence is left as it is. This

@@ -14,7 +14,7 @@ from streamdata.batch.rows import RowStep
 from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count, Span, in_seconds
-from streamdata.stages.base import FieldStage
+from streamdata.stages.base import ChanceStage
 from streamdata.stages.views import for_each_view
 
 _Masks = Sequence[tuple[int, int]]  # where each starts and stops
@@ -32,7 +32,7 @@ def _draw(
 
 
 @dataclass(frozen=True)
-class TimeMask(FieldStage):
+class TimeMask(ChanceStage):
     """Sets random stretches of any clocked field to 0.
 
     Both arguments are seconds, such as `"0.4s"`, or model frames.
@@ -93,7 +93,7 @@ def _mask_chosen(chosen: np.ndarray, rows: Array, out: Array, start: int) -> Arr
 
 
 @dataclass(frozen=True)
-class FrequencyMask(FieldStage):
+class FrequencyMask(ChanceStage):
     """Sets random bands on the last axis, such as mel bins, to 0 for a whole chunk.
 
     Args:

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -16,7 +16,8 @@ from streamdata.batch.running import RUNNING_STAGE, RunningStage
 from streamdata.batch.stopwatch import Stopwatch
 from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError, StreamDataError
-from streamdata.stages.base import Needs, Stage
+from streamdata.stages.base import ChanceStage, Needs, Stage
+from streamdata.stages.chance import Gate, Group, apply_to_chosen, flattened
 from streamdata.stages.selection import Selection
 
 T = TypeVar("T")
@@ -66,9 +67,7 @@ class Entry:
             raise type(error)(f"{self.label}: {error}" if self.label else str(error)) from None
         if prepared is None:
             return self
-        stage = copy.copy(self.stage)  # The config's own may serve other streams too.
-        object.__setattr__(stage, "prepared", prepared)
-        return replace(self, stage=stage)
+        return replace(self, stage=_with(self.stage, "prepared", prepared))
 
     def needs(self, chunks: Chunks) -> Needs:
         stopwatch = Stopwatch(defaultdict(float))
@@ -88,7 +87,7 @@ class Entry:
         batch.read_needs = partial(self.read_needs, batch) if needed is None else lambda: needed
         try:
             if batch.draws is not None:
-                batch.draws.append((self.name, self.run(self.stage.describe, batch)))
+                batch.draws.append((self.name, self.run(self._describe, batch)))
             self.run(self._apply_checked if self.is_listed else self.stage.apply, batch)
         finally:
             batch.read_needs = dict  # Or the batch would refer to itself, and keep its memory.
@@ -109,13 +108,29 @@ class Entry:
         finally:
             RUNNING_STAGE.reset(token)
 
+    def _describe(self, batch: Batch) -> list[str]:
+        words = self.stage.describe(batch)
+        if not self.stage._gate:
+            return words
+        each = zip(words or [""] * len(batch.chunks), self.stage.chosen(batch.chunks), strict=True)
+        return [(said or "applied") if is_chosen else "" for said, is_chosen in each]
+
     def _apply_checked(self, batch: Batch) -> None:
         before = dict(batch)
-        self.stage.apply(batch)
+        if self.stage._gate:
+            apply_to_chosen(self.stage, batch)
+        else:
+            self.stage.apply(batch)
         for key, value in list(batch.items()):
             if value is not before.get(key):
                 batch[key] = _checked(key, value, before, batch)
                 batch.written.append(key)
+
+
+def _with(stage: Stage, name: str, value: Any) -> Stage:
+    stage = copy.copy(stage)  # The config's own may serve other streams too.
+    object.__setattr__(stage, name, value)
+    return stage
 
 
 def _checked(key: str, value: Any, before: Mapping[str, Any], batch: Batch) -> Any:
@@ -136,19 +151,26 @@ def _checked(key: str, value: Any, before: Mapping[str, Any], batch: Batch) -> A
 
 
 def listed_entries(stages: Sequence[Stage]) -> list[Entry]:
-    """Those of the config's `stages` that are on."""
-    return [
-        Entry(
-            stage,
-            name,
-            full,
-            f"Stage {name} ({type(stage).__name__})",
-            f"seconds_stage_{name}",
-            True,
-        )
-        for stage, name, full in zip(stages, short_names(stages), full_names(stages), strict=True)
-        if not stage.is_off
-    ]
+    """Those of the config's `stages` that are on. A group's members stand in its place."""
+    flat = list(flattened(stages))
+    names = zip(short_names(flat), full_names(flat), strict=True)
+    return [entry for stage in stages for entry in _entries(stage, names, None)]
+
+
+def _entries(stage: Stage, names: Iterator[tuple[str, str]], gate: Gate | None) -> Iterator[Entry]:
+    name, full = next(names)
+    if isinstance(stage, Group):
+        count, given = stage.drawn()
+        on = [at for at, member in enumerate(stage.stages) if not member.is_off]
+        weights = tuple(given[at] if given else 1.0 for at in on)
+        for at, member in enumerate(stage.stages):
+            place = sum(other < at for other in on)
+            yield from _entries(member, names, Gate(full, stage.prob, gate, place, count, weights))
+    elif not stage.is_off:
+        if isinstance(stage, ChanceStage) and stage.prob < 1:
+            gate = Gate(full, stage.prob, gate)
+        label, timer = f"Stage {name} ({type(stage).__name__})", f"seconds_stage_{name}"
+        yield Entry(_with(stage, "_gate", gate) if gate else stage, name, full, label, timer, True)
 
 
 def origins(entries: Iterable[Entry]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from streamdata.batch.field import BatchField
 from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Positive
-from streamdata.stages.base import FieldStage
+from streamdata.stages.base import ChanceStage
 from streamdata.stages.selection import Selection
 
 # While the mean is within this many standard deviations of zero, float32 arithmetic is good to a
@@ -89,7 +89,7 @@ def _standardize_flat(
 
 
 @dataclass(frozen=True)
-class Standardize(FieldStage):
+class Standardize(ChanceStage):
     """`(x - mean) / std` as float32, or as float64 if the field is. Padding keeps its value.
 
     What is not given comes from the chunk's own valid rows: for each view and channel of pictures,
