@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from streamdata import packs
 from streamdata.config import Config
 from streamdata.config.batch_keys import by_own_names, narrowed
+from streamdata.config.stage_entries import with_fields_by_name
 from streamdata.config.windows import with_offsets_by_name
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Field, Frames, Schema, Timed
@@ -82,6 +83,10 @@ def open_corpus(
     config = with_offsets_by_name(config, [n for n, f in known.items() if isinstance(f, Frames)])
     served, stages = narrowed(config, _served_fields(config, known, opened[0].url), known)
     made_from = [pair for stage in stages for pair in stage.sources().items()]
+    named = with_fields_by_name(config.stages, _served_fields(config, known, opened[0].url))
+    config = config.model_copy(update={"stages": named})
+    served = _served_fields(config, known, opened[0].url)
+    made_from = [pair for s in config.stages if not s.is_off for pair in s.sources().items()]
     unserved = [source for key, source in made_from if key != source and source in known]
     unserved += _matching([config.targets.source], known, opened[0].url) if config.targets else []
     unserved = [name for name in dict.fromkeys(unserved) if name not in served]

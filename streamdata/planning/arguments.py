@@ -14,6 +14,7 @@ from streamdata.closures import bound_values
 from streamdata.config.sections import Section
 from streamdata.format.checksums import digest
 from streamdata.stages import Stage, TargetFunction, Tokenize, Transform
+from streamdata.stages.chance import Group
 from streamdata.stages.stage_list import is_built_in
 
 # A state may be saved at every step, so a vocabulary or a network is not gone through.
@@ -44,6 +45,8 @@ def _functions(value: Any, place: str) -> Iterator[tuple[str, Any]]:
         yield from _functions(value.tokenizer, f"{place}.tokenizer")
     elif isinstance(value, Transform | TargetFunction):
         yield from _functions(value.function, f"{place}.function")
+    elif isinstance(value, Group):
+        yield from _functions(value.stages, place)
     elif isinstance(value, Stage):
         if not is_built_in(type(value)):  # The state describes those in full.
             yield place, value

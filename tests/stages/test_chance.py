@@ -16,17 +16,17 @@ DOUBLING = 20 * np.log10(2)
 @pytest.fixture(scope="module")
 def ones(tmp_path_factory):
     url = tmp_path_factory.mktemp("ones")
-    with sd.Writer(url, {"mic.a": sd.Audio(1000), "mic.b": sd.Audio(1000)}) as writer:
-        writer.add("one", dict.fromkeys(["mic.a", "mic.b"], np.ones(6000, np.int16)))
+    with sd.Writer(url, {"mic_a": sd.Audio(1000), "mic_b": sd.Audio(1000)}) as writer:
+        writer.add("one", dict.fromkeys(["mic_a", "mic_b"], np.ones(6000, np.int16)))
     return url
 
 
-def marks(field="mic.a"):
+def marks(field="mic_a"):
     """Stages that each leave a bit of their own in `passed`."""
     return [st.Gain(field, DOUBLING * bit) for bit in (1, 2, 4)]
 
 
-def passed(pack, *stages, key="mic.a", **keys):
+def passed(pack, *stages, key="mic_a", **keys):
     batch = run(pack, *stages, window=1, batch_size=600, **keys)
     return np.rint(np.log2(batch[key][:, 0].numpy() * 32768)).astype(int)
 
@@ -40,7 +40,7 @@ def passed(pack, *stages, key="mic.a", **keys):
         (st.SomeOf(marks(), 2), {3: 1 / 3, 5: 1 / 3, 6: 1 / 3}),
         (st.AllOf(marks(), prob=0.3), {0: 0.7, 7: 0.3}),
         (st.OneOf([marks()[0], st.OneOf(marks()[1:])]), {1: 0.5, 2: 0.25, 4: 0.25}),
-        (st.OneOf([st.AddNoise("mic.a"), marks()[0]]), {1: 1}),
+        (st.OneOf([st.AddNoise("mic_a"), marks()[0]]), {1: 1}),
     ],
 )
 def test_groups_draw_their_members_by_their_shares(ones, group, shares, on_device):
@@ -67,19 +67,19 @@ def test_under_prob_a_chunk_is_changed_as_without_it_or_not_at_all(clips, make, 
 
 
 def test_a_pattern_draws_for_each_match_unless_it_stands_in_a_list(ones):
-    for field, is_shared in [("mic.*", False), (["mic.*"], True)]:
-        a, b = (passed(ones, st.OneOf(marks(field)), key=key) for key in ("mic.a", "mic.b"))
+    for field, is_shared in [("mic_*", False), (["mic_*"], True)]:
+        a, b = (passed(ones, st.OneOf(marks(field)), key=key) for key in ("mic_a", "mic_b"))
         assert set(a) == set(b) == {1, 2, 4}
         assert (a == b).all() == is_shared
-    config = sd.Config(stages=[st.AllOf(marks("mic.*"))]).replace(fields=["mic.b"])
-    assert torch.allclose(next(iter(sd.Stream(ones, config)))["mic.b"], torch.tensor(2.0**-8))
+    config = sd.Config(stages=[st.AllOf(marks("mic_*"))]).replace(fields=["mic_b"])
+    assert torch.allclose(next(iter(sd.Stream(ones, config)))["mic_b"], torch.tensor(2.0**-8))
 
 
 def test_files_overrides_and_states_reach_into_groups(ones):
-    gains = [{"gain": {"field": "mic.a", "db": db}} for db in (1, 2)]
-    config = sd.Config(stages=[{"one_of": {"stages": [*gains, {"mono": "mic.b"}], "prob": 0.5}}])
+    gains = [{"gain": {"field": "mic_a", "db": db}} for db in (1, 2)]
+    config = sd.Config(stages=[{"one_of": {"stages": [*gains, {"mono": "mic_b"}], "prob": 0.5}}])
     changed = config.replace(**{"stages.gain*.db": 3, "stages.mono": None, "stages.one_of.prob": 1})
-    assert changed.stages == (st.OneOf([st.Gain("mic.a", 3)] * 2),)
+    assert changed.stages == (st.OneOf([st.Gain("mic_a", 3)] * 2),)
     state = sd.Stream(ones, config).state_dict()
     with pytest.raises(ConfigError, match="stages"):
         sd.Stream(ones, config.replace(**{"stages.gain*.db": 5})).load_state_dict(state)

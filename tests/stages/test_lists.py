@@ -88,6 +88,8 @@ def pool(noise):
         st.Crop("faces", 20, views=3),
         st.Affine("video", 10, 0.1, (0.9, 1.2), 5),
         st.Erase(["video", "faces"], value="random"),
+        st.SomeOf([st.Rotate("fa*s"), st.Flip("fa*s"), st.TimeMask("fa*s", prob=0.5)], 2),
+        st.OneOf([st.Gain("call"), st.AllOf([st.AddNoise("call", noise)])], prob=0.8),
         Blackout(),
         Energy(),
         st.ToDevice(),
