@@ -15,6 +15,7 @@ from streamdata.stages.boxes import Crop, Erase, RandomResizedCrop
 from streamdata.stages.chance import AllOf, OneOf, SomeOf
 from streamdata.stages.channels import Gain, Mono, SwapChannels
 from streamdata.stages.classes import ClassIds
+from streamdata.stages.channels import Gain, Mono, PeakNormalize, SwapChannels
 from streamdata.stages.colour import ColorJitter, Grey, Sharpness
 from streamdata.stages.dtypes import Cast
 from streamdata.stages.labels import Bins, TargetFunction
@@ -31,9 +32,10 @@ from streamdata.stages.pictures import (
 )
 from streamdata.stages.pooling import Pool
 from streamdata.stages.rand_augment import RandAugment
+from streamdata.stages.reverb import Reverb
 from streamdata.stages.sizing import Fit, Resize
 from streamdata.stages.sound import Loudness, Resample
-from streamdata.stages.spec_augment import FrequencyMask, TimeMask
+from streamdata.stages.spec_augment import FrequencyMask, TimeMask, TimeWarp
 from streamdata.stages.spectra import LogMel, Mfcc
 from streamdata.stages.text import Tokenize
 from streamdata.stages.transforms import Transform
@@ -66,12 +68,14 @@ __all__ = [
     "Pad",
     "OneOf",
     "PadLists",
+    "PeakNormalize",
     "Pool",
     "RandAugment",
     "RandomEffect",
     "RandomResizedCrop",
     "Resample",
     "Resize",
+    "Reverb",
     "Rotate",
     "RowRequest",
     "Sharpness",
@@ -82,6 +86,7 @@ __all__ = [
     "SwapChannels",
     "TargetFunction",
     "TimeMask",
+    "TimeWarp",
     "ToDevice",
     "Tokenize",
     "Transform",

@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
+import numpy as np
+
 from streamdata.batch.arrays import Array, copied_into
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
+from streamdata.batch.rows import RowStep
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import (
     Keys,
     Level,
+    Positive,
     Range,
     Share,
     check_arguments,
@@ -18,7 +22,7 @@ from streamdata.stages.arguments import (
     listed,
     share_in_effect,
 )
-from streamdata.stages.base import FieldStage, Stage
+from streamdata.stages.base import ChanceStage, FieldStage, Stage
 from streamdata.stages.views import for_each_view, views_of
 
 
@@ -70,6 +74,32 @@ class Gain(FieldStage):
         whether, level = batch.uniform(2)
         chosen = whether < self.prob * share_in_effect(self.db)
         return (draw_level(self.db, level) * chosen).tolist()
+
+
+@dataclass(frozen=True)
+class PeakNormalize(ChanceStage):
+    """Scales each chunk so that its loudest sample, in any channel, is `peak`. Silence stays.
+
+    Args:
+        peak: 1 is full scale.
+        prob: The chance that a chunk is changed.
+    """
+
+    peak: Positive = 1.0
+
+    @property
+    def uses_whole_chunk(self) -> bool:
+        return True
+
+    def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
+        require_sound(key, field)
+        field = field.evaluated(batch.allocate)
+        steps: list[RowStep | None] = [None] * len(field.lengths)
+        for at in np.flatnonzero(self.chosen(batch.chunks) * field.lengths).tolist():
+            sound = field.chunk(at)
+            if (peak := max(float(sound.max()), -float(sound.min()))) > 1e-8:
+                steps[at] = partial(_amplify, self.peak / peak)
+        return field.with_step(steps, in_place=True)
 
 
 def _amplify(factor: float, rows: Array, out: Array, _: int) -> Array:

@@ -1,8 +1,9 @@
-"""The energy in each filter of each hop of a sound, by the conventions of three libraries."""
+"""The energy in each filter of each hop of a sound, by the conventions of several libraries."""
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,12 @@ _BLOCK_ROWS = 256  # Their spectra stay in the CPU's cache.
 # have one shape, a row's result doesn't depend on how many there are.
 _TILE_ROWS = 32
 _BAND_FILTERS = 16
+_SLANEY_GROWTH = math.log(6.4) / 27
+_EPSILON = float(np.finfo(np.float32).eps)
+
+Extension = Literal["constant", "reflect", "symmetric"]  # of a sound's ends, as in `numpy.pad`
+Taper = Literal["hann", "hamming", "povey", "blackman", "rectangular"]
+Scale = Literal["slaney", "htk", "kaldi"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +34,8 @@ class FilterBank:
     lead: int = 0
     preemphasis: float = 0
     removes_dc: bool = False
-    mirrors: bool = True  # The sound is extended by its mirror image, rather than by silence.
+    extension: Extension = "reflect"
+    power: float = 2
 
     @functools.cached_property
     def _bands(self) -> list[tuple[slice, slice, np.ndarray]]:
@@ -53,9 +61,12 @@ class FilterBank:
 
             frames = signal.unfold(0, size, self.hop)[:count]
             if self.removes_dc:
-                frames = frames - leak * raw.unfold(0, size, self.hop)[:count].sum(1, keepdim=True)
+                raw_frames = raw.unfold(0, size, self.hop)[:count]
+                offsets = leak * raw_frames.sum(1)
+                frames = frames - offsets[:, None]
+                frames[:, 0] = (1 - self.preemphasis) * raw_frames[:, 0] - offsets
             spectra = torch.fft.rfft(frames * beside(signal, self.window), self.fft_size)
-            return spectra.abs().square() @ beside(signal, self.filters.astype(np.float32))
+            return spectra.abs().pow(self.power) @ beside(signal, self.filters.astype(np.float32))
         import cv2
 
         frames, raw_frames = (_frames(part, count, size, self.hop) for part in (signal, raw))
@@ -70,9 +81,16 @@ class FilterBank:
             if self.removes_dc:
                 offsets = np.einsum("ij->i", raw_frames[block]) * np.float32(leak)
                 source = np.subtract(source, offsets[:, None], out=windowed)
+                # In Kaldi, a frame's first sample is its own predecessor.
+                source[:, 0] = np.float32(1 - self.preemphasis) * raw_frames[block, 0] - offsets
             np.multiply(source, self.window, out=windowed)
             cv2.dft(spectra[:rows], spectra[:rows], cv2.DFT_ROWS)  # Thrice as fast as NumPy's.
             powers = np.square(spectra, out=spectra).reshape(-1, _TILE_ROWS, self.fft_size)
+            if self.power != 2:
+                real, imaginary = spectra[:, 1:-1:2], spectra[:, 2::2]
+                real += imaginary
+                imaginary[...] = 0
+                spectra **= self.power / 2
             for frequencies, columns, weights in self._bands:
                 np.matmul(powers[..., frequencies], weights, out=results[..., columns])
         return out.reshape(-1, out.shape[2])[:count]
@@ -95,25 +113,79 @@ def _htk_mel(hertz: np.ndarray | float) -> np.ndarray:
     return 1127 * np.log1p(np.asarray(hertz) / 700)
 
 
-@functools.cache
-def whisper(bins: int) -> FilterBank:
-    """For 16 kHz. Slaney's mel scale is linear up to 1 kHz, which is mel 15, and then geometric."""
-    growth = math.log(6.4) / 27
-    mels = np.linspace(0, 15 + math.log(8) / growth, bins + 2)
-    edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * growth))
-    filters = _triangles(edges, np.linspace(0, 8000, 201)) * 2 / (edges[2:] - edges[:-2])
-    return FilterBank(160, np.hanning(401)[:-1].astype(np.float32), 400, filters, lead=200)
+def _mel_filters(scale: Scale, bins: int, low: float, high: float, hertz: np.ndarray) -> np.ndarray:
+    if scale == "slaney":  # It is linear up to 1 kHz, which is mel 15, and then geometric.
+        first, last = (
+            end * 3 / 200 if end < 1000 else 15 + math.log(end / 1000) / _SLANEY_GROWTH
+            for end in (low, high)
+        )
+        mels = np.linspace(first, last, bins + 2)
+        edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * _SLANEY_GROWTH))
+        return _triangles(edges, hertz) * 2 / (edges[2:] - edges[:-2])
+    mels = np.linspace(_htk_mel(low), _htk_mel(high), bins + 2)
+    if scale == "kaldi":
+        return _triangles(mels, _htk_mel(hertz))
+    return _triangles(700 * np.expm1(mels / 1127), hertz)
+
+
+def _tapered(taper: Taper, size: int) -> np.ndarray:
+    if taper == "povey":
+        return np.hanning(size) ** 0.85
+    shapes = {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman}
+    return shapes[taper](size) if taper in shapes else np.ones(size)
+
+
+class Style(NamedTuple):
+    """`LogMel`'s arguments, and what else a library does in its own way."""
+
+    window: int | str
+    hop: int | str
+    taper: Taper
+    band: tuple[float, float]
+    scale: Scale
+    floor: float
+    fft_size: int | None = None
+    power: float = 2
+    dither: float = 0
+    # `stft`: windows are periodic, and centred on a hop's start. The others are Kaldi's, with
+    # preemphasis and no DC: `snipped` ones begin with their hop, `unsnipped` ones lie around it.
+    frames: Literal["stft", "snipped", "unsnipped"] = "stft"
+    full_scale: int = 1
+
+
+_KALDI = Style("0.025s", "0.01s", "povey", (20, 0), "kaldi", _EPSILON, frames="snipped")
+STYLES = {
+    "whisper": Style("0.025s", "0.01s", "hann", (0, 0), "slaney", 1e-10),
+    "kaldi": _KALDI._replace(full_scale=32768),
+    "lhotse": _KALDI._replace(band=(20, -400), frames="unsnipped"),
+    "vocos": Style(1024, 256, "hann", (0, 0), "htk", 1e-5, power=1),
+}
 
 
 @functools.cache
-def kaldi(rate: int, bins: int) -> FilterBank:
-    """The defaults of `compute-fbank-feats`, without dither, for samples in int16 units."""
-    hop, size = (int(rate * seconds + 1e-9) for seconds in (_HOP_SECONDS, _WINDOW_SECONDS))
-    fft_size = 1 << (size - 1).bit_length()
-    edges = np.linspace(_htk_mel(20), _htk_mel(rate / 2), bins + 2)
-    filters = _triangles(edges, _htk_mel(np.fft.rfftfreq(fft_size, 1 / rate)))
-    povey = (np.hanning(size) ** 0.85 * 32768).astype(np.float32)
-    return FilterBank(hop, povey, fft_size, filters, preemphasis=0.97, removes_dc=True)
+def mel(style: Style, rate: int, bins: int) -> FilterBank:
+    """Raises a `ValueError` that says why, if the style doesn't fit the rate."""
+    size, hop = (
+        one if isinstance(one, int) else int(rate * float(one[:-1]) + 1e-9) for one in style[:2]
+    )
+    is_stft = style.frames == "stft"
+    fft_size = style.fft_size or (size if is_stft else 1 << (size - 1).bit_length())
+    low, high = style.band[0], style.band[1] if style.band[1] > 0 else rate / 2 + style.band[1]
+    if not (1 <= hop <= size and 2 <= size <= fft_size):
+        raise ValueError(
+            f"it needs 1 <= hop <= window <= fft_size, and those are {hop}, {size} and {fft_size}"
+        )
+    if not 0 <= low < high <= rate / 2:
+        raise ValueError(f"its band, {low:g} to {high:g} Hz, must lie within 0 to {rate / 2:g} Hz")
+    filters = _mel_filters(style.scale, bins, low, high, np.fft.rfftfreq(fft_size, 1 / rate))
+    window = (_tapered(style.taper, size + is_stft)[:size] * style.full_scale).astype(np.float32)
+    bank = FilterBank(hop, window, fft_size, filters, power=style.power)
+    if is_stft:
+        return replace(bank, lead=fft_size // 2 - (fft_size - size) // 2)
+    bank = replace(bank, preemphasis=0.97, removes_dc=True)
+    if style.frames == "snipped":
+        return bank
+    return replace(bank, lead=(size - hop) // 2, extension="symmetric")
 
 
 @functools.cache
@@ -124,4 +196,4 @@ def speech_features(rate: int) -> FilterBank:
     filters = _triangles(np.floor(513 * hertz / rate), np.arange(257))
     filters = np.column_stack([filters, np.ones(257)]) / 512
     window = np.full(min(size, 512), 32768, np.float32)  # Above 20 kHz it cuts its frames short.
-    return FilterBank(hop, window, 512, filters, preemphasis=0.97, mirrors=False)
+    return FilterBank(hop, window, 512, filters, preemphasis=0.97, extension="constant")

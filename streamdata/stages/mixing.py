@@ -4,7 +4,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,17 +19,28 @@ from streamdata.batch.requests import RowRequest
 from streamdata.batch.rows import RowStep
 from streamdata.errors import ConfigError
 from streamdata.format import Audio, index
+from streamdata.format.where import matching
 from streamdata.levels import FULL_SCALE
-from streamdata.stages.arguments import Level, Range, Share, draw_level, listed, share_in_effect
+from streamdata.stages.arguments import (
+    AnyCase,
+    Level,
+    Range,
+    Share,
+    draw_level,
+    listed,
+    share_in_effect,
+)
 from streamdata.stages.base import ChanceStage, FieldStage, Needs
 from streamdata.stages.channels import require_sound
 from streamdata.stages.selection import Selection
-from streamdata.stages.sound import Levels, resampled, stored_rates
+from streamdata.stages.sound import Levels, looped, resampled, stored_rates
 
 _POWER_FLOOR = 1e-4
 
+DrawBy = Annotated[Literal["file", "length"], AnyCase]
 
-class _Lender:
+
+class Lender:
     """Lends stretches of the sound in a selection's field `name`."""
 
     def __init__(self, selection: Selection, name: str) -> None:
@@ -56,23 +67,30 @@ class _Lender:
         return sound if rate == own.rate[at] else beside(pcm, resampled(sound, rate, own.rate[at]))
 
 
-def _power(sound: Array) -> float:
+class SoundPack(Lender):
+    """Another pack, from whose sounds one is drawn for each chunk."""
+
+    def __init__(self, own: Selection, pack: Any, where: str | None, draw_by: str) -> None:
+        selection = own.open(pack, _the_sound)
+        super().__init__(selection, *selection.schema)
+        weights = self.rows / self.rates if draw_by == "length" else self.rows > 0
+        if not weights.any():
+            raise ConfigError("its pack holds no sound. Give another.")
+        self._ends = np.cumsum(weights * matching(selection.index, where) if where else weights)
+        if not self._ends[-1]:
+            raise ConfigError(f"no sound of its pack passes where={where!r}. Change or remove it.")
+
+    def drawn(self, chances: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._ends, chances * self._ends[-1], side="right")
+
+
+def power_of(sound: Array) -> float:
     flat = sound.reshape(-1)
     return float(library_of(flat).einsum("i,i", flat, flat)) / len(flat)  # No BLAS, no threads.
 
 
-def _looped(sound: Array, start: int, count: int) -> Array:
-    """Rows of a sound that repeats for ever, so that it also covers a chunk's margins."""
-    if 0 <= start <= len(sound) - count:
-        return sound[start : start + count]
-    first = start % len(sound)
-    return library_of(sound).concatenate([sound] * -(-(first + count) // len(sound)))[first:][
-        :count
-    ]
-
-
 def _scaled(other: Array, gain: float, _: Array, out: Array, start: int) -> Array:
-    other = _looped(other, start, len(out))
+    other = looped(other, start, len(out))
     out = copied_into(out, other if other.ndim == out.ndim else other[:, None])
     out *= gain
     return out
@@ -85,7 +103,7 @@ def _add(other: Array, gain: float, clips: bool, rows: Array, out: Array, start:
 
 
 @dataclass(frozen=True)
-class _Mixing(FieldStage):
+class MixingStage(FieldStage):
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(listed(self.field)) > 1:
@@ -98,40 +116,38 @@ class _Mixing(FieldStage):
 
 
 @dataclass(frozen=True)
-class AddNoise(_Mixing):
+class AddNoise(MixingStage):
     """Adds a random stretch of another pack's sound. Nothing is clipped.
 
     The stretch is planned and fetched ahead, brought to the chunk's rate, and repeated if its
-    sample is too short. Longer samples lend more often.
+    sample is too short.
 
     Args:
         noise: A pack with an `Audio` field, or its path or URL. With None, the stage is off.
         snr_db: The power of the chunk over that of the noise: a number, a range `{low, high}`,
             or a list of choices in which None means clean.
         prob: The chance that a chunk gets noise.
+        where: A filter on that pack's index, as in the config.
+        draw_by: By `length`, longer samples lend more often. By `file`, all lend alike.
     """
 
     noise: Any = dataclasses.field(default=None, repr=False)  # A URL may hold credentials.
     snr_db: Level = Range(0.0, 20.0)  # noqa: RUF009  A tuple can't change.
     prob: Share = 1.0
+    where: str | None = None
+    draw_by: DrawBy = "length"
 
     @property
     def is_off(self) -> bool:
         return self.noise is None
 
-    def prepare(self, selection: Selection) -> tuple[_Lender, np.ndarray]:
-        """Also the seconds of noise up to each sample's end."""
-        noise = selection.open(self.noise, _the_sound)
-        lender = _Lender(noise, *noise.schema)
-        if not lender.rows.any():
-            raise ConfigError("its pack holds no sound. Give another.")
-        return lender, np.cumsum(lender.rows / lender.rates)
+    def prepare(self, selection: Selection) -> SoundPack:
+        return SoundPack(selection, self.noise, self.where, self.draw_by)
 
     def needs(self, chunks: Chunks) -> Needs:
-        (lender, ends), (whether, which, place) = self.prepared, chunks.uniform(3)
-        samples = np.searchsorted(ends, which * ends[-1], side="right")
+        pack, (whether, which, place) = self.prepared, chunks.uniform(3)
         wanted = (whether < self.prob * share_in_effect(self.snr_db)) & self.chosen(chunks)
-        return {"noise": lender.request(chunks, samples, place, wanted)}
+        return {"noise": pack.request(chunks, pack.drawn(which), place, wanted)}
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
@@ -139,10 +155,10 @@ class AddNoise(_Mixing):
         steps: list[RowStep | None] = [None] * len(field.lengths)
         levels = draw_level(self.snr_db, batch.uniform())
         for at in np.flatnonzero(lent.field.lengths * field.lengths).tolist():
-            if len(noise := self.prepared[0].sound(lent, at, field)):
-                noise = _looped(noise, 0, field.lengths.item(at))
-                if noise_power := _power(noise):
-                    ratio = _power(field.chunk(at)) / noise_power / 10 ** (levels[at] / 10)
+            if len(noise := self.prepared.sound(lent, at, field)):
+                noise = looped(noise, 0, field.lengths.item(at))
+                if noise_power := power_of(noise):
+                    ratio = power_of(field.chunk(at)) / noise_power / 10 ** (levels[at] / 10)
                     steps[at] = partial(_add, noise, math.sqrt(ratio), False)
         return field.with_step(steps)
 
@@ -167,7 +183,7 @@ def _the_sound(pack: Any) -> list[str]:
 class _Donors(NamedTuple):
     """The samples that have sound, sorted by group. So all but one group are two stretches."""
 
-    lender: _Lender
+    lender: Lender
     levels: Levels | None
     samples: np.ndarray
     groups: np.ndarray  # of every selected sample, as numbers
@@ -175,7 +191,7 @@ class _Donors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MixDonor(ChanceStage, _Mixing):
+class MixDonor(ChanceStage, MixingStage):
     """Adds the sound of a *donor*, or puts it in the chunk's place. This is `augment` for sound.
 
     A donor is another of the selected samples, from a different group. Its sound is repeated if it
@@ -201,7 +217,7 @@ class MixDonor(ChanceStage, _Mixing):
         return self.substitute_prob + (1 - self.substitute_prob) * self.mix_prob
 
     def prepare(self, selection: Selection) -> _Donors:
-        lender = _Lender(selection, name := listed(self.field)[0])
+        lender = Lender(selection, name := listed(self.field)[0])
         coded = pc.dictionary_encode(index.whole(selection.index["group"]), null_encoding="encode")
         groups, able = coded.indices.to_numpy(), np.flatnonzero(lender.rows).astype(np.int32)
         edges = np.append(0, np.bincount(groups[able], minlength=len(coded.dictionary)).cumsum())
@@ -230,11 +246,13 @@ class MixDonor(ChanceStage, _Mixing):
                 continue
             if levels := self.prepared.levels:
                 levels.step(lent.request.samples[at])(donor, donor, 0)
-            donor = _looped(donor, 0, field.lengths.item(at))
+            donor = looped(donor, 0, field.lengths.item(at))
             if substituted[at]:
                 steps[at] = partial(_scaled, donor, 1.0)
             else:
-                ratio = (_power(field.chunk(at)) + _POWER_FLOOR) / (_power(donor) + _POWER_FLOOR)
+                ratio = (power_of(field.chunk(at)) + _POWER_FLOOR) / (
+                    power_of(donor) + _POWER_FLOOR
+                )
                 steps[at] = partial(_add, donor, math.sqrt(ratio / 10 ** (snr_db[at] / 10)), True)
         silent = substituted & (lent.field.lengths > 0)  # Another's voice makes the face silent.
         for other in batch.keys() & self.silences if silent.any() else ():

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, copied_into
+from streamdata.batch.arrays import Array, copied_into, library_of
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
@@ -41,6 +41,25 @@ def frames_with_sound(field: BatchField, batch: Batch) -> np.ndarray:
     frames = np.ceil((field.lengths - 0.5) / np.maximum(field.rate, 1) * chunks.frame_rate).clip(0)
     is_longer = field.lengths > chunks.rows_in(batch.length, field.rate)
     return np.where(is_longer, frames, np.minimum(frames, batch.length))
+
+
+def looped(sound: Array, start: int, count: int) -> Array:
+    """Rows of a sound that repeats for ever, so that it also covers a chunk's margins."""
+    if 0 <= start <= len(sound) - count:
+        return sound[start : start + count]
+    first = start % len(sound)
+    repeats = library_of(sound).concatenate([sound] * -(-(first + count) // len(sound)))
+    return repeats[first : first + count]
+
+
+def replaced_by(new: Array, rows: Array, out: Array, start: int) -> Array:
+    """The step that puts `new` in the place of a chunk's first rows."""
+    first, stop = max(start, 0), min(start + len(out), len(new))
+    if stop - first < len(out):
+        out = copied_into(out, rows)
+    if first < stop:
+        out[first - start : stop - start] = new[first:stop]
+    return out
 
 
 def resampled(sound: Array, rate: int, new_rate: int) -> np.ndarray:

@@ -1,14 +1,15 @@
-"""Spectra of sound, with a row for each hop of 10 ms."""
+"""Spectra of sound, with a row for each hop."""
 
 import functools
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
+from streamdata import rng
 from streamdata.batch.arrays import Array, beside, library_of, new_rows
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField, FieldSpec, rows_of
@@ -16,16 +17,18 @@ from streamdata.batch.requests import Margin
 from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.stages import filter_banks
-from streamdata.stages.arguments import AnyCase, Span, in_seconds, listed
+from streamdata.stages.arguments import AnyCase, Count, Positive, Span, in_seconds, listed
 from streamdata.stages.base import FieldStage
 from streamdata.stages.channels import require_sound
-from streamdata.stages.filter_banks import FilterBank
+from streamdata.stages.filter_banks import STYLES, FilterBank, Scale, Style, Taper
 from streamdata.stages.selection import Selection
-from streamdata.stages.sound import frames_with_sound
+from streamdata.stages.sound import frames_with_sound, looped
 
 # Half a window and half a hop before; a window and more than a hop after.
 _MARGIN = Margin(before=0.02, after=0.04)
 _WHISPER_RATE, _LOWEST_RATE = 16_000, 1000
+_LOWEST_RATE_FOR_SAMPLES = 8000  # A margin is in seconds, whatever the rate turns out to be.
+_NOISE_SAMPLES = 1 << 19
 _SPEC = FieldSpec(("bin",), "rate", says_lengths=True)
 _CEPSTRA, _LIFTER = 13, 22
 
@@ -49,6 +52,13 @@ class _Spectrum(FieldStage):
     def margins(self) -> Mapping[str, Margin]:
         return dict.fromkeys(listed(self.field), _MARGIN)
 
+    def dithered(self, sound: Array, chance: float) -> Array:
+        return sound
+
+    def chances(self, batch: Batch) -> np.ndarray:
+        """One for each chunk's dither."""
+        return np.zeros(len(batch.chunks))
+
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         chunks, (banks, row_rate) = batch.chunks, self._banks(key, field, batch)
         assert field.rate is not None
@@ -58,11 +68,13 @@ class _Spectrum(FieldStage):
         shifts -= chunks.row_at(chunks.start, field.rate)
         lengths = chunks.rows_in(frames_with_sound(field, batch), row_rate)
         out = self._room(field, batch, int(lengths.max()))
-        before, after = field.reach()
+        (before, after), chances = field.reach(), self.chances(batch)
         for at, count in enumerate(lengths.tolist()):
             if count:
                 size, lead = int(field.lengths[at]), int(before[at])
-                sound = field.rows.read(at, -lead, size + int(after[at]))
+                sound = self.dithered(
+                    field.rows.read(at, -lead, size + int(after[at])), chances[at]
+                )
                 energies = _energies(banks[at], sound, lead + int(shifts[at]), count)
                 self.finish(energies, size // banks[at].hop, out[at, :count])
         return BatchField(rows_of(out), _SPEC, lengths, row_rate)
@@ -85,7 +97,8 @@ class _Spectrum(FieldStage):
             except ValueError as error:
                 raise ConfigError(
                     f"{key!r} of sample {batch.chunks.sample_id(at)!r} is at {rate} Hz, but "
-                    f"{error}. Set sample_rate={{{key!r}: {_WHISPER_RATE}}} in the config."
+                    f"{error}. Change its arguments, or the rate, as with sample_rate="
+                    f"{{{key!r}: {_WHISPER_RATE}}} in the config."
                 ) from None
         return banks, rates / [bank.hop for bank in banks]
 
@@ -99,16 +112,31 @@ class _Spectrum(FieldStage):
 def _energies(bank: FilterBank, sound: Array, origin: int, count: int) -> Array:
     """Of `count` hops, the first of which begins at `origin`."""
     xp = library_of(sound)
-    raw = signal = xp.asarray(sound, dtype=xp.float32)
-    if bank.preemphasis:
-        signal = xp.asarray(raw, copy=True)
-        signal[1:] -= bank.preemphasis * raw[:-1]
-    start = origin - bank.lead
+    sound, start = xp.asarray(sound, dtype=xp.float32), origin - bank.lead
     stop = start + (count - 1) * bank.hop + len(bank.window)
-    signal = _stretch(bank, signal, start, stop)
-    return bank.energies(
-        signal, _stretch(bank, raw, start, stop) if bank.removes_dc else signal, count
-    )
+    if not bank.removes_dc:
+        signal = _stretch(bank, _emphasised(bank, sound), start, stop)
+        return bank.energies(signal, signal, count)
+    raw = _stretch(bank, sound, start, stop)  # Kaldi treats each frame by itself.
+    return bank.energies(_emphasised(bank, raw), raw, count)
+
+
+def _emphasised(bank: FilterBank, sound: Array) -> Array:
+    if not bank.preemphasis:
+        return sound
+    xp = library_of(sound)
+    signal = xp.empty_like(sound)
+    xp.multiply(sound[:-1], -bank.preemphasis, out=signal[1:])
+    signal[:1] = 0
+    signal += sound
+    return signal
+
+
+@functools.cache
+def _noise() -> np.ndarray:
+    """Normal, by Box and Muller. A stretch of it costs far less than new draws would."""
+    radii, angles = rng.uniform(np.arange(_NOISE_SAMPLES, dtype=np.uint64), "dither", 2)[:2]
+    return (np.sqrt(-2 * np.log1p(-radii)) * np.cos(2 * np.pi * angles)).astype(np.float32)
 
 
 def _stretch(bank: FilterBank, sound: Array, start: int, stop: int) -> Array:
@@ -120,11 +148,12 @@ def _stretch(bank: FilterBank, sound: Array, start: int, stop: int) -> Array:
     out = library_of(sound).empty(stop - start, dtype=sound.dtype, device=sound.device)
     end = before + len(held)
     out[:before], out[before:end], out[end:] = 0, held, 0
-    if bank.mirrors and len(held):
-        reach = min(len(sound) - 1, len(bank.window))
+    if bank.extension != "constant" and len(held):
+        skipped = int(bank.extension == "reflect")  # The end itself is not repeated.
+        reach = min(len(sound) - skipped, len(bank.window))
         left, right = min(before, reach), min(len(out) - end, reach)
-        out[before - left : before] = sound[np.arange(left, 0, -1)]
-        out[end : end + right] = sound[len(sound) - 2 - np.arange(right)]
+        out[before - left : before] = sound[np.arange(left, 0, -1) - 1 + skipped]
+        out[end : end + right] = sound[len(sound) - 1 - skipped - np.arange(right)]
     return out
 
 
@@ -133,20 +162,47 @@ class LogMel(_Spectrum):
     """Log-mel spectra `[B, rows, bins]`, with `<key>_lengths`. Row i belongs to hop i.
 
     The sound is extended to fill the last rows. Rows that the style's library gives too equal
-    its own.
+    its own. Each argument from `window` on takes the style's value, unless it is given.
 
     Args:
         bins: The number of mel filters.
         style: `whisper` is Whisper's feature extractor, for 16 kHz; it scales each chunk by its
             loudest bin. `kaldi` is Kaldi's `compute-fbank-feats` with its defaults and no dither,
-            on samples in int16 units.
+            on samples in int16 units. `lhotse` is Lhotse's default `Fbank`. `vocos` is the natural
+            logarithm of torchaudio's `MelSpectrogram`, as Vocos sets it for 100 bins at 24 kHz.
         pad_to: Pad each chunk's sound with silence to this length first, as Whisper needs with
             `"30s"`. Every chunk then has as many rows, and `<key>_lengths` counts its own.
+        window: In samples, or in seconds such as `"0.025s"`.
+        hop: Likewise.
+        fft_size: By default the window's; for `kaldi` and `lhotse`, the next power of two.
+        taper: `hann`, `hamming`, `povey`, `blackman` or `rectangular`.
+        band: The filters' lowest and highest frequency. A highest of 0 or less counts from half
+            the rate.
+        scale: `slaney` has filters of equal area. `htk` and `kaldi` have peaks of 1, and sides that
+            are straight in hertz and in mels.
+        power: 2 for powers, 1 for magnitudes.
+        floor: The least value whose logarithm is taken.
+        dither: The deviation of normal noise that is added first, in the style's units.
     """
 
     bins: Annotated[int, Field(ge=1, le=512)] = 80
-    style: Annotated[Literal["whisper", "kaldi"], AnyCase] = "whisper"
+    style: Annotated[Literal["whisper", "kaldi", "lhotse", "vocos"], AnyCase] = "whisper"
     pad_to: Span | None = None
+    _: KW_ONLY
+    window: Span | None = None
+    hop: Span | None = None
+    fft_size: Annotated[Count, Field(le=1 << 16)] | None = None
+    taper: Annotated[Taper, AnyCase] | None = None
+    band: tuple[FiniteFloat, FiniteFloat] | None = None
+    scale: Annotated[Scale, AnyCase] | None = None
+    power: Positive | None = None
+    floor: Positive | None = None
+    dither: Annotated[FiniteFloat, Field(ge=0)] | None = None
+
+    @functools.cached_property
+    def _style(self) -> Style:
+        given = {name: getattr(self, name, None) for name in Style._fields}
+        return STYLES[self.style]._replace(**{k: v for k, v in given.items() if v is not None})
 
     @property
     def columns(self) -> int:
@@ -157,7 +213,13 @@ class LogMel(_Spectrum):
         return self.style == "whisper"
 
     def margins(self) -> Mapping[str, Margin]:
-        return {} if self.pad_to else super().margins()
+        window, hop = (
+            one / _LOWEST_RATE_FOR_SAMPLES if isinstance(one, int) else float(one[:-1])
+            for one in self._style[:2]
+        )
+        before, after = (window + hop) / 2, round(window + 1.5 * hop, 6)
+        margin = Margin(max(before, _MARGIN.before), max(after, _MARGIN.after))
+        return {} if self.pad_to else dict.fromkeys(listed(self.field), margin)
 
     def prepare(self, selection: Selection) -> None:
         if self.pad_to and selection.crops:
@@ -172,19 +234,30 @@ class LogMel(_Spectrum):
         )
 
     def bank(self, rate: int) -> FilterBank:
-        if self.style == "kaldi":
-            return filter_banks.kaldi(rate, self.bins)
-        if rate != _WHISPER_RATE:
+        if self.style == "whisper" and rate != _WHISPER_RATE:
             raise ValueError(f"the style whisper needs {_WHISPER_RATE} Hz")
-        return filter_banks.whisper(self.bins)
+        if rate < _LOWEST_RATE_FOR_SAMPLES and int in map(type, self._style[:2]):
+            raise ValueError(f"below {_LOWEST_RATE_FOR_SAMPLES} Hz, window and hop must be seconds")
+        return filter_banks.mel(self._style, rate, self.bins)
+
+    def chances(self, batch: Batch) -> np.ndarray:
+        return batch.uniform() if self.dither else super().chances(batch)
+
+    def dithered(self, sound: Array, chance: float) -> Array:
+        if not self.dither:
+            return sound
+        noise = beside(sound, looped(_noise(), int(chance * _NOISE_SAMPLES), len(sound)))
+        noise *= self.dither / self._style.full_scale
+        noise += sound
+        return noise
 
     def finish(self, energies: Array, whole_hops: int, out: Array) -> None:
-        xp = library_of(energies)
-        if self.style == "kaldi":
-            xp.log(xp.clip(energies, float(np.finfo(np.float32).eps), None, out=energies), out=out)
+        xp, floor = library_of(energies), self._style.floor
+        if self.style != "whisper":
+            xp.log(xp.clip(energies, floor, None, out=energies), out=out)
             return
         # Whisper keeps 80 dB below the loudest bin, among the rows that it gives itself.
-        floor = max(float(energies[: max(whole_hops, 1)].max()) * 1e-8, 1e-10)
+        floor = max(float(energies[: max(whole_hops, 1)].max()) * 1e-8, floor)
         xp.log10(xp.clip(energies, floor, None, out=energies), out=out)
         out *= 0.25
         out += 1
@@ -203,7 +276,7 @@ class LogMel(_Spectrum):
         assert self.pad_to
         banks, row_rate = self._banks(key, field, batch)
         widths = np.rint(in_seconds(self.pad_to, batch.chunks.frame_rate) * row_rate).astype(int)
-        out = self._room(field, batch, int(widths.max()))
+        out, chances = self._room(field, batch, int(widths.max())), self.chances(batch)
         for at, (bank, width) in enumerate(zip(banks, widths.tolist(), strict=True)):
             sound = field.chunk(at)
             if len(sound) > width * bank.hop:
@@ -212,7 +285,7 @@ class LogMel(_Spectrum):
             # Rows that hold only silence are all alike, so one stands for the rest.
             count = min(-(-(len(sound) + len(bank.window)) // bank.hop) + 2, width)
             clip = new_rows(sound, (count * bank.hop,))
-            clip[: len(sound)] = sound
+            clip[: len(sound)] = self.dithered(sound, chances[at])
             self.finish(_energies(bank, clip, 0, count), count, out[at, :count])
             out[at, count:width] = out[at, count - 1]
         own = batch.chunks.rows_in(frames_with_sound(field, batch), row_rate)

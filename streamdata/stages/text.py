@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdata.batch.batch import Batch
-from streamdata.batch.field import BatchField, FieldSpec
+from streamdata.batch.field import BatchField, FieldSpec, rows_of
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.running import call_user
 from streamdata.errors import ConfigError
@@ -25,7 +25,7 @@ from streamdata.stages.selection import Selection
 from streamdata.storage import Store
 from streamdata.storage.process import PerProcess
 
-_MODEL_BYTES = 1 << 30
+_MODEL_BYTES, _KEPT_BYTES, _ENTRY_BYTES = 1 << 30, 64 << 20, 200
 # A Hugging Face tokenizer changes its own settings as it works, so threads must take turns.
 _TOKENIZING = PerProcess(threading.Lock)
 
@@ -35,7 +35,8 @@ class Tokenize(Stage):
     """Token ids `[B, L]` as int64, with `<key>_lengths`.
 
     A part of a recording must not be scored against all of its transcript. So where samples are cut
-    or cropped, the text must be a span's own, or a caption.
+    or cropped, the text must be a span's own, or a caption. Each text is tokenized once, and its
+    ids are kept, up to 64 MB in each process.
 
     Args:
         column: The text: a column of the index, or a text file in somebody else's tar.
@@ -44,6 +45,8 @@ class Tokenize(Stage):
             its folder. With None, the stage is off.
         into: The new key. By default it is the column's name.
         caption: The text describes every part of its sample. A column called `task` is taken to.
+        skip: Drop this many tokens from the start, such as one that the model adds itself.
+        length: Cut or pad every chunk's tokens to this many.
     """
 
     is_light = True
@@ -52,6 +55,8 @@ class Tokenize(Stage):
     tokenizer: Any = dataclasses.field(default=None, repr=False)
     into: str | None = None
     caption: bool = dataclasses.field(default=False, repr=False)  # It changes no batch.
+    skip: Annotated[int, Field(ge=0)] = 0
+    length: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
 
     def __post_init__(self) -> None:
         check_arguments(self)
@@ -63,7 +68,11 @@ class Tokenize(Stage):
     def sources(self) -> Mapping[str, str]:
         return {self.into or self.column: self.column}
 
-    def prepare(self, selection: Selection) -> None:
+    def prepare(self, selection: Selection) -> "_Kept":
+        self._check(selection)
+        return _Kept()
+
+    def _check(self, selection: Selection) -> None:
         is_own = self.column in selection.own_columns.column_names
         table = selection.own_columns if is_own else selection.index
         if self.column in selection.schema:
@@ -106,11 +115,29 @@ class Tokenize(Stage):
         for at, text in enumerate(batch.column(self.column)):
             if not isinstance(text, str | None):
                 raise ConfigError(f"{self.column!r} holds {text!r}. Name a column of text.")
-            arrays.append(_token_ids(encode, text, batch.chunks.sample_id(at)))
+            if (ids := self.prepared.get(text)) is None:
+                ids = _token_ids(encode, text, batch.chunks.sample_id(at))
+                self.prepared.keep(text, ids)
+            arrays.append(ids[self.skip :][: self.length])
         lengths = np.array(list(map(len, arrays)))
         rows = MemoryRows.within(np.concatenate(arrays), lengths.cumsum() - lengths, lengths)
         field = BatchField(rows, FieldSpec((), "none", says_lengths=True), lengths)
+        if self.length:
+            valid = rows_of(np.arange(self.length) < lengths[:, None])
+            field = BatchField(rows, FieldSpec((), "none"), 0 * lengths + self.length, valid=valid)
+            batch.put(f"{key}_lengths", lengths, replace=False)
         batch.put(key, field, replace=key == self.column)
+
+
+class _Kept(dict[str | None, np.ndarray]):
+    """The ids of the first texts. In a shuffled epoch, later ones would be of no more use."""
+
+    size = 0
+
+    def keep(self, text: str | None, ids: np.ndarray) -> None:
+        if self.size < _KEPT_BYTES:
+            self[text] = ids
+            self.size += len(text or "") + ids.nbytes + _ENTRY_BYTES
 
 
 def _has_text(values: pa.ChunkedArray) -> bool:
