@@ -81,12 +81,10 @@ def open_corpus(
         raise ConfigError("Give at least one pack.")
     known = {name: field for pack in opened for name, field in pack.schema.items()}
     config = with_offsets_by_name(config, [n for n, f in known.items() if isinstance(f, Frames)])
-    served, stages = narrowed(config, _served_fields(config, known, opened[0].url), known)
-    made_from = [pair for stage in stages for pair in stage.sources().items()]
-    named = with_fields_by_name(config.stages, _served_fields(config, known, opened[0].url))
-    config = config.model_copy(update={"stages": named})
     served = _served_fields(config, known, opened[0].url)
-    made_from = [pair for s in config.stages if not s.is_off for pair in s.sources().items()]
+    config = config.model_copy(update={"stages": with_fields_by_name(config.stages, served)})
+    served, stages = narrowed(config, served, known)
+    made_from = [pair for stage in stages for pair in stage.sources().items()]
     unserved = [source for key, source in made_from if key != source and source in known]
     unserved += _matching([config.targets.source], known, opened[0].url) if config.targets else []
     unserved = [name for name in dict.fromkeys(unserved) if name not in served]

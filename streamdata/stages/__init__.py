@@ -13,9 +13,8 @@ from streamdata.stages.arrays import Pad, Subtract, Transpose
 from streamdata.stages.base import Stage, ToDevice, Trim
 from streamdata.stages.boxes import Crop, Erase, RandomResizedCrop
 from streamdata.stages.chance import AllOf, OneOf, SomeOf
-from streamdata.stages.channels import Gain, Mono, SwapChannels
-from streamdata.stages.classes import ClassIds
 from streamdata.stages.channels import Gain, Mono, PeakNormalize, SwapChannels
+from streamdata.stages.classes import ClassIds
 from streamdata.stages.colour import ColorJitter, Grey, Sharpness
 from streamdata.stages.dtypes import Cast
 from streamdata.stages.labels import Bins, TargetFunction
@@ -65,8 +64,8 @@ __all__ = [
     "Mono",
     "NameAxes",
     "Normalize",
-    "Pad",
     "OneOf",
+    "Pad",
     "PadLists",
     "PeakNormalize",
     "Pool",

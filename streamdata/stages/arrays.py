@@ -15,7 +15,7 @@ from streamdata.batch.field import BatchField, rows_of
 from streamdata.dtypes import kind_of
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count
-from streamdata.stages.base import FieldStage
+from streamdata.stages.base import ChanceStage, FieldStage
 from streamdata.stages.selection import Selection
 
 Mask = Annotated[
@@ -37,7 +37,7 @@ def full_mask(mask: Sequence[bool] | None, key: str, shape: tuple[int, ...]) -> 
 
 
 @dataclass(frozen=True)
-class Subtract(FieldStage):
+class Subtract(ChanceStage):
     """`field - other`, as in actions that are relative to the state.
 
     Under `offsets`, the item's own frame of `other` is taken from every row. Otherwise both have a

@@ -27,7 +27,7 @@ def marks(field="mic_a"):
 
 
 def passed(pack, *stages, key="mic_a", **keys):
-    batch = run(pack, *stages, window=1, batch_size=600, **keys)
+    batch = run(pack, *stages, window="0.01s", batch_size=600, **keys)
     return np.rint(np.log2(batch[key][:, 0].numpy() * 32768)).astype(int)
 
 

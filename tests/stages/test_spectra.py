@@ -68,6 +68,59 @@ def test_the_kaldi_style_is_kaldis(tmp_path, rate, on_device):
 
 
 @both_places
+def test_kaldis_options_are_kaldis(speech, on_device):
+    from lhotse.features.kaldi.layers import Wav2LogFilterBank
+
+    keys = {"taper": "hamming", "window": "0.032s", "hop": 200, "band": (100, -1000)}
+    stage = st.LogMel("audio", style="kaldi", **keys)
+    fbank = Wav2LogFilterBank(
+        16_000, 0.032, 0.0125, window_type="hamming", snip_edges=True, low_freq=100, high_freq=-1000
+    )
+    mel = run(speech, stage, on_device=on_device)["audio"][0]
+    wanted = fbank(torch.tensor(stored(speech)[0]).float()[None])[0]
+    close(mel[: len(wanted)], wanted, 2e-3)
+
+
+@both_places
+def test_the_lhotse_style_is_its_default_fbank(speech, on_device):
+    from lhotse import Fbank
+
+    batch = run(speech, st.LogMel("audio", style="lhotse"), on_device=on_device)
+    for pcm, mel in zip(stored(speech), chunks_of(batch, "audio"), strict=True):
+        wanted = Fbank().extract(pcm / np.float32(32768), 16_000)
+        close(mel[: len(wanted)], wanted, 2e-3)
+
+
+@both_places
+@pytest.mark.parametrize("keys", [{}, {"window": 601, "hop": 300, "fft_size": 1024, "power": 2}])
+def test_the_vocos_style_is_torchs_stft_under_htk_filters(tmp_path, keys, on_device):
+    """That is torchaudio's mel. torchaudio itself has no build for the newest torch."""
+    from transformers.audio_utils import mel_filter_bank
+
+    pack = write_speech(tmp_path, [24_001, 9999], 24_000)
+    window, hop = keys.get("window", 1024), keys.get("hop", 256)
+    stage = st.LogMel("audio", bins=100, style="vocos", **keys)
+    batch = run(pack, stage, fps=24_000 / hop, on_device=on_device)
+    filters = torch.tensor(mel_filter_bank(513, 100, 0, 12_000, 24_000))
+    for pcm, mel in zip(stored(pack), chunks_of(batch, "audio"), strict=True):
+        sound, taper = torch.tensor(pcm / 32768), torch.hann_window(window, dtype=torch.float64)
+        spectra = torch.stft(sound, 1024, hop, window, taper, return_complex=True).abs().T
+        close(mel, (spectra ** keys.get("power", 1) @ filters).clamp(1e-5).log(), 2e-3)
+
+
+def test_dither_has_the_level_of_kaldis(tmp_path):
+    from lhotse.features.kaldi.layers import Wav2LogFilterBank
+
+    with sd.Writer(tmp_path, {"audio": sd.Audio(16_000)}) as writer:
+        for name in "ab":
+            writer.add(name, {"audio": np.zeros(160_000, np.int16)})
+    a, b = run(tmp_path, st.LogMel("audio", style="kaldi", dither=2))["audio"]
+    noise = torch.tensor(np.random.default_rng(0).normal(0, 2, (1, 160_000))).float()
+    close(a.mean(0), Wav2LogFilterBank(snip_edges=True, high_freq=0)(noise)[0].mean(0), 0.25)
+    assert not torch.equal(a, b)
+
+
+@both_places
 @pytest.mark.parametrize("rate", [16_000, 8000, 44_100])
 def test_mfcc_is_python_speech_features(tmp_path, rate, on_device):
     from python_speech_features import mfcc
@@ -110,9 +163,10 @@ def test_every_frame_has_four_rows_of_its_whole_sample(clips, stage, collate, on
 @pytest.mark.parametrize(
     "keys", [{}, {"fps": 25}, {"fps": 30}, {"fps": 29.97, "sample_rate": {"audio": 11_025}}]
 )
-def test_the_spectra_of_chunks_of_sound_alone_join_up(speech, keys):
+@pytest.mark.parametrize("style", ["kaldi", "lhotse", "vocos"])
+def test_the_spectra_of_chunks_of_sound_alone_join_up(speech, keys, style):
     gain = st.Gain("audio", 3, into="loud")
-    stages = [gain, st.LogMel("loud", into="rows", style="kaldi")]
+    stages = [gain, st.LogMel("loud", into="rows", style=style)]
     whole = run(speech, *stages, **keys)
     cut = run(speech, *stages, window="0.3s", **keys)
     for name, wanted in zip(whole["sample_id"], chunks_of(whole, "rows"), strict=True):
@@ -133,6 +187,8 @@ def test_whisper_chunks_join_up_above_their_own_floor(speech):
     ("keys", "stage", "message"),
     [
         ({}, st.LogMel("call"), r"log_mel .*'call' has several channels.*Mono"),
+        ({}, st.LogMel("audio", fft_size=256), r"window <= fft_size.*400 and 256"),
+        ({}, st.LogMel("audio", band=(0, 9000)), r"9000 Hz, must lie within"),
         ({}, st.Mfcc("video"), r"mfcc .*needs sound.*'video'"),
         (
             {"sample_rate": {"audio": 8000}},

@@ -93,7 +93,9 @@ def test_tokens_skip_fit_a_length_and_are_made_once(speech, front):
     stage = st.Tokenize("text", letters, "ids", skip=2, length=11)
     data = front(speech, sd.Config(stages=[stage], batch_size=6, pad_values={"ids": -1}))
     for _ in range(2):
-        batch = data.collate([data[at] for at in range(6)]) if front is sd.Dataset else [*data][0]
+        batch = (
+            data.collate([data[at] for at in range(6)]) if front is sd.Dataset else next(iter(data))
+        )
         wanted = [list((text or "").encode())[2:13] for text in TEXTS]
         assert batch["ids"].tolist() == [ids + [-1] * (11 - len(ids)) for ids in wanted]
         assert batch["ids_lengths"].tolist() == list(map(len, wanted))
