@@ -26,10 +26,11 @@ def write_videos(folder, names, *, frames=20, text=None):
 
 def write_speech(data):
     names = [f"19-198-{number:04d}" for number in range(4)]
-    files = {f"{name}.flac": sound(noise(n, 0.5 + n / 8), "flac") for n, name in enumerate(names)}
+    files = {f"{name}.flac": sound(noise(n, 0.75 + n / 8), "flac") for n, name in enumerate(names)}
     files["19-198.trans.txt"] = "".join(f"{name} {WORDS}\n" for name in names)
     write_files(data / "LibriSpeech/train-clean-100/19/198", files)
     write_files(data / "noise", {"babble.wav": sound(noise(9, 2))})
+    write_files(data / "rooms", {"hall.wav": sound(noise(8, 0.2))})
 
 
 def write_shards(folder):

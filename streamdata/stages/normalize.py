@@ -16,7 +16,7 @@ from streamdata.batch.rows import RowStep
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import AnyCase, Positive, listed
 from streamdata.stages.arrays import Mask, full_mask
-from streamdata.stages.base import FieldStage
+from streamdata.stages.base import ChanceStage
 from streamdata.stages.selection import Selection
 from streamdata.stages.zscore import Standardizer
 
@@ -58,7 +58,7 @@ def require_one_shape(key: str, field: BatchField) -> None:
 
 
 @dataclass(frozen=True)
-class Normalize(FieldStage):
+class Normalize(ChanceStage):
     """Scales each value of a row by the config's `stats`. This is `normalize: zscore`.
 
     `stats: fit` fits them on what reaches this place in the list. `stream.stats.undo` turns a
