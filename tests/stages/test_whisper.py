@@ -69,14 +69,14 @@ def test_whisper_is_fine_tuned_from_s3_under_the_trainer(tmp_path):
         wanted = model(own.input_features, labels=labels).loss.item()
 
     config = sd.Config.load("whisper_train", **{"stages.tokenize.tokenizer": processor.tokenizer})
-    arguments = TrainingArguments(
-        tmp_path, max_steps=1, learning_rate=1e-5, logging_steps=1, save_strategy="no", use_cpu=True
-    )
+    dataset = sd.Dataset(url, config.replace(shuffle=False))
+    once = {"max_steps": 1, "logging_steps": 1, "learning_rate": 1e-5, "save_strategy": "no"}
+    arguments = TrainingArguments(tmp_path, remove_unused_columns=False, use_cpu=True, **once)
     model.freeze_encoder()  # It halves the time.
-    trainer = Trainer(model, arguments, train_dataset=sd.Stream(url, config))
+    trainer = Trainer(model, arguments, dataset.collate, dataset)
     trainer.train()
     assert trainer.state.log_history[0]["loss"] == pytest.approx(wanted, abs=1e-3)
-    predicted = trainer.predict(sd.Stream(url, config.replace(shuffle=False)))
+    predicted = trainer.predict(dataset)
     assert predicted.metrics["test_loss"] < wanted
     assert predicted.label_ids.tolist() == labels.tolist()
     assert "young man" in processor.decode(predicted.predictions[0][0].argmax(-1))
