@@ -27,6 +27,9 @@ class Timeline(Protocol):
     source_frames: np.ndarray
     source_fps: np.ndarray
     pad_to: int
+    row_frames: int  # under `concatenate`, with `gap` between chunks
+    gap: int
+    cut: Any
     config: Any  # with `fps` and `seed`
     speeds: Any  # the `Speeds` at which they are played
     spacing: Any  # a `Spacing`, if only some of a chunk's frames are served
@@ -34,6 +37,8 @@ class Timeline(Protocol):
     def fps(self, samples: np.ndarray) -> np.ndarray: ...
 
     def sample_id(self, sample: Any) -> str: ...
+
+    def padded(self, frames: Any) -> Any: ...
 
     def served(self, chunks: np.ndarray) -> np.ndarray: ...
 
@@ -65,6 +70,8 @@ class Chunks:
         filler: Any = False,  # It only evens out the ranks' steps, and scores nothing.
     ) -> None:
         self.timeline, self.epoch, self.records, self.filler = timeline, epoch, records, filler
+        if timeline.config.lanes:  # A dry lane is a filler.
+            self.filler = (records["begin"] == records["end"]) | filler
         self.samples = records["sample"].astype(np.int64)
         self.start = records["start"].astype(np.int64)
         self.extent = records["end"] - self.start
@@ -102,7 +109,9 @@ class Chunks:
     @cached_property
     def keys(self) -> np.ndarray:
         """The source of each chunk's random draws; see `streamdata.rng`."""
-        return chunk_keys(self.timeline.config.seed, self.epoch, self.records)
+        config = self.timeline.config
+        records = self.timeline.cut.drawn_as(self.records) if config.lanes else self.records
+        return chunk_keys(config.seed, self.epoch, records)
 
     @cached_property
     def draw_keys(self) -> np.ndarray:

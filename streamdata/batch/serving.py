@@ -104,7 +104,7 @@ def serve(
             arrays = [flat[at : at + n * width].reshape(n, width, *shape) for at, n, width in each]
         if key in repeats:
             for array, part in zip(arrays, parts, strict=True):
-                _repeat_rows(array, field.time_axis, field.lengths[part], repeats[key])
+                repeat_rows(array, field.time_axis, field.lengths[part], repeats[key])
         if single_frames and field.spec.clock == "frames":
             arrays = [array[(slice(None),) * field.time_axis + (0,)] for array in arrays]
         for one, array in zip(batches, arrays, strict=True):
@@ -120,7 +120,7 @@ def serve(
     return batches
 
 
-def _repeat_rows(array: Any, axis: int, lengths: np.ndarray, how: str) -> None:
+def repeat_rows(array: Any, axis: int, lengths: np.ndarray, how: str) -> None:
     """Fill the padding with each chunk's last row, for `edge`; or for `wrap`, with all of them."""
     width = array.shape[axis]
     for at in np.flatnonzero((lengths > 0) & (lengths < width)).tolist():

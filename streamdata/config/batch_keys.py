@@ -13,7 +13,17 @@ from streamdata.stages.transforms import Transform
 
 T = TypeVar("T")
 
-_BROUGHT_ALONG = ("lengths", "sizes", "valid", "times", "intervals", "scored", "present", "sr")
+_BROUGHT_ALONG = (
+    "lengths",
+    "sizes",
+    "valid",
+    "times",
+    "intervals",
+    "scored",
+    "present",
+    "sr",
+    "segment",
+)
 
 
 def by_own_names(config: Config, settings: Mapping[str, T]) -> dict[str, T]:

@@ -7,7 +7,16 @@ import pydantic
 from pydantic import Field
 
 from streamdata.errors import suggest
-from streamdata.stages.arguments import AnyCase, Count, Degrees, Effects, Positive, Scales, Share
+from streamdata.stages.arguments import (
+    AnyCase,
+    Count,
+    Degrees,
+    Effects,
+    Positive,
+    Scales,
+    Share,
+    Span,
+)
 
 
 class Section(pydantic.BaseModel):
@@ -128,6 +137,24 @@ class Speed(Section):
     def _differ(self) -> "Speed":
         if len(set(self.factors)) < len(self.factors):
             raise ValueError("a factor stands twice. Keep one")
+        return self
+
+
+class Concatenate(Section):
+    """Rows of at most the length `to`, which join several samples with a `gap` between them."""
+
+    to: Span
+    gap: Span = 0
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _a_length_is_to(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | cls) else {"to": given}
+
+    @pydantic.model_validator(mode="after")
+    def _has_room(self) -> "Concatenate":
+        if not self.to:
+            raise ValueError("to must be positive")
         return self
 
 

@@ -14,6 +14,7 @@ from pydantic import PlainValidator
 from streamdata.config.documents import read_config
 from streamdata.config.sections import (
     Augment,
+    Concatenate,
     Lists,
     Positions,
     RateLimit,
@@ -159,6 +160,8 @@ class Config(Section):
     pad_to: Span | None = None
     pad_values: dict[str, Annotated[float | str, PlainValidator(_pad_value)]] = {}
     batch_by: Names | None = None
+    concatenate: Concatenate | None = None
+    lanes: bool = False
     drop_last: bool = False
     steady_steps: bool = False
     # Order

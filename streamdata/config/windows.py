@@ -29,6 +29,14 @@ _NEEDS_WINDOW = "window, which says how long each chunk is"
 # The first with a cut whose key is set makes it. With none, samples are served whole.
 WAYS = (
     Way(
+        "lanes",
+        "lanes:LaneCut",
+        "context jitter stride clips frames lengths offsets positions pad_to batch_by pixel_budget "
+        "concatenate",
+        "continues each row in exact windows",
+        _NEEDS_WINDOW,
+    ),
+    Way(
         "positions",
         "positions:PositionCut",
         "fps window stride clips spans frames frame_step lengths pad_to length_by",
@@ -66,9 +74,10 @@ WAYS = (
     Way("frame_step", "", "fps", "counts stored frames, whatever their rate"),
     Way("speed", "", "offsets positions frame_step length_by", "changes the samples' clocks"),
     Way("skip_last", "", "positions length_by", "shortens samples by their clocks"),
+    Way("concatenate", "", "offsets positions frames lengths", "lays chunks end to end in time"),
     Way("clips_at", needs="clips, which says how many each sample gives"),
 )
-_OFF = {"context": "0", "skip_last": "0", "jitter": "false"}
+_OFF = {"context": "0", "skip_last": "0", "jitter": "false", "lanes": "false"}
 
 
 def way_to_cut(config: Section) -> Way | None:
@@ -88,12 +97,17 @@ def check_ways_to_cut(config: Section) -> None:
             fixes = " and ".join(f"{other} to {_OFF.get(other, 'None')}" for other in clashes)
             raise ValueError(
                 f"{way.key} {way.effect}, so it can't go with {' or '.join(clashes)}. Set {fixes}, "
-                f"or {way.key} to None"
+                f"or {way.key} to {_OFF.get(way.key, 'None')}"
             )
         if way.needs and keys[way.needs.partition(",")[0]] is None:
             raise ValueError(f"{way.key} needs {way.needs}")
     if isinstance(keys["stride"], int) and isinstance(keys["window"], int):
         check_stride(keys["stride"], keys["window"])
+    if keys["lanes"] and not keys["batch_size"]:
+        raise ValueError("lanes needs batch_size, which says how many lanes each rank has")
+    for key in ("lanes", "concatenate"):
+        if keys[key] and keys["collate"] == "crop":
+            raise ValueError(f"{key} pads its rows to one length. Set collate to 'pad'")
     if keys["pad_to"] and keys["collate"] == "crop":
         raise ValueError(
             "pad_to lengthens a batch, and collate 'crop' shortens it. Set collate to 'pad', or "

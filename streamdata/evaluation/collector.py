@@ -1,5 +1,6 @@
 """Taking a model's outputs back, batch by batch and over ranks."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,16 +51,21 @@ class Collector:
 
     def add(self, batch: Mapping[str, Any], outputs: Any) -> None:
         """Take a `batch` as it was served, and its `outputs`, `[B, T, ...]` on any device."""
-        if lacking := {"sample_id", "start", "scored"} - set(batch):
+        joins = bool(self._source.config.concatenate)
+        needed = {"sample_id", "start", "scored", *["segment", "position"] * joins}
+        if lacking := needed - set(batch):
             raise ConfigError(
                 f"The batch lacks {min(lacking)!r}. Pass it as served, with that among `keys`."
             )
-        if unknown := set(batch["sample_id"]) - self._numbers.keys():
+        ids, start = batch["sample_id"], batch["start"]
+        if joins:
+            ids, start = (list(itertools.chain(*rows)) for rows in (ids, start))
+        if unknown := set(ids) - self._numbers.keys():
             raise ConfigError(
                 f"Sample {min(unknown)!r} is not among this collector's. Make the collector from "
                 "the stream or dataset that served the batch."
             )
-        scored, start = (torch.as_tensor(batch[key]).cpu().numpy() for key in ("scored", "start"))
+        scored, start = _as_numpy(batch["scored"]), _as_numpy(start)
         tensor = torch.as_tensor(outputs).detach().cpu()
         values = tensor.to(torch.promote_types(tensor.dtype, torch.float32)).numpy()
         if values.shape[: scored.ndim] != scored.shape:
@@ -72,11 +78,15 @@ class Collector:
                 f"These outputs have shape {values.shape[scored.ndim :]} for each frame, but "
                 f"earlier ones had {self._kept[0][1].shape[1:]}. Use a collector for each output."
             )
-        samples = np.array([self._numbers[name] for name in batch["sample_id"]])
-        chunks, places = np.nonzero(scored.reshape(len(scored), -1))
+        samples = np.array([self._numbers[name] for name in ids])
+        chunks, places = at = np.nonzero(scored.reshape(len(scored), -1))
+        if joins:
+            firsts = np.cumsum([0, *map(len, batch["sample_id"])])
+            chunks = firsts[chunks] + _as_numpy(batch["segment"])[at]
+            places = _as_numpy(batch["position"])[at]
         frames = start[chunks] + places
         if self._source._pipeline.catalog.spacing:
-            frames = self._frames_at(batch, samples[chunks], chunks, places)
+            frames = self._frames_at(batch, samples[chunks], *at)
         self._kept.append((self._edges[samples[chunks]] + frames, values[scored.astype(bool)]))
 
     def _frames_at(self, batch: Mapping[str, Any], samples: np.ndarray, *at: Any) -> np.ndarray:
@@ -108,6 +118,10 @@ class Collector:
         if self._source._pipeline.catalog.cut.overlaps:
             _average_repeats(kept, outputs)
         return Predictions(self._source._pipeline, self._numbers, self._edges, outputs, seen)
+
+
+def _as_numpy(values: Any) -> np.ndarray:
+    return torch.as_tensor(values).cpu().numpy()
 
 
 def _average_repeats(kept: list[tuple[np.ndarray, np.ndarray]], outputs: np.ndarray) -> None:

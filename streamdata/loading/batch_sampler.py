@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch.utils.data
 
 from streamdata.integrations import accelerate
 from streamdata.integrations.dataloader import Follower
 from streamdata.integrations.samplers import EpochSampler
 from streamdata.loading.ranks import RankInfo
+from streamdata.planning.batches import Plan
 from streamdata.planning.state import Place
 
 
@@ -74,16 +74,18 @@ class BatchSampler(Follower, torch.utils.data.Sampler[list[int]]):
             return self._dataset._rank_info(guess=guess)
         return self._dataset._worker_state.launch().with_arguments(*self._given_rank, guess)
 
-    def _share(self, place: Place, guess: bool) -> np.ndarray:
-        plan = self._dataset._plan(place)[1]
-        return self._dataset._planner(place).share(plan, *self._rank_info(guess))
+    def _share(self, place: Place, guess: bool) -> Plan:
+        """The plan, with this rank's batches alone."""
+        planner, (rank, ranks) = self._dataset._planner(place), self._rank_info(guess)
+        plan = planner.for_ranks(self._dataset._plan(place)[1], ranks)
+        return plan._replace(batches=planner.share(plan, rank, ranks))
 
     def _epoch_length(self, place: Place) -> int:
-        return len(self._share(place, guess=True))
+        return len(self._share(place, guess=True).batches)
 
     def _batches(self, place: Place) -> Iterator[list[int]]:
-        share, (epoch, plan) = self._share(place, guess=False), self._dataset._plan(place)
-        for batch in share[place.step :].repeat(accelerate.copies_needed()):
+        plan, epoch = self._share(place, guess=False), place.epoch
+        for batch in plan.batches[place.step :].repeat(accelerate.copies_needed()):
             first, size, frames, _, filler = batch.tolist()
             numbers = plan.order[first : first + size]
             tickets = (Ticket(epoch, c, frames, filler) for c in plan.chunks[numbers].tolist())

@@ -84,6 +84,7 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
         return self.batch_sampler()._epoch_length(place)
 
     def _follow(self, loader: Any, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        self._check_order(loader)
         start = self._progress.upcoming(self._course)
         self._post(start.place)
 
@@ -165,6 +166,11 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
                 "Trainer keeps it with remove_unused_columns=False."
             )
         tickets = [item[_TICKET].ticket for item in items]
+        if self.config.lanes and not all(ticket.frames for ticket in tickets):
+            raise ConfigError(
+                "Under lanes each row continues the last batch's, which another sampler can't "
+                "see to. Give the DataLoader batch_sampler=dataset.batch_sampler()."
+            )
         lengths = self._chunks(tickets).whole
         frames = int(lengths.min() if self.config.collate == "crop" else lengths.max())
         frames = self._pipeline.catalog.padded(frames)

@@ -151,6 +151,10 @@ class DatasetBase(Follower):
         self._worker_state.launch()
         self._worker_state.bookmark.post(place or self._place, self._progress.is_set)
 
+    def _check_order(self, loader: Any) -> None:
+        if self.config.lanes and loader.num_workers > 1 and not loader.in_order:
+            raise ConfigError("lanes needs its batches in order. Remove in_order=False.")
+
     def _allocator(self) -> Allocate:
         return self._worker_state.arena.enter() if get_worker_info() else self._batch_buffers
 

@@ -134,6 +134,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         return self._follow_workers(loader, begin) if loader.num_workers else begin()
 
     def _follow_workers(self, loader: Any, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        self._check_order(loader)
         place = self._progress.upcoming(self._course).place
         self._post(place)
         batches, mark = begin(), self._worker_state.bookmark.read()

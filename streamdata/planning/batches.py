@@ -48,6 +48,22 @@ def fixed_size(catalog: Catalog) -> int | None:
     return config.batch_size or (None if has_budget else config.max_batch or 1)
 
 
+def serving_order(catalog: Catalog, ungrouped: Ungrouped, epoch: int) -> np.ndarray:
+    """The chunks one shuffle buffer after another, with the copies of each at equal distances."""
+    config, (chunks, buffers, copies, order) = catalog.config, ungrouped
+    if config.shuffle:
+        key = rng.root(config.seed, epoch, "chunks")
+        times = rng.unit(rng.fold(key, np.arange(len(chunks))))
+        if copies:
+            own = chunks[copies.places]
+            phases = rng.unit(rng.fold(rng.fold(key, copies.rows), own["begin"]))
+            times[copies.places] = (own["draw"] + phases) / copies.counts
+        order = np.argsort(times, kind="stable").astype(np.int32)
+    elif order is None:
+        order = np.arange(len(chunks), dtype=np.int32)
+    return order if buffers is None else order[stable_order(buffers[order])]
+
+
 def form(catalog: Catalog, ungrouped: Ungrouped, epoch: int, drop_last: bool) -> Plan:
     """An order of the chunks, and the batches cut from it, as they are to be served."""
     config, (chunks, buffer_of_chunk, copies, order) = catalog.config, ungrouped

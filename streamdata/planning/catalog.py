@@ -47,6 +47,14 @@ class Catalog(Lengths):
                 f"pad_to {self.pad_to} is above frame_budget {self.frame_budget}, so no batch "
                 "would fit. Lower pad_to, or raise the budget."
             )
+        if config.lanes:
+            if not self.can_cut:
+                raise ConfigError(
+                    "lanes cuts samples into windows, but length_by only measures them. Name an "
+                    "Array field that is served."
+                )
+            self.pad_to = cut.longest
+        self.row_frames, self.gap = self._joined_rows() if config.concatenate else (0, 0)
         self._pack_sizes = pack_sizes
         self.weighted_sampler = (
             WeightedSampler(cut, config, pack_sizes) if selection.is_weighted(config) else None
@@ -55,6 +63,23 @@ class Catalog(Lengths):
         self.batch_classes = self._batch_classes()
         # whether some chunks may not share a batch
         self.has_classes = bool(config.batch_by or config.lengths or self.pictures.agreed)
+
+    def _joined_rows(self) -> tuple[int, int]:
+        """The frames of a row under `concatenate`, and those between its chunks."""
+        if self.unmeasured:
+            raise ConfigError(
+                f"concatenate needs lengths, but {self.unmeasured:,} of the samples have none. Set "
+                "length_by to the field or column that gives them."
+            )
+        room, lengths = self.in_frames("concatenate.to"), self.cut.estimates()[1]
+        if lengths.max() > room:
+            sample_id = self.sample_id(self.cut.sample_of(lengths.argmax()))
+            fix = f"{self.cut.to_shorten} to cut it, leave" if self.can_cut else "Leave"
+            raise ConfigError(
+                f"Sample {sample_id!r} gives a chunk of {lengths.max():,} frames, but a row of "
+                f"concatenate has {room:,}. {fix} it out with `where`, or raise concatenate.to."
+            )
+        return room, self.in_frames("concatenate.gap")
 
     def padded(self, frames: Any) -> Any:
         """Lengths, rounded up as `pad_to` says."""

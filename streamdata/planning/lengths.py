@@ -1,6 +1,7 @@
 """Each sample's length on the model's timeline, by its own clock or by `length_by`."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -102,12 +103,12 @@ class Lengths:
 
     def in_frames(self, key: str) -> int:
         """A length in the config, in model frames; 0 if it is not set."""
-        value, fps = getattr(self.config, key), self.config.fps
+        value, fps = attrgetter(key)(self.config), self.config.fps
         if isinstance(value, str):
             if fps is None and self.any_framed:
                 raise ConfigError(f"{key} is {value!r}, so it needs fps. Set fps, or give frames.")
             frames = round(float(value[:-1]) * (fps or TICKS))
-            if not frames and key not in ("context", "skip_last"):
+            if not frames and key not in ("context", "skip_last", "concatenate.gap"):
                 raise ConfigError(f"{key} is shorter than one frame. Raise it, or raise fps.")
             return frames
         if value and fps is None and not self.any_framed and self.unmeasured < len(self):
@@ -164,7 +165,8 @@ def _clocks(table: pa.Table, schema: Schema, config: Config) -> pa.Table:
             f"length_by {name!r} is no Array field that is served, so collate 'crop' has nothing "
             "to cut. Set collate to 'pad'."
         )
-    if isinstance(config.frame_budget, str) and f"{name}_rows" not in table.column_names:
+    limit = config.concatenate.to if config.concatenate else config.frame_budget
+    if isinstance(limit, str) and f"{name}_rows" not in table.column_names:
         seconds = pa.array(sizes, pa.float64())  # A column is in the unit of the budget.
     else:
         frames = pa.array(np.ceil(sizes).clip(0 if is_array else 1, 2**31).astype(np.int64))

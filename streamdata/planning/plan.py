@@ -10,7 +10,10 @@ from streamdata.array_tools import gathered, in_pieces, ranks_within, run_length
 from streamdata.planning import released, steady
 from streamdata.planning.batches import Plan, Ungrouped, form
 from streamdata.planning.catalog import Catalog
+from streamdata.planning.concatenation import form_rows, row_counts
 from streamdata.planning.copies import Copies, side_by_side
+from streamdata.planning.cuts.lanes import LaneCut
+from streamdata.planning.lanes import Lanes
 from streamdata.planning.mask_limit import check_masks
 from streamdata.planning.sampling import Draws
 from streamdata.planning.sharding import EpochSegment, Sharder, with_fillers, with_more
@@ -60,7 +63,9 @@ class Planner:
         self.catalog, self.shuffle_buffers = catalog, ShuffleBuffers(catalog, version)
         self._versions, self._version = {version: self}, version
         config = catalog.config
-        self.sharder = Sharder(config.shuffle and self.shuffle_buffers.count > 1, config.drop_last)
+        self._lanes = Lanes(catalog, catalog.cut) if isinstance(catalog.cut, LaneCut) else None
+        in_runs = config.shuffle and self.shuffle_buffers.count > 1 and not self._lanes
+        self.sharder = Sharder(in_runs, config.drop_last)
 
     def of_version(self, version: int) -> "Planner":
         """The planner that a saved state's epoch began with, and so must end with."""
@@ -69,6 +74,9 @@ class Planner:
         return self._versions[version]
 
     def plan(self, epoch: int) -> Plan:
+        """Under `lanes` it has no batches until it has been through `for_ranks`."""
+        if self._lanes:
+            return self._lanes.runs(self._cut(epoch), epoch)
         plan, config = self._natural_plan(epoch), self.catalog.config
         if not config.steady_steps:
             return plan
@@ -114,7 +122,8 @@ class Planner:
         return self._grouped(self._cut(epoch), epoch, self.catalog.config.drop_last)
 
     def _grouped(self, ungrouped: Ungrouped, epoch: int, drop_last: bool) -> Plan:
-        plan = form(self.catalog, ungrouped, epoch, drop_last)
+        group = form_rows if self.catalog.row_frames else form
+        plan = group(self.catalog, ungrouped, epoch, drop_last)
         check_masks(self.catalog, plan.chunks, plan.order, plan.batches)
         return plan
 
@@ -157,11 +166,17 @@ class Planner:
         counts = self.catalog.cut.counts(rows, draws, epoch)
         return np.where(counts == counts[firsts], rows, rows[firsts])
 
+    def for_ranks(self, plan: Plan, ranks: int, segments: Sequence[EpochSegment] = ()) -> Plan:
+        """The plan that `share` takes. Only lanes depend on who reads them."""
+        return self._lanes.dealt(plan, ranks, segments, self.plan) if self._lanes else plan
+
     def share(
         self, plan: Plan, rank: int, ranks: int, segments: Sequence[EpochSegment] = ()
     ) -> np.ndarray:
         """One rank's batches, of those that remain after `segments`."""
         batches, config = plan.batches, self.catalog.config
+        if self._lanes:
+            return batches[rank::ranks]
         first_ranks = segments[0].ranks if segments else ranks
         if config.steady_steps and config.drop_last and len(batches) < first_ranks:
             batches = np.concatenate([batches, plan.spare])[:first_ranks]  # a step for each
@@ -172,17 +187,21 @@ class Planner:
     def schedule(
         self, epoch: int, rank: int, ranks: int, segments: Sequence[EpochSegment] = ()
     ) -> Schedule:
-        plan = self.plan(epoch)
+        plan = self.for_ranks(self.plan(epoch), ranks, segments)
         plan = plan._replace(batches=self.share(plan, rank, ranks, segments))  # Frees the others.
         return _compact(plan.batches, plan.chunks, plan.order)
 
     def summary(self, epoch: int, ranks: int) -> dict[str, int]:
         """What an epoch serves on all ranks together, and what it leaves out, in model frames."""
         plan, catalog = self.plan(epoch), self.catalog
-        batches = np.concatenate([self.share(plan, rank, ranks) for rank in range(ranks)])
+        dealt = self.for_ranks(plan, ranks)
+        batches = np.concatenate([self.share(dealt, rank, ranks) for rank in range(ranks)])
         real = batches[batches["filler"] == 0]
-        served = plan.chunks.take(plan.order[members(real)])
+        served = dealt.chunks.take(dealt.order[members(real)])
+        room = int(row_counts(catalog, real["size"], served) @ real["length"].astype(np.int64))
         lengths = np.repeat(real["length"], real["size"]).astype(np.int64)
+        if self._lanes:  # A dry one is all padding.
+            lengths *= served["begin"] < served["end"]
         whole = catalog.served(served)
         spans = whole - catalog.context(served)
         fed = np.minimum(whole, lengths)
@@ -215,7 +234,7 @@ class Planner:
             "frames_left_out": left_out,
             "frames_repeated": planned - covered,
             "frames_context": int(fed.sum()) - scored,
-            "frames_padding": int((lengths - fed).sum()),
+            "frames_padding": room - int(fed.sum()),
         }
 
 

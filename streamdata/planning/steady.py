@@ -50,6 +50,9 @@ def _most_drawn(catalog: Catalog, expected: np.ndarray, first: Plan) -> int:
 def _cannot_vary(catalog: Catalog) -> bool:
     """Does every epoch form the same number of batches anyway?"""
     config, cut, (chunks, _) = catalog.config, catalog.cut, catalog.cut.estimates()
+    if config.concatenate:
+        is_drawn = catalog.weighted_sampler or catalog.speeds.choices > 1
+        return not (is_drawn or config.shuffle or config.jitter)
     if catalog.speeds.choices > 1:
         same_chunks = not np.ptp(chunks.reshape(-1, catalog.speeds.choices), axis=1).any()
         if catalog.has_classes or not (same_chunks and fixed_size(catalog)):
@@ -66,6 +69,9 @@ def _cannot_vary(catalog: Catalog) -> bool:
 def _batches_filled(catalog: Catalog) -> np.ndarray:
     """About how many batches the chunks of each sample, or each span, fill."""
     config, (chunks, length) = catalog.config, catalog.cut.estimates()
+    if catalog.row_frames:
+        chunks = chunks * (length + catalog.gap) / (catalog.row_frames + catalog.gap)
+        length = np.full(len(chunks), catalog.row_frames)
     if size := fixed_size(catalog):
         return chunks / size
     samples = catalog.cut.sample_of(np.arange(len(chunks)))

@@ -17,22 +17,29 @@ from streamdata.stages.sound import stored_rates
 from streamdata.stages.stage_list import origins
 
 
-def largest_batch(pipeline: Pipeline, epoch: int, schedule: Schedule) -> dict[str, Any]:
+def largest_batch(
+    pipeline: Pipeline, epoch: int, schedule: Schedule, rows: np.ndarray
+) -> dict[str, Any]:
     """The batch of a compact schedule whose fields and targets take the most bytes.
 
     `estimated` names the fields whose size only their data can tell.
     """
     batches = schedule.batches
     chunks = pipeline.chunks_of(epoch, schedule, slice(None))
+    if joins := bool(pipeline.config.concatenate):
+        chunks = Chunks(chunks.timeline, epoch, chunks.records)
     sizes, estimated = {}, []
     for name, (each, exact) in _chunk_bytes(pipeline, chunks, batches["first"]).items():
         sizes[name] = np.maximum.reduceat(each, batches["first"]) * batches["size"]
-        estimated += [] if exact else [name]
+        if joins:  # Padding is taken to cost as much as the chunks' own frames.
+            used, frames = np.add.reduceat([each, chunks.whole], batches["first"], axis=1)
+            sizes[name] = np.rint(used / frames * rows * batches["length"]).astype(np.int64)
+        estimated += [] if exact and not joins else [name]
     total = sum(sizes.values(), np.zeros(len(batches), np.int64))
     at = int(total.argmax())
     return {
         "bytes": int(total[at]),
-        "chunks": int(batches["size"][at]),
+        "chunks": int(rows[at]),
         "frames": int(batches["length"][at]),
         "fields": {name: int(size[at]) for name, size in sizes.items()},
         "estimated": estimated,

@@ -12,6 +12,7 @@ from streamdata.config import Config
 from streamdata.format.text import format_size, parse_size
 from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.runner import locator, parts_of
+from streamdata.planning.concatenation import row_counts
 from streamdata.planning.idle_keys import idle_keys
 from streamdata.planning.key_frames import is_video
 from streamdata.planning.lengths import TICKS
@@ -37,20 +38,21 @@ def describe(
     """The first epoch on all ranks together, as plain JSON values."""
     pipeline = Pipeline([_as_on_s3(url, options) for url in urls], config, {}, plan_only=True)
     planner, catalog = pipeline.planner, pipeline.catalog
-    plan = planner.plan(_EPOCH)
+    plan = planner.for_ranks(planner.plan(_EPOCH), world_size)
     shares = [planner.share(plan, rank, world_size) for rank in range(world_size)]
     batches = np.concatenate(shares)
     served = Schedule(batches, plan.chunks.take(plan.order[members(batches)]))
     batches["first"] = np.cumsum(batches["size"]) - batches["size"]
+    rows = row_counts(catalog, batches["size"], served.chunks)
     asked, decoded = video_frames(pipeline, _EPOCH, served)
     facts: Facts = {
         "world_size": world_size,
         "workers": workers,
         "fps": config.fps or (None if catalog.any_framed else TICKS),
         **planner.summary(_EPOCH, world_size),
-        "batch_chunks": _spread(batches["size"]),
+        "batch_chunks": _spread(rows),
         "batch_frames": _spread(batches["length"]),
-        "largest_batch": largest_batch(pipeline, _EPOCH, served) if len(batches) else None,
+        "largest_batch": largest_batch(pipeline, _EPOCH, served, rows) if len(batches) else None,
         "video_frames_served": asked,
         "video_frames_decoded": decoded,
         "shuffle_window": planner.shuffle_buffers.size,
@@ -60,7 +62,7 @@ def describe(
     warnings = [
         *idle_keys(catalog),
         *_losses(facts, pipeline),
-        *_overheads(facts, pipeline, served),
+        *_overheads(facts, pipeline, served, rows),
     ]
     return facts | {"warnings": warnings}
 
@@ -122,6 +124,10 @@ def _decoded_times(facts: Facts) -> float:
 def _tighter_batches(pipeline: Pipeline) -> str:
     """What would most bring the lengths in a batch together."""
     config, shuffle_buffers = pipeline.config, pipeline.planner.shuffle_buffers
+    if config.lanes:
+        return "Lower window or batch_size, or use fewer ranks"
+    if config.concatenate:
+        return "Set bucket=true" if config.bucket is False else "Change concatenate's to or gap"
     if config.pad_to:
         return "Lower pad_to, or make the batches smaller"
     has_budget = config.frame_budget or config.pixel_budget
@@ -167,31 +173,32 @@ def _losses(facts: Facts, pipeline: Pipeline) -> Iterator[str]:
         )
 
 
-def _overheads(facts: Facts, pipeline: Pipeline, served: Schedule) -> Iterator[str]:
+def _overheads(
+    facts: Facts, pipeline: Pipeline, served: Schedule, rows: np.ndarray
+) -> Iterator[str]:
     config, budget, batches = pipeline.config, pipeline.catalog.frame_budget, served.batches
+    shorten = "Lower concatenate.to" if config.concatenate else pipeline.catalog.cut.to_shorten
     if (share := facts["frames_padding"] / _computed(facts)) > _PADDING:
         yield f"Padding is {share:.1%} of what the model computes. {_tighter_batches(pipeline)}."
     if (share := facts["frames_context"] / _computed(facts)) > _CONTEXT:
         fix = pipeline.catalog.cut.for_less_context
         yield f"Context is {share:.1%} of what the model computes. {fix}."
-    most = int((batches["size"] * batches["length"].astype(np.int64)).max(initial=0))
+    most = int((rows * batches["length"].astype(np.int64)).max(initial=0))
     if budget and most > budget and not config.batch_size:
         longest, step = budget // config.min_batch, pipeline.catalog.pad_to or 1
         yield (
             f"A batch has {most:,} frames, though frame_budget is {budget:,}. "
-            f"{pipeline.catalog.cut.to_shorten} to at most "
+            f"{shorten} to at most "
             f"{max(longest - longest % step, step):,}"
             f"{', or lower min_batch' * (config.min_batch > 1)}."
         )
     if config.pixel_budget and not config.batch_size and len(batches):
         chunks = served.chunks[batches["first"]]  # A batch agrees on its sizes.
         pixels = pipeline.catalog.pictures.pixels(chunks["sample"], pipeline.catalog.served(chunks))
-        if (
-            most := int((pixels * batches["size"] * batches["length"]).max())
-        ) > config.pixel_budget:
+        if (most := int((pixels * rows * batches["length"]).max())) > config.pixel_budget:
             yield (
                 f"A batch has {most:,} pixels, though pixel_budget is {config.pixel_budget:,}. "
-                f"{pipeline.catalog.cut.to_shorten}, or make the pictures smaller"
+                f"{shorten}, or make the pictures smaller"
                 f"{', or lower min_batch' * (config.min_batch > 1)}."
             )
     # What a step or a lower rate skips within a chunk is no waste: it can't be avoided.

@@ -11,6 +11,7 @@ from streamdata.batch import items, serving
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.items import Item, Origins
+from streamdata.batch.joined_rows import JoinedRows
 from streamdata.batch.requests import RowRequest
 from streamdata.batch.rows import Allocate
 from streamdata.batch.serving import Arrays
@@ -53,6 +54,7 @@ class Assembler:
         self.crops_items = any(isinstance(e.stage, Trim) and e.is_listed for e in entries)
         self._for_items = [e for e in entries if e.is_listed or not isinstance(e.stage, Trim)]
         self._pad_values = PadValues(corpus)
+        self.joins_rows = bool(corpus.config.concatenate)  # A preview shows each chunk by itself.
         made = (key for entry in entries for key in entry.stage.sources())
         self._timers = {key: f"seconds_field_{key}" for key in (*corpus.served, *made)}
 
@@ -128,9 +130,11 @@ class Assembler:
         for name in corpus.unserved:
             batch.pop(name, None)
         self._pad_values.settle(batch)
-        batches = serving.serve(
-            batch, sizes, corpus.single_frames, corpus.masks, self._timers, self._pad_values.repeats
-        )
+        how = corpus.masks, self._timers, self._pad_values.repeats
+        if self.joins_rows:
+            batches = [JoinedRows(batch, corpus.schema).serve(*how)]
+        else:
+            batches = serving.serve(batch, sizes, corpus.single_frames, *how)
         for key, other in corpus.config.aliases.items():
             if key in batches[0]:
                 raise ConfigError(

@@ -26,6 +26,7 @@ class Joiner:
         self._can_join = (
             all(stage.is_light and is_built_in(type(stage)) for stage in stages)
             and not reader.shapes
+            and not corpus.config.concatenate
             and all(widths.values())
             and not any(reader.columns[name].shape for name in corpus.schema.of_kind(Audio))
         )

@@ -80,6 +80,8 @@ class Metadata(Stage):
             batch["frame_times"] = batch.per_frame(times, batch.length)
         if chunks.timeline.config.speed:
             batch["speed_index"] = chunks.speed_index.copy()
+        if chunks.timeline.config.lanes:
+            batch.put("reset", chunks.timeline.cut.resets(chunks.records), replace=False)
         if self._marks_damage:
             batch["damaged"] = batch.damaged
         for name, files in self._files.items():

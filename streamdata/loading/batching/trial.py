@@ -15,6 +15,7 @@ from streamdata.batch.axes import OTHER
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField, FieldSpec
+from streamdata.batch.joined_rows import JoinedRows
 from streamdata.batch.memory import address_of
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.requests import RowRequest
@@ -79,6 +80,7 @@ def trial_chunks(corpus: Corpus) -> Chunks:
     rows = np.flatnonzero(cut.frames)
     samples = np.arange(len(catalog))[cut.samples][rows]
     rates = [name for name in catalog.schema.index_columns if name.endswith("_rate")]
+    rates += ["source_fps"] * bool(catalog.row_frames)
     columns = [index.numbers(catalog.table[name]) for name in rates]
     columns += [axis for shapes in corpus.reader.shapes.values() for axis in shapes.T]
     picked = [int(samples.argmin())]
@@ -107,6 +109,9 @@ def try_out(corpus: Corpus, entries: Sequence[Entry], chunks: Chunks, to_the_end
                 entry.apply(batch)
                 if isinstance(entry.stage, Tokenize):
                     token_ids += [batch[key].chunk(0).tolist() for key in entry.stage.sources()]
+            else:
+                if corpus.config.concatenate and not corpus.config.batch_by:
+                    JoinedRows(batch, corpus.schema)
             for key in batch.keys() & batch.written:
                 if isinstance(field := batch[key], BatchField):
                     lengths = np.minimum(field.lengths, _ROWS_SERVED)

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdata.batch.chunks import Chunks
+from streamdata.batch.seats import seats
 from streamdata.config import Config
 from streamdata.errors import ConfigError, StreamDataError
 from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed
 from streamdata.loading.pipeline import Pipeline
 from streamdata.packs import Pack
+from streamdata.planning.catalog import Catalog
+from streamdata.planning.cuts.lanes import LaneCut
 from streamdata.reports.preview.card import Card, Shade
 from streamdata.reports.preview.lanes import add_served
 from streamdata.reports.preview.pieces import ColumnRows
@@ -38,6 +41,7 @@ def served(pack: Pack, config: Config, ids: Sequence[str], count: int) -> Previe
     for sample_id in ids:
         pack.position(sample_id)  # An unknown id is refused before statistics are fitted.
     pipeline = Pipeline(pack, config, {})
+    pipeline.assembler.joins_rows = False
     batches, chunks = pipeline.planner.schedule(0, 0, 1)
     if not len(batches):
         raise ConfigError("drop_last leaves no batch to show. Add --set drop_last=false.")
@@ -53,9 +57,27 @@ def served(pack: Pack, config: Config, ids: Sequence[str], count: int) -> Previe
     cards = []
     for at in places:
         step = int(np.searchsorted(batches["first"], at, side="right")) - 1
-        chunk = Chunks(pipeline.catalog, 0, chunks[at : at + 1], batches["length"][[step]])
+        frames = None if config.concatenate else batches["length"][[step]]
+        chunk = Chunks(pipeline.catalog, 0, chunks[at : at + 1], frames)
         cards.append(_served_card(pipeline, pack.schema, chunk, step))
+        cards[-1].notes += _seat(pipeline.catalog, chunks[batches["first"][step] : at + 1])
     return Preview(_name(pack), summary, cards)
+
+
+def _seat(catalog: Catalog, so_far: np.ndarray) -> list[str]:
+    """Where the last of these chunks of a batch lies, under `concatenate` and `lanes`."""
+    if isinstance(catalog.cut, LaneCut):
+        state = "reset" if catalog.cut.resets(so_far)[-1] else "continued"
+        return [f"lane {len(so_far) - 1}, {state if _is_scored(so_far)[-1] else 'dry'}"]
+    if not catalog.row_frames:
+        return []
+    found = seats(catalog.served(so_far), catalog.row_frames, catalog.gap)
+    row, segment, offset = (values[-1] for values in found)
+    return [f"row {row}, segment {segment}, from frame {offset:,} of {catalog.row_frames:,}"]
+
+
+def _is_scored(chunks: np.ndarray) -> np.ndarray:
+    return chunks["begin"] < chunks["end"]
 
 
 def _name(pack: Pack) -> str:
@@ -65,7 +87,7 @@ def _name(pack: Pack) -> str:
 
 def _places(pipeline: Pipeline, chunks: np.ndarray, sample_id: str) -> list[int]:
     first, speeds = pipeline.reader.ids.index(sample_id).as_py(), pipeline.catalog.speeds.count
-    own = np.flatnonzero(chunks["sample"] // speeds == first // speeds)
+    own = np.flatnonzero((chunks["sample"] // speeds == first // speeds) & _is_scored(chunks))
     if not len(own):
         raise ConfigError(
             f"The config serves nothing of sample {sample_id!r} in the first epoch: it is too "
