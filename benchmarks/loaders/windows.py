@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 import streamdata as sd
 from benchmarks.loaders import Work, epochs
 from benchmarks.loaders.chunking import Item, worker_options
+from streamdata import stages as st
 
 
 def read(pack: str, config: Mapping[str, Any]) -> Work:
@@ -19,6 +20,17 @@ def read(pack: str, config: Mapping[str, Any]) -> Work:
         loader.set_epoch(epoch)
         yield from (len(batch["start"]) for batch in loader)
         yield {}
+
+
+def policy(pack: str, batch_size: int, staged: bool) -> Work:
+    """Both arms' joints are relative, and their grippers are not, as openpi has it for ALOHA."""
+    stages = [
+        st.Subtract("action", "state", mask=([True] * 6 + [False]) * 2),
+        st.Normalize(["state", "action"]),
+        st.Pad(["state", "action"], 32),
+    ]
+    config = {"offsets": {"action": range(50)}, "batch_size": batch_size, "shuffle": True}
+    return read(pack, config | ({"stages": stages, "stats": "fit"} if staged else {}))
 
 
 class PlainItems(Dataset[Item]):

@@ -52,5 +52,6 @@ SUITES = {
     "videos": videos.videos,
     "clips": windows.clips,
     "offsets": windows.offsets,
+    "policy": windows.policy,
     "video-models": wide.video_models,
 }

@@ -66,3 +66,19 @@ def offsets(bench: Bench) -> Result:
         ratio = race.rate(own) / race.rate(plain)
         result.at_least(f"offsets, batches of {size}, over a plain Dataset", ratio, 10)
     return result
+
+
+def policy(bench: Bench) -> Result:
+    """The stages of `policy_train` on states and actions, beside the same `offsets` alone."""
+    count, result = bench.scaled(400, 10), Result()
+    page_in(pack := bench.kept(f"episodes-{count}", partial(windows.write_episodes, count=count)))
+    for size in (32, 256):
+        names = f"pi0's recipe, batches of {size}", f"plain offsets, batches of {size}"
+        race = bench.race(
+            Contender(name, "windows:policy", {"pack": pack, "batch_size": size, "staged": staged})
+            for name, staged in zip(names, (True, False), strict=True)
+        )
+        result.add("Items of a state and 50 actions, local", race, speed_rows(race, "item"))
+        recipe, plain = (race.scores[n].cpu if n in race.scores else math.nan for n in names)
+        result.at_least(f"{names[0]}, over plain offsets, by CPU time", plain / recipe, 0.5)
+    return result

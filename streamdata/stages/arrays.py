@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from streamdata.array_tools import greatest
-from streamdata.batch.arrays import Array, beside, on_device
+from streamdata.array_tools import greatest, least
+from streamdata.batch.arrays import Array, beside, library_of, on_device
 from streamdata.batch.axes import ENTRY
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField, rows_of
+from streamdata.batch.rows import Allocate, Rows, Shape, Slots, Target, block_rows
 from streamdata.dtypes import kind_of
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count
@@ -66,16 +68,18 @@ class Subtract(ChanceStage):
             raise ConfigError(f"{key!r} and {self.other!r} need a row for each frame. Name others.")
         if kind_of(field.dtype) not in "fi":
             raise ConfigError(f"{key!r} is {field.dtype}, which has no sign. Put Cast first.")
-        chosen = self._chosen(key, field, other)
-        width = max(greatest(field.lengths), 1)
+        chosen, width = self._chosen(key, field, other), max(greatest(field.lengths), 1)
         if np.any(field.reach()):
             raise ConfigError(f"another stage looks at the frames around {key!r}. Remove it.")
-        rows = field.around(0, 0, width, batch.allocate)
         if single_frames:
             taken = other.around(0, 0, max(greatest(other.lengths), own + 1))[:, own : own + 1]
         else:
             taken = other.around(0, 0, width)
-        rows -= _amounts(rows, taken, chosen)
+        if single_frames and not on_device(taken):
+            amounts = _amounts(taken, chosen, field.shape, field.dtype)
+            return field._replace(rows=_LessOwnFrame(field.rows, amounts))
+        rows = field.around(0, 0, width, batch.allocate)
+        rows -= _amounts(taken, chosen, field.shape, rows.dtype)
         return field._replace(rows=rows_of(rows), margins=None)
 
     def _chosen(self, key: str, field: BatchField, other: BatchField) -> np.ndarray:
@@ -94,19 +98,48 @@ class Subtract(ChanceStage):
         return chosen
 
 
-def _amounts(rows: Array, taken: Array, chosen: np.ndarray) -> Array:
-    """The `chosen` values of `taken` amid zeros, in the dtype and row shape of `rows`."""
-    if rows.ndim == 2:
-        rows, taken = rows[..., None], taken[..., None]
-        return _amounts(rows, taken, chosen)[..., 0]
-    shape = (*taken.shape[:-1], rows.shape[-1])
-    if on_device(rows):
-        amounts, chosen = rows.new_zeros(shape), beside(rows, chosen)
-        amounts[..., chosen] = taken[..., chosen].to(rows.dtype)
-        return amounts
-    amounts = np.zeros(shape, rows.dtype)
-    amounts[..., chosen] = taken[..., chosen]
-    return amounts
+def _amounts(taken: Array, chosen: np.ndarray, shape: Shape, dtype: Any) -> Array:
+    """`[B, n, *shape]`: the `chosen` values of `taken` amid zeros."""
+    xp, lead = library_of(taken), tuple(taken.shape[:2])
+    amounts = xp.zeros((*lead, *(shape or (1,))), dtype=dtype, device=taken.device)
+    chosen, taken = beside(taken, chosen), taken if shape else taken[..., None]
+    amounts[..., chosen] = xp.asarray(taken[..., chosen], dtype=dtype)
+    return amounts.reshape(*lead, *shape)
+
+
+class _LessOwnFrame(Rows):
+    """Other rows, less `amounts`, which has a row for each chunk. It is done as they are copied."""
+
+    def __init__(self, source: Rows, amounts: np.ndarray) -> None:
+        super().__init__(source.shape, source.dtype)
+        self._source, self._amounts = source, amounts
+
+    @cached_property
+    def _by_chunk(self) -> Rows:
+        steps = [partial(_less, amount) for amount in self._amounts]
+        return self._source.mapped(steps, self.shape, self.dtype, True)
+
+    def copy_into(self, targets: Sequence[Target]) -> None:
+        self._by_chunk.copy_into(targets)
+
+    def gather(
+        self, starts: Any, counts: np.ndarray, slots: Slots, allocate: Allocate, pad: Any = 0
+    ) -> np.ndarray:
+        width = least(counts)
+        if not width or width * len(counts) != slots.total:
+            return super().gather(starts, counts, slots, allocate, pad)
+        rows = self._source.gather(starts, counts, slots, allocate, pad)
+        each, step = (
+            rows.reshape(len(counts), width, *self.shape),
+            block_rows(4 * width * self.row_bytes),
+        )
+        for at in range(0, len(each), step):  # Broadcasting is slow on a short last axis.
+            each[at : at + step] -= self._amounts[at : at + step].repeat(width, axis=1)
+        return rows
+
+
+def _less(amount: np.ndarray, rows: np.ndarray, out: np.ndarray, _: int) -> np.ndarray:
+    return np.subtract(rows, amount, out=out)
 
 
 @dataclass(frozen=True)
@@ -135,8 +168,14 @@ class Pad(FieldStage):
 
 
 def _padded(rows: Array, out: Array, _: int) -> Array:
-    out[...] = 0
-    out[..., : rows.shape[-1]] = rows
+    head = out[..., : rows.shape[-1]]
+    if on_device(rows) or not (rows.flags.c_contiguous and rows.size):
+        out[...] = 0
+        head[...] = rows
+    else:  # NumPy is slow on a short last axis, but not on single items of that size.
+        out.view(np.uint8).fill(0)
+        item = f"V{rows.shape[-1] * rows.itemsize}"
+        head.view(item)[...] = rows.view(item)
     return out
 
 

@@ -28,6 +28,12 @@ CUTS = {
     "offsets": {"offsets": {"faces": [-1, 0]}},
     "positions": {"positions": {"keep": "marks", "count": "marked", "rest": 0.25}},
 }
+# These change the lengths that any cut begins with.
+RETIMED = {
+    "speed": {"fps": 25, "speed": [1, 0.5, 1.1]},
+    "each speed": {"fps": 25, "speed": {"factors": [0.9, 1], "each": True}},
+    "skip_last": {"skip_last": 7},
+}
 
 
 def planner(lengths, /, groups=None, meta=(), packs=None, **keys):
@@ -53,7 +59,13 @@ def planner(lengths, /, groups=None, meta=(), packs=None, **keys):
         }
     config = sd.Config(**keys)
     spans, _ = select_rows(table, config, None)
-    return Planner(Catalog(table, SCHEMA, config, packs or [len(rows)], spans))
+    if config.speed:
+        count = len(config.speed.factors)
+        table, spans = (
+            table.take(np.arange(len(rows)).repeat(count)),
+            spans and spans.repeated(count),
+        )
+    return Planner(Catalog(table, SCHEMA, config, packs or [len(table)], spans))
 
 
 def chunks_of(plan, batches):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from streamdata.array_tools import ranks_within
 from streamdata.batch import timeline
 from streamdata.config.windows import WAYS
-from tests.planning.indexes import CUTS, planner
+from tests.planning.indexes import CUTS, RETIMED, planner
 
 
 def test_every_way_to_cut_is_tried_here():
-    assert {way.key for way in WAYS} <= CUTS.keys()
+    assert {way.key for way in WAYS} <= CUTS.keys() | RETIMED.keys()
 
 
 @pytest.mark.parametrize("score", ["first", "all"])

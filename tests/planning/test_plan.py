@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streamdata.batch.records import fed_lengths
 from streamdata.planning.plan import members
 from streamdata.planning.sharding import EpochSegment
-from tests.planning.indexes import CUTS, chunks_of, planner
+from tests.planning.indexes import CUTS, RETIMED, chunks_of, planner
 
 
 def real(batches):
@@ -210,3 +210,32 @@ def test_the_plan_of_released_states_has_not_changed():
     assert plan.batches["size"].tolist() == [1, 2, 3, 1, 2, 3]
     assert samples == [4, 4, 4, 2, 2, 1, 5, 0, 0, 3, 3, 0]
     assert begins == [0, 60, 30, 27, 0, 0, 0, 42, 18, 0, 20, 0]
+
+
+@settings(max_examples=80)
+@given(
+    lengths,
+    configs,
+    st.sampled_from(sorted(RETIMED)),
+    st.sampled_from(["whole", "window", "stride", "clips", "spans", "lengths"]),
+    weighted,
+)
+def test_new_lengths_keep_to_budgets_and_are_accounted_for(lengths, keys, key, way, weights):
+    keys |= {"window": None, "context": 0, "jitter": False, "batch_size": None, "min_batch": 1}
+    made = planner([*lengths, 40], **keys | CUTS[way] | RETIMED[key] | weights)
+    plan, summary = made.plan(1), made.summary(1, 3)
+    assert sorted(plan.order[members(plan.batches)]) == list(range(len(plan.chunks)))
+    assert (plan.chunks["end"] <= made.catalog.frames[plan.chunks["sample"]]).all()
+    for first, size, *_ in plan.batches.tolist():
+        served = made.catalog.served(plan.chunks[plan.order[first : first + size]])
+        assert size == 1 or size * served.max() <= keys["frame_budget"]
+    parts = {name.removeprefix("frames_"): count for name, count in summary.items()}
+    lost = sum(parts[name] for name in ("cropped", "dropped", "not_drawn", "left_out"))
+    assert parts["scored"] + lost - parts["repeated"] == parts["frames"]
+    assert min(parts.values()) >= 0 and (weights or not parts["not_drawn"])
+
+
+@pytest.mark.parametrize("size", [{"frame_budget": 400}, {"batch_size": 4, "window": 50}])
+def test_steady_steps_hold_when_speeds_are_drawn(size):
+    made = planner(range(1, 200, 2), **RETIMED["speed"], **size, shuffle=True, steady_steps=True)
+    assert len({len(made.plan(epoch).batches) for epoch in range(20)}) == 1
