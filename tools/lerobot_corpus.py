@@ -91,7 +91,19 @@ def write_dataset(
         "splits": {"train": f"0:{len(lengths)}"},
     }
     (root / "meta/info.json").write_text(json.dumps(info, indent=4))
+    (root / "meta/stats.json").write_text(json.dumps(_stats(lengths)))
     return root
+
+
+def _stats(lengths: Sequence[int]) -> dict[str, Any]:
+    frames = [(episode, frame) for episode, count in enumerate(lengths) for frame in range(count)]
+    columns, stats = _columns(frames, 0), {}
+    for key in ("observation.state", "action"):
+        rows = np.array(columns[key].to_pylist())
+        stats[key] = {
+            part: getattr(rows, part)(0).tolist() for part in ("mean", "std", "min", "max")
+        }
+    return stats
 
 
 def _features(picture: tuple[int, ...], kind: str) -> dict[str, Any]:

@@ -96,6 +96,11 @@ def pool(noise):
         st.LogMel("audio", into="fbank", style="lhotse", bins=12, dither=1e-3, hop="0.0125s"),
         st.TimeMask("audio", share=0.2, count=3, fill="mean"),
         st.Tokenize("text", letters, into="fixed", caption=True, skip=1, length=12),
+        st.Normalize("pose", by="quantile", clip=1, per="mood"),
+        st.Pad("pose", 5),
+        st.Transpose("pose", into="time_last"),
+        st.ClassIds("group", into="speaker", per_speed=True),
+        st.Bins("labels", shift=-2, into="earlier"),
         Blackout(),
         Energy(),
         st.ToDevice(),
@@ -115,7 +120,13 @@ cuts = strategy.fixed_dictionaries(
         "seed": strategy.integers(0, 99),
     }
 )
-SKIPS = [{}, {}, {"fps": None, "frame_step": 2}, {"context": 0, "lengths": "4k+1"}]
+SKIPS = [
+    {},
+    {},
+    {"fps": None, "frame_step": 2},
+    {"context": 0, "lengths": "4k+1"},
+    {"speed": [0.9, 1.2]},
+]
 
 
 def drawn_config(noise, picks, keys):
@@ -123,7 +134,9 @@ def drawn_config(noise, picks, keys):
     if keys["collate"] == "crop" and st.ToDevice() in stages:
         late = stages[stages.index(st.ToDevice()) :]
         stages = [stage for stage in stages if not (stage in late and stage.uses_whole_chunk)]
-    return sd.Config(stages=stages, shuffle=True, shuffle_window=None, batch_size=3, **keys)
+    return sd.Config(
+        stages=stages, stats="fit", shuffle=True, shuffle_window=None, batch_size=3, **keys
+    )
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +191,9 @@ def test_any_list_resumes_and_ignores_batch_mates(clips, noise, picks, keys, ste
 def test_workers_change_no_byte_and_hand_over_to_the_device(clips, noise, context):
     stages = pool(noise)[:-3]
     stages.insert(8, st.ToDevice())
-    stream = sd.Stream(clips, sd.Config(fps=25, window=20, batch_size=3, stages=stages))
+    stream = sd.Stream(
+        clips, sd.Config(fps=25, window=20, batch_size=3, stages=stages, stats="fit")
+    )
     device = "cpu" if context == "spawn" else None
     loader = sd.Loader(stream, num_workers=1, multiprocessing_context=context, device=device)
     assert digests(loader) == digests(sd.Loader(sd.Stream(clips, stream.config), device=device))
