@@ -116,6 +116,24 @@ def test_the_recipe_is_the_same_everywhere_and_on_a_device(arms, minio):
     np.testing.assert_array_equal(batch["action"], relative_actions(arms))
 
 
+def test_the_preset_keeps_cameras_out_of_its_fit(dataset, tmp_path):
+    pack = packed("lerobot", dataset, tmp_path / "pack")
+    config = sd.Config.load("policy_train", **{"stages.tokenize.tokenizer": lambda text: [7]})
+    (batch,) = stream = sd.Stream(pack, config.replace(shuffle=False))
+    top = batch["observation_images_top"]
+    assert top.shape == (10, 224, 224, 3) and top[:, 0].max() == 0 and top[:, 112].min() == 200
+    assert batch["tokens"].shape == (10, 48) and batch["action"].shape == (10, 50, 32)
+    state = stream.stats.undo("observation_state", batch["observation_state"])
+    actions = stream.stats.undo("action", batch["action"]) + state[:, None]
+    np.testing.assert_allclose(actions[:6, 0, :6], pack[0]["action"], atol=1e-3)
+
+    for path in (tmp_path / "pack").glob("shard-*/observation_images_*"):
+        path.write_bytes(bytes(path.stat().st_size))
+        pack = None
+    assert pack is None
+    assert sd.Stream(tmp_path / "pack", config).stats.digest() == stream.stats.digest()
+
+
 def test_the_ranks_of_a_machine_fit_once(arms, monkeypatch, tmp_path):
     stages, fits, fit = (RELATIVE, st.Normalize("action", per="robot")), [], fitting._fit
     alone = whole(arms, *stages)[1].to_json()
@@ -131,7 +149,7 @@ def test_the_ranks_of_a_machine_fit_once(arms, monkeypatch, tmp_path):
 
 def test_quantiles_of_many_rows_take_bounded_memory(monkeypatch):
     monkeypatch.setattr(tallies, "_KEPT_VALUES", 20_000)
-    tally = tallies.Tally("x", (), ["quantile"], None)
+    tally = tallies.FieldTally("x", (), ["quantile"], None)
     for rows in np.split(np.linspace(0, 1, 400_000), 40):
         tally.add(rows)
     stats = tally.stats()

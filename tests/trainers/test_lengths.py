@@ -60,6 +60,7 @@ FAMILIES = {
     "features": (inputs.features, {"batch_size": 8, "stats": "fit"}),
     "lips": (talks, {"frame_budget": 60}),
     "meld": (inputs.utterances, {}),
+    "policy": (episodes, {"stages.pad": None, "stages.resize": None}),
     "speech": (talks, {"frame_budget": "3s"}),
 }
 

@@ -16,7 +16,7 @@ from streamdata.loading.statistics.in_packs import stats_in_packs
 from streamdata.loading.statistics.staged import Run, tally_staged
 from streamdata.loading.statistics.stats import Stats
 from streamdata.loading.statistics.stored import tally_stored
-from streamdata.loading.statistics.tallies import Tally
+from streamdata.loading.statistics.tallies import FieldTally
 from streamdata.planning import selection, state
 from streamdata.reading.finding import Held
 from streamdata.reading.source import OnDamage
@@ -108,7 +108,7 @@ def _fit(
 ) -> Stats:
     """Each key is fitted after those whose `Normalize` stands before its own."""
     stored = [
-        Tally(name, corpus.reader.columns[name].shape, one.methods, one.per)
+        FieldTally(name, corpus.reader.columns[name].shape, one.methods, one.per)
         for name, one in wanted.items()
         if not (one.is_changed or one.per in corpus.own_columns.column_names)
     ]
@@ -119,7 +119,7 @@ def _fit(
         corpus.stats = corpus.stats.joined(tally.stats())
     for name, one in sorted(wanted.items(), key=lambda pair: len(pair[1].earlier)):
         if name not in corpus.stats.mean:
-            new_tally = partial(Tally, name, methods=one.methods, per=one.per)
+            new_tally = partial(FieldTally, name, methods=one.methods, per=one.per)
             tally = tally_staged(corpus, one.earlier, name, new_tally, run)
             corpus.stats = corpus.stats.joined(tally.stats())
     return corpus.stats

@@ -11,7 +11,7 @@ from streamdata.config.batch_keys import is_among, needed_for
 from streamdata.errors import ConfigError
 from streamdata.loading.batching.assembler import Assembler
 from streamdata.loading.corpus import Corpus
-from streamdata.loading.statistics.tallies import Tally
+from streamdata.loading.statistics.tallies import FieldTally
 from streamdata.stages.normalize import require_one_shape
 from streamdata.stages.stage_list import Entry
 
@@ -21,8 +21,8 @@ _MOST_BYTES, _MOST_CHUNKS = 16 << 20, 4096
 
 
 def tally_staged(
-    corpus: Corpus, earlier: Sequence[Entry], name: str, new_tally: Callable[..., Tally], run: Run
-) -> Tally:
+    corpus: Corpus, earlier: Sequence[Entry], name: str, new_tally: Callable[..., FieldTally], run: Run
+) -> FieldTally:
     """Only the fields and stages that lead to `name` are used, so no camera is read for a joint."""
     needed, places = needed_for([name], [entry.stage for entry in earlier])
     fields, opened = (

@@ -32,8 +32,10 @@ class Stats:
     Pass it, or the file that `save` writes, as the `stats` of another fold's config.
 
     Attributes:
+        mean: By field, in the shape of a row.
         scale: The standard deviation, or 1 for a constant.
-        min: This and the next three are there for the fields whose method needs them.
+        min: The least value. A fit has this and `max` for `minmax` alone.
+        q01: The 1st percentile. A fit has this and `q99` for `quantile` alone.
         groups: Under `per`, the column's values. Each has a row of that field's statistics.
         scalings: How each key of the batch was made from them.
     """
@@ -101,7 +103,7 @@ class Stats:
         return type(self)(*({**getattr(self, name), **getattr(other, name)} for name in names))
 
     def to_json(self, dtype: type = np.float64) -> bytes:
-        """Parts that are empty are left out, so that z-scores keep their `digest`."""
+        """What `save` writes, with numbers rounded to `dtype`. Empty parts are left out."""
         with np.errstate(over="ignore"):
             parts: dict[str, Any] = {
                 part: {
@@ -117,18 +119,18 @@ class Stats:
         return digest(dataclasses.replace(self, scalings={}).to_json(np.float32))
 
     def save(self, url: str | os.PathLike[str]) -> None:
-        """Write them as JSON, to a path or fsspec URL."""
+        """Write them as JSON, to `url`, a path or fsspec URL."""
         store, name = split_url(url)
         store.write_bytes(name, self.to_json())
 
     @classmethod
     def load(cls, url: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote, or a LeRobot dataset's `meta/stats.json`."""
+        """Read the file at `url`: what `save` wrote, or a LeRobot dataset's `meta/stats.json`."""
         return cls.of(read_document(url), os.path.basename(url))
 
     @classmethod
     def of(cls, document: Any, source: str) -> Self:
-        """From the JSON of either kind of file. `source` is what an error calls it."""
+        """From the `document` in either kind of file. `source` is what an error calls it."""
         try:
             if not {"mean", "scale"} <= document.keys():
                 document = _by_part(by_field(document))

@@ -10,7 +10,7 @@ from streamdata.batch.requests import RowRequest
 from streamdata.format import Timed
 from streamdata.loading.batching.column_view import ColumnView
 from streamdata.loading.corpus import Corpus
-from streamdata.loading.statistics.tallies import Tally
+from streamdata.loading.statistics.tallies import FieldTally
 from streamdata.reading.finding import Held
 from streamdata.reading.source import OnDamage, source_for
 
@@ -19,7 +19,7 @@ _FETCH_BYTES = 64 << 20
 
 
 def tally_stored(
-    corpus: Corpus, tallies: Sequence[Tally], on_damage: OnDamage, held: Sequence[Held]
+    corpus: Corpus, tallies: Sequence[FieldTally], on_damage: OnDamage, held: Sequence[Held]
 ) -> None:
     """One pass over the selected samples, or spans, in bounded memory."""
     reader, schema = corpus.reader, corpus.schema

@@ -14,7 +14,7 @@ from streamdata.loading.statistics.stats import Stats, scale_of
 _KEPT_VALUES, _LEAST_KEPT_ROWS = 1 << 22, 1 << 10
 
 
-class Tally:
+class FieldTally:
     """What these `methods` of `Normalize` need of one field, for each value of the column `per`."""
 
     def __init__(
