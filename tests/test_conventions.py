@@ -58,10 +58,10 @@ def test_a_docstring_gives_the_contract_and_each_argument(public):
 
 @pytest.mark.parametrize("name", stages.__all__)
 def test_a_stage_explains_its_own_arguments(name):
-    """`field` and `into` are the same for all, so the package's docstring explains them."""
+    """`field`, `into` and `prob` are the same for all, so the package explains them."""
     stage = getattr(stages, name)
     assert stage.__doc__.partition("\n")[0].endswith(".")
-    own = set(inspect.signature(stage).parameters) - {"field", "into"}
+    own = set(inspect.signature(stage).parameters) - {"field", "into", "prob"}
     assert own <= set(re.findall(r"(?:`|^ +)(\w+)[`:]", stage.__doc__, re.MULTILINE))
 
 

@@ -21,7 +21,11 @@ _MOST_BYTES, _MOST_CHUNKS = 16 << 20, 4096
 
 
 def tally_staged(
-    corpus: Corpus, earlier: Sequence[Entry], name: str, new_tally: Callable[..., FieldTally], run: Run
+    corpus: Corpus,
+    earlier: Sequence[Entry],
+    name: str,
+    new_tally: Callable[..., FieldTally],
+    run: Run,
 ) -> FieldTally:
     """Only the fields and stages that lead to `name` are used, so no camera is read for a joint."""
     needed, places = needed_for([name], [entry.stage for entry in earlier])
