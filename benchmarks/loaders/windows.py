@@ -25,9 +25,9 @@ def read(pack: str, config: Mapping[str, Any]) -> Work:
 def policy(pack: str, batch_size: int, staged: bool) -> Work:
     """Both arms' joints are relative, and their grippers are not, as openpi has it for ALOHA."""
     stages = [
-        st.Subtract("action", "state", mask=([True] * 6 + [False]) * 2),
-        st.Normalize(["state", "action"]),
-        st.Pad(["state", "action"], 32),
+        st.Subtract("action", "state", mask=((True,) * 6 + (False,)) * 2),
+        st.Normalize(("state", "action")),
+        st.Pad(("state", "action"), 32),
     ]
     config = {"offsets": {"action": range(50)}, "batch_size": batch_size, "shuffle": True}
     return read(pack, config | ({"stages": stages, "stats": "fit"} if staged else {}))

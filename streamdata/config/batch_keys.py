@@ -39,7 +39,7 @@ def is_opaque(stage: Stage) -> bool:
 
 def needed_for(keys: Iterable[str], stages: Sequence[Stage]) -> tuple[set[str], list[int]]:
     """The keys that lead to these, as names or patterns; and the places of the stages between."""
-    needed, places = set(_with_fields(keys)), []
+    needed, places = set(_with_fields(keys)), list[int]()
     for at, stage in reversed(list(enumerate(stages))):
         made = stage.sources()
         is_needed = any(is_among(key, needed) or _matches_any(key, needed) for key in made)

@@ -43,4 +43,4 @@ def stats_in_packs(corpus: Corpus, per: Mapping[str, str | None]) -> Stats:
             else:
                 found[name] = values[0]
     groups = {name: datasets for name, column in per.items() if column}
-    return Stats(**parts, groups=groups)  # type: ignore[arg-type]
+    return Stats(**parts, groups=groups)

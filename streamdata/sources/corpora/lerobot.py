@@ -262,8 +262,8 @@ class _EpisodeReader:
             cells = (c[0] if isinstance(c, list) and c else c for c in rows[key].to_pylist())
             texts[f"feature_{name}" if is_taken else name] = list(cells)
         meta = {name: cells[0] for name, cells in texts.items()}
-        for name, cells in texts.items():
-            if changes := changing_text.changes_in(cells):
+        for name, values in texts.items():
+            if changes := changing_text.changes_in(values):
                 meta[name + changing_text.SUFFIX] = changes
         known = {"episode_index": episode.number, "split": self.info.split_of(episode.number)}
         return meta | known | ({"dataset": self.dataset} if self.dataset else {})
