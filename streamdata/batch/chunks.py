@@ -106,6 +106,12 @@ class Chunks:
         numbers = rng.uniform(self.keys, f"{stage.name} {stage.draws}", count or 1)
         return numbers[0] if count is None else numbers[:count]
 
+    def anew(self, chances: np.ndarray) -> np.ndarray:
+        """Draws for places in time. Under `lanes`, all others serve every window of a sample."""
+        if not self.timeline.config.lanes:
+            return chances
+        return rng.unit(rng.fold((chances * 2**53).astype(np.uint64), self.start))
+
     @cached_property
     def keys(self) -> np.ndarray:
         """The source of each chunk's random draws; see `streamdata.rng`."""

@@ -176,7 +176,7 @@ class Planner:
         """One rank's batches, of those that remain after `segments`."""
         batches, config = plan.batches, self.catalog.config
         if self._lanes:
-            return batches[rank::ranks]
+            return batches[rank::ranks].copy()
         first_ranks = segments[0].ranks if segments else ranks
         if config.steady_steps and config.drop_last and len(batches) < first_ranks:
             batches = np.concatenate([batches, plan.spare])[:first_ranks]  # a step for each

@@ -53,7 +53,7 @@ class Lender:
         """For the `wanted` chunks, as much of a sample as they last, at a `place` from 0 to 1."""
         rows, seconds = self.rows[samples], chunks.whole / chunks.frame_rate
         size = np.minimum(np.ceil(seconds * self.rates[samples] - 1e-6), rows).astype(np.int64)
-        first = (place * (rows - size + 1)).astype(np.int64)
+        first = (chunks.anew(place) * (rows - size + 1)).astype(np.int64)
         return RowRequest(self._name, samples, first, first + size * wanted, pack=self.selection)
 
     def sound(self, lent: Needed, at: int, own: BatchField) -> Array:

@@ -25,10 +25,11 @@ _Masks = Sequence[tuple[int, int]]  # where each starts and stops
 
 
 def _draw(
-    batch: Batch, counts: np.ndarray, longest: np.ndarray, room: np.ndarray
+    batch: Batch, counts: np.ndarray, longest: np.ndarray, room: np.ndarray, in_time: bool = False
 ) -> list[list[tuple[int, int]]]:
     """For each chunk, `counts` masks of 0 to `longest` steps, each somewhere within `room`."""
     chances = batch.uniform(2 * int(counts.max()))
+    chances = batch.chunks.anew(chances) if in_time else chances
     sizes = (chances[::2] * (np.minimum(longest, room) + 1)).astype(np.int64)
     starts = (chances[1::2] * (room - sizes + 1)).astype(np.int64)
     each = zip(starts.T.tolist(), (starts + sizes).T.tolist(), counts.tolist(), strict=True)
@@ -129,7 +130,7 @@ class TimeMask(_Mask):
             counts, longest = self._within_share(self.count or np.inf, longest, room)
         elif self.count:
             counts = np.full(len(room), self.count)
-        return _draw(batch, counts.astype(np.int64), longest, room)
+        return _draw(batch, counts.astype(np.int64), longest, room, in_time=True)
 
 
 def _mask_rows(masks: _Masks, fill: float, rows: Array, out: Array, start: int) -> Array:
@@ -208,7 +209,7 @@ class TimeWarp(ChanceStage):
         if field.rate is None or not is_spectrum:
             raise ConfigError(f"{key!r} has no bins. Put LogMel before it, and name its result.")
         reach = np.floor(in_seconds(self.farthest, batch.chunks.frame_rate) * field.rate + 1e-9)
-        (place, shift), room = batch.uniform(2), field.lengths - 2 * reach - 1
+        (place, shift), room = batch.chunks.anew(batch.uniform(2)), field.lengths - 2 * reach - 1
         old = (reach + 1 + place * room).astype(np.int64)
         new = old + (np.floor(shift * (2 * reach + 1)) - reach).astype(np.int64)
         field = field.evaluated(batch.allocate)

@@ -222,6 +222,8 @@ class LogMel(_Spectrum):
         return {} if self.pad_to else dict.fromkeys(listed(self.field), margin)
 
     def prepare(self, selection: Selection) -> None:
+        if self.pad_to and selection.timeline.row_frames:
+            raise ConfigError("concatenate pads whole rows, not each sample. Set pad_to to None.")
         if self.pad_to and selection.crops:
             raise ConfigError("pad_to would put its rows out of step. Set collate to 'pad'.")
         if isinstance(self.pad_to, str) and selection.longest_seconds > float(self.pad_to[:-1]):
@@ -241,7 +243,7 @@ class LogMel(_Spectrum):
         return filter_banks.mel(self._style, rate, self.bins)
 
     def chances(self, batch: Batch) -> np.ndarray:
-        return batch.uniform() if self.dither else super().chances(batch)
+        return batch.chunks.anew(batch.uniform()) if self.dither else super().chances(batch)
 
     def dithered(self, sound: Array, chance: float) -> Array:
         if not self.dither:
