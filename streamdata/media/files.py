@@ -125,7 +125,7 @@ class Demuxer:
         # Both kinds must see the same jumps, so that they stay in step.
         self._watched = list(best.values()) if self._may_restart else [self.stream]
         for stream in self.container.streams:
-            if stream not in self._watched and pyav.RELEASE >= 17:
+            if stream not in self._watched and pyav.CAN_DISCARD:
                 stream.discard = av.stream.Discard.all  # Its packets are then not even read.
 
     def close(self) -> None:

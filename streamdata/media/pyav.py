@@ -7,6 +7,7 @@ import av
 from av.video.reformatter import ColorRange, Colorspace
 
 RELEASE = int(av.__version__.partition(".")[0])
+CAN_DISCARD = hasattr(av.stream, "Discard")  # a stream's packets, since release 17.1
 
 # For `av.open`, so that a title that is not UTF-8 is no error.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if RELEASE < 19 else {}
