@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from benchmarks.bench import Bench, page_in
 from benchmarks.contender import Contender
@@ -14,7 +15,7 @@ from benchmarks.results import Result, speed_rows
 def speech_recipes(bench: Bench) -> Result:
     folder, others, copies = recipes.speech(bench), rooms(bench), bench.scaled(12)
     page_in(pack := folder / "raw", wav := folder / "wav", others)
-    noise = {"stages.add_noise*.noise": others / "noise"}
+    noise: dict[str, Any] = {"stages.add_noise*.noise": others / "noise"}
     asr = noise | {"stages.tokenize.tokenizer": "letters"}
     speakers = noise | {
         "stages.reverb.responses": others / "responses",

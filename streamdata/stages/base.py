@@ -61,7 +61,7 @@ class Stage(ABC):
         """
         return self.margins()
 
-    def chosen(self, chunks: Chunks) -> np.ndarray:
+    def applies_to(self, chunks: Chunks) -> np.ndarray:
         """`[B]`: the chunks that it is for, under `prob` or in a group. It may skip the others."""
         return self._gate(chunks) if self._gate else np.ones(len(chunks), bool)
 

@@ -13,6 +13,7 @@ from streamdata import rng
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
+from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.rows import Rows, Target
 from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
@@ -47,6 +48,10 @@ class Group(Stage):
     def is_off(self) -> bool:
         return all(one.is_off for one in self.stages)
 
+    @property
+    def uses_whole_chunk(self) -> bool:
+        return any(one.uses_whole_chunk for one in self.stages)
+
     def sources(self) -> Mapping[str, str]:
         return {key: key for one in self.stages for key in one.sources()}
 
@@ -56,7 +61,8 @@ class Group(Stage):
     def with_members(self, members: Sequence[Stage | None]) -> "Group | None":
         """With each member replaced, or removed by None. Nothing remains of an empty group."""
         kept = [at for at, one in enumerate(members) if one is not None]
-        changes = self._for_members(kept) | {"stages": [members[at] for at in kept]}
+        changes = self._for_members(kept)
+        changes["stages"] = [members[at] for at in kept]
         return dataclasses.replace(self, **changes) if kept else None
 
     def _for_members(self, kept: list[int]) -> dict[str, Any]:
@@ -166,9 +172,9 @@ class Gate:
 
 def apply_to_chosen(stage: Stage, batch: Batch) -> None:
     """Run it on all chunks, and keep the old rows of the others. Their steps are never done."""
-    chosen, sources = stage.chosen(batch.chunks), stage.sources()
+    chosen, sources = stage.applies_to(batch.chunks), stage.sources()
     for key in sources.values() if stage.uses_whole_chunk else ():
-        batch[key] = batch.field(key).evaluated(batch.allocate)  # Or they would be read twice.
+        batch[key] = _evaluated(batch.field(key), batch)  # Or they would be read twice.
     before = dict(batch)
     stage.apply(batch)
     for key in dict.fromkeys([*before, *batch]):
@@ -181,6 +187,19 @@ def apply_to_chosen(stage: Stage, batch: Batch) -> None:
                 "of a batch. Take it out of its group, or remove `prob`."
             )
         batch[key] = _either(chosen, new, old)
+
+
+def _evaluated(field: BatchField, batch: Batch) -> BatchField:
+    """After an earlier gate, only the chunks that passed it are copied."""
+    if not isinstance(field.rows, _EitherRows):
+        return field.evaluated(batch.allocate)
+    before, after = field.reach()
+    each = enumerate(zip(before.tolist(), (field.lengths + after).tolist(), strict=True))
+    rows = MemoryRows.of_arrays(
+        [field.rows.read(at, -lead, stop) for at, (lead, stop) in each], before
+    )
+    rows.shapes = field.rows.shapes
+    return field._replace(rows=rows)
 
 
 def _are_alike(new: Any, old: Any) -> bool:

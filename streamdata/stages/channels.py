@@ -95,7 +95,7 @@ class PeakNormalize(ChanceStage):
         require_sound(key, field)
         field = field.evaluated(batch.allocate)
         steps: list[RowStep | None] = [None] * len(field.lengths)
-        for at in np.flatnonzero(self.chosen(batch.chunks) * field.lengths).tolist():
+        for at in np.flatnonzero(self.applies_to(batch.chunks) * field.lengths).tolist():
             sound = field.chunk(at)
             if (peak := max(float(sound.max()), -float(sound.min()))) > 1e-8:
                 steps[at] = partial(_amplify, self.peak / peak)

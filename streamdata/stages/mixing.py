@@ -146,7 +146,7 @@ class AddNoise(MixingStage):
 
     def needs(self, chunks: Chunks) -> Needs:
         pack, (whether, which, place) = self.prepared, chunks.uniform(3)
-        wanted = (whether < self.prob * share_in_effect(self.snr_db)) & self.chosen(chunks)
+        wanted = (whether < self.prob * share_in_effect(self.snr_db)) & self.applies_to(chunks)
         return {"noise": pack.request(chunks, pack.drawn(which), place, wanted)}
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
@@ -232,7 +232,7 @@ class MixDonor(ChanceStage, MixingStage):
         number = (which * others).astype(np.int64)
         number += (number >= first) * (stop - first)
         wanted = (whether < self._share) & (others > 0) & (lender.rows[own] > 0)
-        wanted &= self.chosen(chunks)
+        wanted &= self.applies_to(chunks)
         donors = own.copy()
         donors[wanted] = samples[number[wanted]]
         return {"donor": lender.request(chunks, donors, place, wanted)}

@@ -50,13 +50,13 @@ class Reverb(ChanceStage, MixingStage):
     def needs(self, chunks: Chunks) -> Needs:
         pack = self.prepared
         samples, (name,) = pack.drawn(chunks.uniform()), pack.selection.schema
-        stops = pack.rows[samples] * self.chosen(chunks)
+        stops = pack.rows[samples] * self.applies_to(chunks)
         return {"response": RowRequest(name, samples, 0 * stops, stops, pack=pack.selection)}
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
-        assert field.rate is not None
         lent, field = batch.needed()["response"], field.evaluated(batch.allocate)
+        assert field.rate is not None
         rates, stops = self.prepared.rates[lent.request.samples], field.lengths + field.reach()[1]
         steps: list[RowStep | None] = [None] * len(stops)
         for at in np.flatnonzero(lent.field.lengths * field.lengths).tolist():

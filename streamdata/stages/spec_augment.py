@@ -214,7 +214,9 @@ class TimeWarp(ChanceStage):
         new = old + (np.floor(shift * (2 * reach + 1)) - reach).astype(np.int64)
         field = field.evaluated(batch.allocate)
         steps: list[RowStep | None] = [None] * len(old)
-        for at in np.flatnonzero((room > 0) & (new != old) & self.chosen(batch.chunks)).tolist():
+        for at in np.flatnonzero(
+            (room > 0) & (new != old) & self.applies_to(batch.chunks)
+        ).tolist():
             steps[at] = partial(replaced_by, _warped(field.chunk(at), int(old[at]), int(new[at])))
         return field.with_step(steps, in_place=True)
 

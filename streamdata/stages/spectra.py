@@ -52,7 +52,8 @@ class _Spectrum(FieldStage):
     def margins(self) -> Mapping[str, Margin]:
         return dict.fromkeys(listed(self.field), _MARGIN)
 
-    def dithered(self, sound: Array, chance: float) -> Array:
+    def dithered(self, sound: Array, chance: float, lead: int = 0) -> Array:
+        """`lead` of its samples come before the chunk."""
         return sound
 
     def chances(self, batch: Batch) -> np.ndarray:
@@ -72,9 +73,8 @@ class _Spectrum(FieldStage):
         for at, count in enumerate(lengths.tolist()):
             if count:
                 size, lead = int(field.lengths[at]), int(before[at])
-                sound = self.dithered(
-                    field.rows.read(at, -lead, size + int(after[at])), chances[at]
-                )
+                sound = field.rows.read(at, -lead, size + int(after[at]))
+                sound = self.dithered(sound, chances[at], lead)
                 energies = _energies(banks[at], sound, lead + int(shifts[at]), count)
                 self.finish(energies, size // banks[at].hop, out[at, :count])
         return BatchField(rows_of(out), _SPEC, lengths, row_rate)
@@ -245,10 +245,10 @@ class LogMel(_Spectrum):
     def chances(self, batch: Batch) -> np.ndarray:
         return batch.chunks.anew(batch.uniform()) if self.dither else super().chances(batch)
 
-    def dithered(self, sound: Array, chance: float) -> Array:
+    def dithered(self, sound: Array, chance: float, lead: int = 0) -> Array:
         if not self.dither:
             return sound
-        noise = beside(sound, looped(_noise(), int(chance * _NOISE_SAMPLES), len(sound)))
+        noise = beside(sound, looped(_noise(), int(chance * _NOISE_SAMPLES) - lead, len(sound)))
         noise *= self.dither / self._style.full_scale
         noise += sound
         return noise

@@ -112,7 +112,9 @@ class Entry:
         words = self.stage.describe(batch)
         if not self.stage._gate:
             return words
-        each = zip(words or [""] * len(batch.chunks), self.stage.chosen(batch.chunks), strict=True)
+        each = zip(
+            words or [""] * len(batch.chunks), self.stage.applies_to(batch.chunks), strict=True
+        )
         return [(said or "applied") if is_chosen else "" for said, is_chosen in each]
 
     def _apply_checked(self, batch: Batch) -> None:

@@ -135,7 +135,8 @@ class Standardize(ChanceStage):
             )
         field, axes, steps = field.evaluated(batch.allocate), _pooled_axes(field), []
         for at in range(len(field.lengths)):
-            own_mean, own_std = _moments(field.values(at), axes)
+            rows = field.values(at)
+            own_mean, own_std = _moments(rows, axes) if std is None else (_mean(rows, axes), std)
             centre, scale = own_mean if mean is None else mean, own_std if std is None else std
             steps.append(Standardizer(centre, scale, dtype))
         return field.with_step(steps, dtype=dtype)
@@ -169,6 +170,16 @@ def _pooled_axes(field: BatchField) -> tuple[int, ...]:
     """The axes of a chunk that its statistics run over. Axis 0 is time."""
     names = field.axes if field.spec.has_pictures else ()
     return (0, *(axis for axis, name in enumerate(names, 1) if name not in (CHANNEL, VIEW)))
+
+
+def _mean(rows: Array, axes: tuple[int, ...]) -> np.ndarray:
+    """That of `_moments`, in one pass where all values are finite."""
+    if not on_device(rows) and rows.size:
+        with np.errstate(all="ignore"):
+            mean = rows.mean(axes, np.float64, keepdims=True)[0]
+        if np.isfinite(mean).all():
+            return mean
+    return _moments(rows, axes)[0]
 
 
 def _moments(rows: Array, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

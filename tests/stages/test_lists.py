@@ -411,6 +411,18 @@ def test_the_lip_reading_presets(mouths, noise):
     assert 0 < masked.sum() <= 3 * 2 * 10
 
 
+@pytest.mark.parametrize("preset", ["asr_train", "speaker_train", "tts_train"])
+def test_the_speech_recipes_give_the_same_batches_everywhere(clips, noise, preset):
+    keys = {} if preset == "tts_train" else {"stages.add_noise*.noise": noise}
+    keys |= {"stages.reverb.responses": noise} if preset == "speaker_train" else {}
+    config = sd.Config.load(preset, **keys)
+    batches = list(through("stream", clips, config))
+    assert digests(through("dataset", clips, config)) == digests(batches)
+    late = config.replace(stages=[st.ToDevice(), *config.stages])
+    for there, here in zip(sd.Loader(sd.Stream(clips, late), device="cpu"), batches, strict=True):
+        close(there["mel"], here["mel"], 0.2 if preset == "tts_train" else 0.05)  # empty bands
+
+
 def test_the_speech_and_mfcc_presets(mouths, speech):
     for preset in ("speech_train", "speech_eval"):
         (batch,) = sd.Stream(speech, sd.Config.load(preset))
