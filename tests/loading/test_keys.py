@@ -6,6 +6,7 @@ import torch
 import streamdata as sd
 from streamdata import stages as st
 from streamdata.errors import ConfigError
+from streamdata.reports.preview.choosing import served
 from tests.loading.packs import mixed, through
 
 STAGES = [st.Flip("faces"), st.LogMel("audio", into="mel", bins=20), st.Transpose("mel")]
@@ -36,6 +37,11 @@ def test_padding_and_types_go_by_either_name(faces):
     for name in ("y", "labels"):
         changed = config.replace(pad_values={name: -100}, dtypes={name: "int64"})
         assert next(iter(sd.Stream(faces, changed)))["y"].min() == -100
+
+
+def test_a_preview_is_made_without_them(faces):
+    config = sd.Config(fps=25, speed=[0.9, 1.1], keys={"y": "labels"}, pad_values={"y": 9})
+    assert len(served(sd.open(faces), config, ["clip1:0"], 3).cards) == 1
 
 
 def test_an_unknown_key_is_refused(faces):

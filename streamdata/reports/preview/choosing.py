@@ -9,6 +9,7 @@ import numpy as np
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.seats import seats
 from streamdata.config import Config
+from streamdata.config.batch_keys import by_own_names
 from streamdata.errors import ConfigError, StreamDataError
 from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed
 from streamdata.loading.pipeline import Pipeline
@@ -40,7 +41,9 @@ def served(pack: Pack, config: Config, ids: Sequence[str], count: int) -> Previe
     """Up to `count` chunks of the first batch, or else of each of these samples."""
     for sample_id in ids:
         pack.position(sample_id)  # An unknown id is refused before statistics are fitted.
-    pipeline = Pipeline(pack, config, {})
+    own = {key: by_own_names(config, getattr(config, key)) for key in ("dtypes", "pad_values")}
+    # A card goes by the keys that `keys` would drop or rename.
+    pipeline = Pipeline(pack, config.model_copy(update={"keys": None, **own}), {})
     pipeline.assembler.joins_rows = False
     batches, chunks = pipeline.planner.schedule(0, 0, 1)
     if not len(batches):
