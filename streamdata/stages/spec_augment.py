@@ -122,10 +122,10 @@ class TimeMask(_Mask):
     def _masks(self, batch: Batch, rate: np.ndarray) -> list[list[tuple[int, int]]]:
         """By all frames of a chunk, whether or not cropping will keep them."""
         chunks = batch.chunks
-        seconds = batch.length / chunks.frame_rate
+        seconds = chunks.whole / chunks.frame_rate
         counts = np.ceil(seconds / in_seconds(self.every, chunks.frame_rate) - 1e-9)
         longest = np.floor(in_seconds(self.longest, chunks.frame_rate) * rate + 1e-9)
-        room = chunks.rows_in(batch.length, rate)
+        room = chunks.rows_in(chunks.whole, rate)
         if self.share:
             counts, longest = self._within_share(self.count or np.inf, longest, room)
         elif self.count:

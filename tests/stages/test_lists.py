@@ -236,6 +236,11 @@ def test_a_users_stage_on_another_clock_is_cropped_in_step(clips, on_device):
     assert torch.equal(batch["energy"], batch["audio"].reshape(6, 36, 160).abs().amax(2))
 
 
+def test_time_masks_after_to_device_do_not_depend_on_cropping(clips):
+    config = sd.Config(stages=[st.ToDevice(), st.TimeMask("faces")], batch_size=3, collate="crop")
+    assert digests(through("dataset", clips, config)) == digests(through("stream", clips, config))
+
+
 def test_stages_see_the_uncropped_chunk(clips):
     stages = [st.Standardize("audio"), st.TimeMask("video")]
     cropped, padded = (run(clips, *stages, collate=collate) for collate in ("crop", "pad"))
