@@ -71,7 +71,7 @@ class JoinedRows:
         plain = {key: value for key, value in batch.items() if key not in self._fields}
         for key, field in self._fields.items():
             offsets, lengths, _ = places = self._places[key]
-            field = self._on_row_clock(field) if self._is_clock(key) else field
+            field = self._on_row_clock(key) if self._is_clock(key) else field
             arrays[key] = array = self._joined(field, places)
             ends = np.maximum.reduceat((offsets + lengths) * (lengths > 0), self._seats.firsts)
             if key in self._whole:
@@ -112,8 +112,11 @@ class JoinedRows:
         name, _, ending = key.rpartition("_")
         return ending in ("times", "intervals") and f"{name}_valid" in self._fields
 
-    def _on_row_clock(self, times: BatchField) -> BatchField:
-        chunks = self._batch.chunks
+    def _on_row_clock(self, key: str) -> BatchField:
+        chunks, times = self._batch.chunks, self._fields[key]
+        valid = self._fields[f"{key.rpartition('_')[0]}_valid"]
+        if times.valid is None and np.array_equal(times.lengths, valid.lengths):
+            times = times._replace(valid=valid.rows)  # It has been an item, which has no mask.
         shifts = self._seats.offsets / chunks.frame_rate - chunks.start / chunks.clock_rate
         return times.with_step([partial(_shifted, shift) for shift in shifts.tolist()])
 

@@ -57,11 +57,16 @@ VIDEO_KEYS = [
     {"speed": {"factors": [0.5, 1.1], "each": True}, "spans": SPANS, "skip_last": 1},
     {"skip_last": 9, "keys": ["sample_id", "faces", "scored"]},
 ]
+ROWS = [
+    {"concatenate": {"to": 300, "gap": 2}, "collate": "pad", "sample_rate": {"room": 12_000}},
+    PLAIN | {"lanes": True, "window": 25, "batch_size": 3, "frame_budget": None, "collate": "pad"},
+]
+other_keys = st.just({}) | st.sampled_from(VIDEO_KEYS) | st.sampled_from(ROWS)
 
 
 @pytest.mark.slow
 @settings(max_examples=24)
-@given(st.just({}) | st.sampled_from(VIDEO_KEYS), stages, st.integers(0, 3), st.integers(1, 3))
+@given(other_keys, stages, st.integers(0, 3), st.integers(1, 3))
 def test_place_layout_threads_and_front_change_no_byte(
     everything, everything_on_s3, video_keys, keys, epoch, ranks
 ):
