@@ -68,3 +68,9 @@ def test_a_file_keeps_the_stamp_that_packs_have_of_it(tmp_path):
     os.utime(path, ns=(1, 10**18 + 7))
     with path.open("rb") as file:
         assert local_stamp("/data/a.mp4", file.fileno()) == 2315364440358765273
+
+
+def test_bfloat16_reads_as_it_always_has():
+    pack = sd.open(FOLDER / "latents")
+    assert (pack.manifest.version, verify(pack.url).damage) == (3, [])
+    assert pack["a"]["x"].astype(float).tolist() == [[1, -2.5], [2.0**100, 0]]

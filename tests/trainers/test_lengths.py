@@ -44,6 +44,17 @@ def talks(url):
             writer.add(str(number), {"video": video, "audio": audio}, fps=25, meta={"text": "a"})
 
 
+def meetings(url):
+    schema = {"audio": sd.Audio(16_000), "speakers": sd.Frames("bool", (2,))}
+    with sd.Writer(url, schema) as writer:
+        for number, frames in enumerate(range(55, 115, 10)):
+            fields = {
+                "audio": np.ones(frames * 320, "int16"),
+                "speakers": np.ones((frames, 2), bool),
+            }
+            writer.add(str(number), fields, fps=50, meta={"text": "a"})
+
+
 def episodes(url):
     schema = {"observation_state": sd.Frames("float32"), "action": sd.Frames("float32")}
     with sd.Writer(url, schema) as writer:
@@ -54,14 +65,21 @@ def episodes(url):
 
 # For each family of presets: its pack, and the keys that give so small a pack several batches.
 FAMILIES = {
+    "action": (talks, {"stages.random_resized_crop.size": 16}),
     "asd": (faces, {"frame_budget": 600}),
+    "asr": (meetings, {"frame_budget": "5s"}),
+    "diarization": (meetings, {"batch_size": 2}),
     "episodes": (episodes, {}),
     "events": (inputs.events, {"batch_size": 8, "max_samples": 16}),
     "features": (inputs.features, {"batch_size": 8, "stats": "fit"}),
     "lips": (talks, {"frame_budget": 60}),
     "meld": (inputs.utterances, {}),
     "policy": (episodes, {"stages.pad": None, "stages.resize": None}),
+    "speaker": (meetings, {"batch_size": 2}),
     "speech": (talks, {"frame_budget": "3s"}),
+    "tts": (meetings, {"frame_budget": 400}),
+    "video": (talks, {"stages.fit.pixels": 1024}),
+    "whisper": (meetings, {"batch_size": 4, "keys": None, "stages.log_mel.pad_to": "3s"}),
 }
 
 
