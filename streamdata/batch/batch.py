@@ -51,6 +51,7 @@ class Batch(dict[str, Any]):
         self.chunks, self.source, self.allocate = chunks, source, allocate
         self.length, self.damaged, self.stopwatch = chunks.whole, damaged, stopwatch
         self.files: set[str] = set()  # the keys of decoded files, which are never padded
+        self.partners: dict[str, list[Batch]] = {}  # their own batches, by their name
         self.written: list[str] = []  # the keys that the config's `stages` have changed or made
         self.draws: list[tuple[str, list[str]]] | None = None  # Given a list, stages say theirs.
         self.read_needs: Callable[[], Mapping[str, Needed]] = dict  # of the running stage

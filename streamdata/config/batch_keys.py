@@ -45,6 +45,7 @@ def needed_for(keys: Iterable[str], stages: Sequence[Stage]) -> tuple[set[str], 
         is_needed = any(is_among(key, needed) or _matches_any(key, needed) for key in made)
         if is_needed or not made or is_opaque(stage):
             needed |= {"*"} if is_opaque(stage) else set(_with_fields(_words(stage)))
+            needed |= set(made.values())
             places.insert(0, at)
     return needed, places
 
@@ -74,6 +75,14 @@ def _words(value: Any) -> Iterator[str]:
     elif isinstance(value, tuple):
         for item in value:
             yield from _words(item)
+
+
+def needed_partners(config: Config, stages: Sequence[Stage]) -> list[str]:
+    """The names of those that the config's `keys` need, through these stages."""
+    if config.keys is None or config.transforms:
+        return list(config.partners)
+    needed, _ = needed_for((config.aliases.get(key, key) for key in config.keys.values()), stages)
+    return [n for n in config.partners if any(k == "*" or k.startswith(f"{n}_") for k in needed)]
 
 
 def narrowed(

@@ -12,6 +12,7 @@ import pydantic
 from pydantic import PlainValidator
 
 from streamdata.config.documents import read_config
+from streamdata.config.partners import Partner, check_partners
 from streamdata.config.sections import (
     Augment,
     Concatenate,
@@ -132,6 +133,7 @@ class Config(Section):
     positions: Positions | None = None
     offsets: dict[str, Annotated[tuple[int | str, ...], PlainValidator(parse_offsets)]] = {}
     length_by: Names | None = None
+    partners: dict[str, Partner] = {}
     # Fields and stages
     fields: Names | None = None
     exclude: Names = ()
@@ -189,7 +191,9 @@ class Config(Section):
     def _none_is_off(cls, given: dict[str, Any]) -> dict[str, Any]:
         kept = {}
         for key, value in given.items():
-            if key in (*FIELD_STAGES, "offsets", "pad_values") and isinstance(value, Mapping):
+            if key in (*FIELD_STAGES, "offsets", "pad_values", "partners") and isinstance(
+                value, Mapping
+            ):
                 value = {name: stage for name, stage in value.items() if stage is not None}
             if value is not None or key == "shuffle_window" or key not in cls.model_fields:
                 kept[key] = value
@@ -200,6 +204,7 @@ class Config(Section):
         if self.batch_size is None and self.min_batch > (self.max_batch or self.min_batch):
             raise ValueError(f"min_batch {self.min_batch} is above max_batch {self.max_batch}")
         check_ways_to_cut(self)
+        check_partners(self)
         if self.frame_budget == 0:
             raise ValueError("frame_budget must be positive")
         return self
@@ -283,6 +288,9 @@ def _for_fields(keys: dict[str, Any], fields: list[str]) -> dict[str, Any]:
         keys["targets"] = None
     kept = [*fields, *(["targets"] if keys.get("targets") else [])]
     kept += [f"{name}_{clock}" for name in fields for clock in ("times", "intervals")]
+    for name, partner in (keys.get("partners") or {}).items():
+        own = _names(partner.get("fields")) if isinstance(partner, dict) else None
+        kept += [f"{name}_{field}" for field in own or fields]
     if keys.get("stages"):
         keys["stages"] = for_fields(keys["stages"], kept)
         kept += keys_made(keys["stages"])

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from streamdata import packs
 from streamdata.config import Config
-from streamdata.config.batch_keys import by_own_names, narrowed
+from streamdata.config.batch_keys import by_own_names, narrowed, needed_partners
+from streamdata.config.partners import for_partners_too
 from streamdata.config.stage_entries import with_fields_by_name
 from streamdata.config.windows import with_offsets_by_name
 from streamdata.errors import ConfigError, suggest
@@ -41,6 +42,8 @@ class Corpus(Selection):
     catalog: Catalog
     stages: list[Stage]  # those of the config's that are on, and that its `keys` need
     unserved: list[str]  # the fields that only stages read
+    partners: dict[str, list[str]]  # the fields of each that is needed
+    agreed: Sequence[str]  # what the chunks of a batch have in common
     known: dict[str, Field]  # every field of the packs
     options: Mapping[str, Any]  # of `sd.open`
     attrs: list[Mapping[str, Any]]  # of each pack, if `stats` are to come from there
@@ -63,6 +66,8 @@ class Corpus(Selection):
     def is_turned_off(self, key: str) -> bool:
         """Whether a preset may name this key, though the config or the samples leave it out."""
         absent = self.known.keys() - set(self.served)
+        if any(key.startswith(f"{name}_") for name in self.config.partners.keys() - self.partners):
+            return True
         made = {key for stage in self.stages for key in stage.sources()}
         absent |= {key for stage in self.config.stages for key in stage.sources()} - made
         absent |= set() if self.config.speed else {"speed_index"}
@@ -82,14 +87,21 @@ def open_corpus(
     known = {name: field for pack in opened for name, field in pack.schema.items()}
     config = with_offsets_by_name(config, [n for n, f in known.items() if isinstance(f, Frames)])
     served = _served_fields(config, known, opened[0].url)
-    config = config.model_copy(update={"stages": with_fields_by_name(config.stages, served)})
+    partners = {
+        name: _matching(one.fields, known, opened[0].url) if one.fields else served
+        for name, one in config.partners.items()
+    }
+    keys = [*served, *(f"{name}_{field}" for name in partners for field in partners[name])]
+    config = config.model_copy(update={"stages": with_fields_by_name(config.stages, keys)})
     served, stages = narrowed(config, served, known)
+    partners = {name: partners[name] for name in needed_partners(config, stages)}
     made_from = [pair for stage in stages for pair in stage.sources().items()]
     unserved = [source for key, source in made_from if key != source and source in known]
     unserved += _matching([config.targets.source], known, opened[0].url) if config.targets else []
     unserved = [name for name in dict.fromkeys(unserved) if name not in served]
     settles = _matching([name], known, opened[0].url) if (name := field_to_read(config)) else []
-    schema = Schema({name: _common_field(name, opened) for name in [*served, *unserved, *settles]})
+    lent = [n for fields in partners.values() for n in fields if n not in (*served, *unserved)]
+    schema = Schema({n: _common_field(n, opened) for n in [*served, *unserved, *settles, *lent]})
 
     table = _joined_index(opened, schema)
     sizes = np.array([len(pack) for pack in opened])
@@ -117,11 +129,17 @@ def open_corpus(
     groups = {name: _joined_groups(name, opened, rows) for name in coded}
     locations = Locations([file for pack in opened for file in pack.reader.files], extents, groups)
     reader = RowReader(schema.columns, locations, table, files)
-    catalog = Catalog(table, schema, config, sizes.tolist(), spans, groups, unserved)
+    catalog = Catalog(table, schema, config, sizes.tolist(), spans, groups, [*unserved, *lent])
     cut = catalog.cut
     samples = cut.sample_of(np.arange(len(cut.frames)))
     seconds = np.minimum(catalog.frames[samples], cut.longest * cut.steps) / catalog.fps(samples)
     cuts_samples, cuts_rows = _has_parts(catalog)
+    pad_values = {
+        config.aliases.get(key, key): value
+        for key, value in by_own_names(config, config.pad_values).items()
+        if not isinstance(value, str)
+    }
+    masks = ["scored", *(f"{name}_scored" for name in schema.of_kind(Timed))]
     return Corpus(
         index=table,
         schema=schema,
@@ -137,17 +155,15 @@ def open_corpus(
         cuts_spans=cuts_rows and spans is not None,
         tiles=not (cut.overlaps or cut.leaves_out),
         own_columns=cut.columns,
-        pad_values={
-            config.aliases.get(key, key): value
-            for key, value in by_own_names(config, config.pad_values).items()
-            if not isinstance(value, str)
-        },
+        pad_values=for_partners_too(partners, pad_values),
         time_axes=config.time_axes,
-        masks=["scored", *(f"{name}_scored" for name in schema.of_kind(Timed))],
+        masks=[*masks, *(f"{name}_valid" for name in partners)],
         classes=classes,
         catalog=catalog,
         stages=stages,
         unserved=unserved,
+        partners=partners,
+        agreed=config.batch_by or (),
         known=known | dict(schema),
         options=options,
         attrs=[pack.attrs for pack in opened] if config.stats == "pack" else [],

@@ -9,6 +9,7 @@ under a new key, and keeps the old. To write your own, subclass `Stage`.
 """
 
 from streamdata.batch.requests import Margin, RowRequest
+from streamdata.stages.add import Add
 from streamdata.stages.arrays import Pad, Subtract, Transpose
 from streamdata.stages.base import Stage, ToDevice, Trim
 from streamdata.stages.boxes import Crop, Erase, RandomResizedCrop
@@ -41,6 +42,7 @@ from streamdata.stages.transforms import Transform
 from streamdata.stages.zscore import Standardize
 
 __all__ = [
+    "Add",
     "AddNoise",
     "Affine",
     "AllOf",

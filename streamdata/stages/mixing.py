@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow.compute as pc
 from pydantic import FiniteFloat
 
-from streamdata.array_tools import stable_order
 from streamdata.batch.arrays import Array, beside, copied_into, library_of
 from streamdata.batch.batch import Batch, Needed
 from streamdata.batch.chunks import Chunks
@@ -31,6 +30,7 @@ from streamdata.stages.arguments import (
     share_in_effect,
 )
 from streamdata.stages.base import ChanceStage, FieldStage, Needs
+from streamdata.stages.candidates import Candidates
 from streamdata.stages.channels import require_sound
 from streamdata.stages.selection import Selection
 from streamdata.stages.sound import Levels, looped, resampled, stored_rates
@@ -181,20 +181,16 @@ def _the_sound(pack: Any) -> list[str]:
 
 
 class _Donors(NamedTuple):
-    """The samples that have sound, sorted by group. So all but one group are two stretches."""
-
     lender: Lender
     levels: Levels | None
-    samples: np.ndarray
-    groups: np.ndarray  # of every selected sample, as numbers
-    edges: np.ndarray  # where each group begins in `samples`, then where the last ends
+    candidates: Candidates
 
 
 @dataclass(frozen=True)
 class MixDonor(ChanceStage, MixingStage):
     """Adds the sound of a *donor*, or puts it in the chunk's place. This is `augment` for sound.
 
-    A donor is another of the selected samples, from a different group. Its sound is repeated if it
+    A donor is drawn as a [partner](partners.md) with `other: group` is. Its sound is repeated if it
     is too short. If all samples are of one group, nothing changes.
 
     Args:
@@ -219,23 +215,16 @@ class MixDonor(ChanceStage, MixingStage):
     def prepare(self, selection: Selection) -> _Donors:
         lender = Lender(selection, name := listed(self.field)[0])
         coded = pc.dictionary_encode(index.whole(selection.index["group"]), null_encoding="encode")
-        groups, able = coded.indices.to_numpy(), np.flatnonzero(lender.rows).astype(np.int32)
-        edges = np.append(0, np.bincount(groups[able], minlength=len(coded.dictionary)).cumsum())
         levels = Levels(selection, name) if self.loudness else None
-        return _Donors(lender, levels, able[stable_order(groups[able])], groups, edges)
+        return _Donors(lender, levels, Candidates(lender.rows > 0, other=coded.indices.to_numpy()))
 
     def needs(self, chunks: Chunks) -> Needs:
-        (lender, _, samples, groups, edges), own = self.prepared, chunks.samples
+        (lender, _, candidates), own = self.prepared, chunks.samples
         whether, which, place = chunks.uniform(3)
-        first, stop = edges[groups[own]], edges[groups[own] + 1]
-        others = len(samples) - (stop - first)
-        number = (which * others).astype(np.int64)
-        number += (number >= first) * (stop - first)
-        wanted = (whether < self._share) & (others > 0) & (lender.rows[own] > 0)
+        (donors,) = candidates.drawn(own, which[None])
+        wanted = (whether < self._share) & (donors >= 0) & (lender.rows[own] > 0)
         wanted &= self.applies_to(chunks)
-        donors = own.copy()
-        donors[wanted] = samples[number[wanted]]
-        return {"donor": lender.request(chunks, donors, place, wanted)}
+        return {"donor": lender.request(chunks, np.where(wanted, donors, own), place, wanted)}
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)

@@ -55,6 +55,12 @@ VIDEO_KEYS = [
     {"pad_values": {"faces": "edge", "audio": "wrap", "room": "wrap", "tokens": "edge"}},
     {"speed": [0.9, 1, 1.25]},
     {"speed": {"factors": [0.5, 1.1], "each": True}, "spans": SPANS, "skip_last": 1},
+    {"partners": {"p": {"same": "mood", "window": 7}, "q": {"align": "number", "fields": "faces"}}},
+    {
+        "partners": {"p": {"align": "number", "count": 2, "fields": ["faces", "audio"]}},
+        "spans": SPANS,
+        "speed": [0.9, 1.2],
+    },
     {"skip_last": 9, "keys": ["sample_id", "faces", "scored"]},
 ]
 ROWS = [

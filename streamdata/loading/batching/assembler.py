@@ -19,9 +19,10 @@ from streamdata.batch.stopwatch import Report, Stopwatch
 from streamdata.errors import ConfigError, suggest
 from streamdata.loading.batching.handover import hand_over, take_over
 from streamdata.loading.batching.padding import PadValues
-from streamdata.loading.batching.stage_order import place_of, readers_for, stages_in_order
+from streamdata.loading.batching.stage_order import place_of, readers_for
 from streamdata.loading.batching.trial import trial_chunks, try_out
 from streamdata.loading.corpus import Corpus
+from streamdata.loading.partners.routing import stages_with_partners
 from streamdata.reading.source import RowSource
 from streamdata.stages import Stage, ToDevice, Transform, Trim
 from streamdata.stages.stage_list import Entry, total_margins
@@ -41,7 +42,7 @@ class Assembler:
         part: tuple[list[Entry], list[str]] | None = None,
     ) -> None:
         self._corpus, chunks = corpus, trial_chunks(corpus)
-        stages, fields = part or (stages_in_order(corpus), list(corpus.schema))
+        stages, fields = part or (stages_with_partners(corpus), list(corpus.schema))
         stages = [entry.prepared(corpus) for entry in stages]
         self.entries = entries = readers_for(corpus, stages, chunks, fields) + stages
         self.trial = try_out(corpus, entries, chunks, try_all)

@@ -34,7 +34,7 @@ class PadValues(Stage):
 
     def apply(self, batch: Batch) -> None:
         for key, value in self._values.items():
-            if isinstance(field := batch.get(key), BatchField) and _holds(field.dtype, value):
+            if isinstance(field := batch.get(key), BatchField) and holds(field.dtype, value):
                 batch[key] = field.described(pad_value=value)
 
     def settle(self, batch: Batch) -> None:
@@ -46,7 +46,7 @@ class PadValues(Stage):
             field = _lists_as_field(key, field) if isinstance(field, list) else field
             if not isinstance(field, BatchField):
                 continue  # It has one size for all chunks.
-            if not _holds(field.dtype, value):
+            if not holds(field.dtype, value):
                 raise ConfigError(
                     f"pad_values gives {key!r} the value {value:g}, which {field.dtype} can't "
                     f"hold. Choose another value, or another type, as in dtypes={{{key!r}: "
@@ -55,11 +55,11 @@ class PadValues(Stage):
             batch[key] = field.described(pad_value=value)
 
 
-def _holds(dtype: np.dtype, value: float) -> bool:
+def holds(dtype: np.dtype, value: float) -> bool:
     if kind_of(dtype) in "fc":
         return not np.isfinite(value) or abs(value) <= largest(dtype)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return value.is_integer() and low <= value <= high
+    return float(value).is_integer() and low <= value <= high
 
 
 def _lists_as_field(key: str, values: list[Any]) -> BatchField:

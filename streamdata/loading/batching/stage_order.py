@@ -8,6 +8,7 @@ from streamdata import stages as st
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.requests import Margin
 from streamdata.config.batch_keys import by_own_names
+from streamdata.config.partners import for_partners_too
 from streamdata.config.sections import PICTURE_KEYS
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Array, Audio, Field, Frames, Ragged, Timed
@@ -32,7 +33,7 @@ def stages_in_order(corpus: Corpus) -> list[Entry]:
     listed = listed_entries([one for one in config.stages if one.is_off or id(one) in needed])
     on_device = place_of(listed, st.ToDevice)
     early, late = (
-        [*_key_stages(corpus), Entry(Metadata(corpus)), *listed[:on_device]],
+        [*key_stages(corpus), Entry(Metadata(corpus)), *listed[:on_device]],
         listed[on_device:],
     )
     early += [*_casts(corpus, early), Entry(PadValues(corpus))]
@@ -66,12 +67,16 @@ def readers_for(
 ) -> list[Entry]:
     """The readers of `fields` that these prepared stages start from. `chunks` may be any."""
     config, margins, made_from = corpus.config, total_margins(entries, chunks), origins(entries)
+    for key in (key for key in margins if key.startswith(tuple(f"{n}_" for n in corpus.partners))):
+        if key not in corpus.schema and any(margins[key]):
+            raise ConfigError(f"Your own stage can't look around the partner's {key!r}. Remove it.")
     uncropped: set[str] = set()
     for entry in entries[: place_of(entries, st.Trim)]:
         if isinstance(entry.stage, st.Transform) or not is_built_in(type(entry.stage)):
             uncropped |= corpus.schema.keys()
         elif entry.stage.uses_whole_chunk:
-            uncropped |= {made_from.get(key, key) for key in entry.stage.sources()}
+            others = [entry.stage.other] if isinstance(entry.stage, st.Add) else []
+            uncropped |= {made_from.get(key, key) for key in (*entry.stage.sources(), *others)}
     offsets = dict(_named(corpus, "offsets", Frames))
     for name in offsets:
         if f"{name}_valid" in corpus.served:
@@ -82,7 +87,7 @@ def readers_for(
     read_by_stages = {e.stage.field for e in entries if isinstance(e.stage, ReadingStage)}
     readers: list[tuple[str, Stage]] = []
     for name in filter(fields.__contains__, [*corpus.served, *corpus.unserved]):
-        field, says_sizes = corpus.schema[name], f"{name}_sizes" not in (config.batch_by or ())
+        field, says_sizes = corpus.schema[name], f"{name}_sizes" not in corpus.agreed
         reading = Reading(name, corpus, margins.get(name, Margin()), name in uncropped, says_sizes)
         if name in offsets:
             readers.append((name, OffsetsReader(reading, offsets[name])))
@@ -98,7 +103,7 @@ def _behind(key: str, name: str, stage: Stage) -> Entry:
     return Entry(stage, name, f"{key} {name}", key, f"seconds_field_{name}")
 
 
-def _key_stages(corpus: Corpus) -> Iterator[Entry]:
+def key_stages(corpus: Corpus) -> Iterator[Entry]:
     """Targets come early, to see the stored labels; and donors last, since they silence both."""
     config = corpus.config
     for name, lists in _named(corpus, "ragged", Ragged):
@@ -115,7 +120,8 @@ def _key_stages(corpus: Corpus) -> Iterator[Entry]:
         yield _behind("targets", "targets", stage)
     rates = dict(_named(corpus, "sample_rate", Audio))
     if config.speed:
-        for name in (name for name in corpus.schema.of_kind(Audio) if corpus.rows(name).any()):
+        sounds = (n for n in corpus.schema.of_kind(Audio) if n in corpus.served + corpus.unserved)
+        for name in (name for name in sounds if corpus.rows(name).any()):
             yield _behind("speed", name, Respeed(name, rates.pop(name, None)))
     for name, rate in rates.items():
         yield _behind("sample_rate", name, st.Resample(name, rate))
@@ -164,11 +170,13 @@ def _casts(corpus: Corpus, earlier: list[Entry]) -> Iterator[Entry]:
     }
     times |= {"frame_times"} if corpus.catalog.spacing else set()
     means = {stage.field for stage in stages if isinstance(stage, st.Pool)}
-    dtypes = by_own_names(config, config.dtypes)
+    dtypes = for_partners_too(corpus.partners, by_own_names(config, config.dtypes))
     for key, dtype in dtypes.items():
         if key in (*times, *means, *config.normalize) and "float" not in dtype:
             raise ConfigError(f"dtypes asks for {dtype}, but {key!r} needs a float type.")
         if not corpus.is_turned_off(key):
             yield _behind("dtypes", key, st.Cast(key, dtype))
     chosen = {key for stage in stages if isinstance(stage, st.Cast) for key in stage.sources()}
-    yield Entry(DefaultDtypes({*times, *means, *config.columns}, {*dtypes, *chosen}))
+    floats = {*times, *means, *config.columns}
+    floats |= {f"{name}_{key}" for name in corpus.partners for key in (*floats, *config.pool)}
+    yield Entry(DefaultDtypes(floats, {*dtypes, *chosen}))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from streamdata.config.batch_keys import is_opaque
 from streamdata.errors import ConfigError
 from streamdata.format import Frames, Timed
-from streamdata.loading.batching.stage_order import stages_in_order
 from streamdata.loading.corpus import Corpus
+from streamdata.loading.partners.routing import stages_with_partners
 from streamdata.loading.ranks import find_launch
 from streamdata.loading.statistics.in_packs import stats_in_packs
 from streamdata.loading.statistics.staged import Run, tally_staged
@@ -67,7 +67,7 @@ def stats_for(corpus: Corpus, on_damage: OnDamage, held: Sequence[Held], run: Ru
 
 def _wanted(corpus: Corpus) -> tuple[dict[str, _Wanted], dict[str, Scaling]]:
     wanted, scalings = dict[str, _Wanted](), dict[str, Scaling]()
-    entries = stages_in_order(corpus)
+    entries = stages_with_partners(corpus)
     for at, entry in enumerate(entries):
         if not isinstance(stage := entry.stage, Normalize):
             continue
