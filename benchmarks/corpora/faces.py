@@ -44,6 +44,23 @@ def tracks(frames: int) -> Iterator[sd.Sample]:
         recording += 1
 
 
+def scenes(frames: int) -> Iterator[sd.Sample]:
+    """As `tracks`, but three people are in each scene, and each misses up to a fifth of it."""
+    random, seen = np.random.default_rng(6), set()
+    for one in tracks(frames):
+        if one.group in seen or one.fps is None:
+            continue
+        seen.add(one.group)
+        length, hop = len(one.fields["labels"]), 16_000 / one.fps
+        for person in range(3):
+            first, last = random.integers(length // 10 + 1, size=2).tolist()
+            fields = {name: one.fields[name][first : length - last] for name in ("faces", "labels")}
+            fields["audio"] = one.fields["audio"][round(first * hop) : round((length - last) * hop)]
+            meta = {"video_id": f"video{len(seen) // 50}"}
+            start = {"start_sec": 40 * (len(seen) % 50) + first / one.fps}
+            yield sd.Sample(f"{one.group}:{person}", fields, one.fps, one.group, meta | start)
+
+
 def write(
     out: Path | str, samples: Iterator[sd.Sample], layout: str, size: int, **options: Any
 ) -> None:

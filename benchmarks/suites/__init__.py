@@ -7,6 +7,7 @@ from benchmarks.suites import (
     kinds,
     local,
     making,
+    partners,
     recipes,
     releases,
     remote,
@@ -53,5 +54,6 @@ SUITES = {
     "clips": windows.clips,
     "offsets": windows.offsets,
     "policy": windows.policy,
+    "partners": partners.partners,
     "video-models": wide.video_models,
 }

@@ -69,6 +69,8 @@ class JoinedRows:
         """The batch as arrays, as from `serving.serve`."""
         batch, rows, arrays = self._batch, self._seats.rows, Arrays()
         plain = {key: value for key, value in batch.items() if key not in self._fields}
+        for key in plain.keys() & masks:
+            plain[key] = plain[key] & ~(batch.damaged | batch.chunks.filler)
         for key, field in self._fields.items():
             offsets, lengths, _ = places = self._places[key]
             field = self._on_row_clock(key) if self._is_clock(key) else field

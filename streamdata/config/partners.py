@@ -56,6 +56,11 @@ def check_partners(config: Any) -> None:
                 "partners are planned ahead, but under positions only the data says where a chunk "
                 "lies. Set one of them to None"
             )
+        if partner.count and config.concatenate:
+            raise ValueError(
+                f"concatenate joins one partner for each sample. Remove partners.{name}.count, and "
+                "give further ones a name each"
+            )
         if partner.align and config.frames:
             raise ValueError(
                 f"partners.{name}.align needs evenly spaced frames. Use fps or frame_step in place "

@@ -10,11 +10,12 @@ from streamdata.batch.chunks import Chunks
 from streamdata.format import Array, Audio, Encoded, Timed
 from streamdata.loading.batching.trial import Made, trial_chunks
 from streamdata.loading.corpus import Corpus
+from streamdata.loading.partners.stages import ReadPartners
 from streamdata.loading.pipeline import Pipeline
 from streamdata.planning.plan import Schedule
 from streamdata.stages import Pool, Resample
 from streamdata.stages.sound import stored_rates
-from streamdata.stages.stage_list import origins
+from streamdata.stages.stage_list import Entry, origins
 
 
 def largest_batch(
@@ -63,6 +64,11 @@ def _chunk_bytes(
         rows, exact_rows = _rows(
             corpus, pooled_onto.get(origin, origin), made, chunks, origin in resampled
         )
+        if (
+            made.spec.clock == "none"
+            and (lent := _partner_rows(entries, key, made, chunks)) is not None
+        ):
+            rows, exact_rows = lent, False
         values, exact_values = _row_values(corpus, origin, made, chunks, firsts)
         if (planned := _picture_values(corpus, key, made, chunks, firsts)) is not None:
             values, exact_values = planned, True
@@ -93,6 +99,15 @@ def _rows(
     if isinstance(stored, Array) and made.spec.says_lengths:
         return corpus.rows(origin)[chunks.samples], True
     return np.full(len(chunks), made.rows), not made.spec.says_lengths
+
+
+def _partner_rows(entries: list[Entry], key: str, made: Made, chunks: Chunks) -> np.ndarray | None:
+    """Those of a key in which partners have lengths of their own."""
+    for stage in (entry.stage for entry in entries if made.rate):
+        if isinstance(stage, ReadPartners) and key in stage.partners.keys:
+            rate, slots = np.array(made.rate), stage.partners.chooser.slots(chunks)
+            return np.max([s.chunks.rows_in(s.chunks.whole, rate) * s.found for s in slots], axis=0)
+    return None
 
 
 def _picture_values(

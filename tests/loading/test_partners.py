@@ -13,7 +13,11 @@ from hypothesis import strategies as hs
 import streamdata as sd
 from streamdata import stages as st
 from streamdata.errors import ConfigError, DamageError
+from streamdata.reports import epoch_report
+from streamdata.reports.preview import choosing
+from tests.docs_data import write_videos
 from tests.loading.packs import digest, digests, face_tracks, mixed, through
+from tests.sources.commands import packed
 from tools.services.minio import BUCKET
 
 SCHEMA = {"faces": sd.Frames("uint8", (8, 8)), "labels": sd.Frames("uint8"), "audio": sd.Audio(800)}
@@ -451,6 +455,90 @@ def test_partners_are_fetched_ahead_and_only_if_keys_need_them(on_s3, monkeypatc
     assert fetched[0] > fetched[1]
 
 
+def test_a_lane_keeps_its_partner_for_a_whole_sample(pack):
+    partners = {"others": OTHERS, "prompt": {"same": "speaker", "window": "0.4s"}}
+    config = sd.Config(fps=FPS, window=8, lanes=True, batch_size=3, shuffle=True, partners=partners)
+    served = list(rows(resumed_on_other_ranks(pack, config, 0)))
+    for row in served:
+        if row["scored"].any():
+            check_aligned(row, config)
+            check_prompt(row, config)
+        else:
+            assert not row["others_valid"].any() and not row["prompt_valid"]
+    pairs = {(row["sample_id"], row["prompt_sample_id"]) for row in served if row["scored"].any()}
+    assert len(pairs) == len(tracks())
+
+
+def test_joined_rows_join_their_samples_partners(pack):
+    partners = {
+        "others": OTHERS | {"count": None},
+        "rival": {"other": "speaker", "fields": "audio"},
+    }
+    stages = [st.Add("audio", "rival_audio", snr_db=0)]
+    apart = sd.Config(fps=FPS, batch_size=1, partners=partners, stages=stages)
+    alone = {row["sample_id"]: row for row in rows(sd.Stream(pack, apart))}
+    config = apart.replace(concatenate={"to": 150, "gap": 2}, batch_size=2)
+    assert digests(sd.Stream(pack, config)) == digests(through("dataset", pack, config))
+    for row in rows(sd.Stream(pack, config)):
+        assert not row["others_valid"][row["segment"] < 0].any()
+        for number, name in enumerate(row["sample_id"]):
+            own, wanted = row["segment"] == number, alone.pop(name)
+            assert row["rival_valid"][number] == wanted["rival_valid"]
+            for key, part in [
+                ("others_faces", own),
+                ("others_valid", own),
+                ("others_audio", own.repeat(HOP)),
+                ("audio", own.repeat(HOP)),
+                ("rival_audio", row["rival_audio_segment"] == number),
+            ]:
+                assert np.array_equal(row[key][part], wanted[key]), key
+    assert not alone
+
+
+def test_the_collector_takes_the_chunks_own_frames(pack):
+    config = sd.Config(fps=FPS, window=20, context=4, batch_size=6, partners={"others": OTHERS})
+    collector = sd.Collector(stream := sd.Stream(pack, config))
+    for batch in stream:
+        collector.add(batch, batch["faces"][:, :, 0, 0])
+    predictions = collector.gather()
+    for name in ("t0", "t1", "t12"):  # They are stored at the model's rate.
+        assert np.array_equal(predictions[name], played(name)[:, 0, 0])
+
+
+def test_plan_counts_the_partners_bytes(pack):
+    partners = {"others": OTHERS, "prompt": {"same": "speaker", "count": 3}}
+    config = sd.Config(fps=FPS, batch_size=20, partners=partners)
+    (batch,) = sd.Stream(pack, config)
+    sizes = epoch_report.describe([pack], config, world_size=1, workers=0)["largest_batch"][
+        "fields"
+    ]
+    keys = [f"{name}{field}" for name in ("", "others_", "prompt_") for field in SCHEMA]
+    assert sizes == {key: batch[key].nbytes for key in keys}
+
+
+@pytest.mark.parametrize("partner", KINDS, ids=str)
+def test_preview_shows_and_names_the_partners(everything, partner):
+    config = mixed(partners={"p": partner}, sample_rate={"room": 8000}, where="number < 6")
+    cards = choosing.served(sd.open(everything), config, ["clip0:1", "clip2:0"], 1).cards
+    names = {lane.name.split()[0] for card in cards for lane in card.lanes + card.unclocked}
+    assert {"p_faces", "p_audio", "p_labels", "p_pose", "p_tokens"} <= names
+    assert any(text.startswith("p: clip") for card in cards for text in card.augmentations)
+
+
+def test_partners_are_decoded_from_videos_in_place(tmp_path):
+    write_videos(tmp_path / "videos", ["ana/1", "ana/2", "ana/3"])
+    pack = packed("clips", tmp_path / "videos", tmp_path / "pack", "--in-place")
+    partners = {"p": {"count": 2, "window": 7}}
+    stages = [st.Crop("*video", 8)]
+    config = sd.Config(fields="video", batch_size=3, partners=partners, stages=stages)
+    whole = {row["sample_id"]: row["video"] for row in rows(sd.Stream(pack, config))}
+    for row in rows(sd.Stream(pack, config.replace(window=9))):
+        for video, name, start in zip(
+            row["p_video"], row["p_sample_id"], row["p_start"], strict=True
+        ):
+            assert np.array_equal(video, whole[name][start : start + 7])
+
+
 @pytest.mark.parametrize(
     ("partner", "keys", "message"),
     [
@@ -461,6 +549,7 @@ def test_partners_are_fetched_ahead_and_only_if_keys_need_them(on_s3, monkeypatc
         ({"align": "start_sec"}, {"fps": None}, "needs one frame rate.*Set fps"),
         ({"align": "start_sec", "window": 3}, {}, "Remove window"),
         ({"align": "start_sec"}, {"frames": 4}, "evenly spaced"),
+        ({"count": 2}, {"concatenate": 200}, "Remove partners.p.count"),
         ({"min_overlap": 0.5}, {}, "goes with align"),
         ({}, {"pixel_budget": 9999, "batch_size": None}, "can't count 'p_faces'"),
         ({}, {"columns": {"p_faces": "speaker"}}, "would replace the batch's 'p_faces'"),

@@ -152,7 +152,9 @@ class Anywhere(Chooser):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         sizes = self._longest[rows]
         spare = self._cut.extents[rows] - sizes
-        starts = self._cut.firsts[rows] + (chances * (spare + 1)).astype(np.int64)
+        starts = self._cut.firsts[rows] + (
+            np.array(list(map(chunks.anew, chances))) * (spare + 1)
+        ).astype(np.int64)
         return starts, starts + sizes, 0 * starts
 
 

@@ -16,7 +16,7 @@ from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
 from streamdata.errors import ConfigError
-from streamdata.format import Audio, Frames
+from streamdata.format import Audio, Frames, Timed
 from streamdata.loading.batching.metadata import Metadata
 from streamdata.loading.batching.stage_order import key_stages, readers_for
 from streamdata.loading.batching.trial import trial_chunks
@@ -49,7 +49,7 @@ class Partners:
             if not isinstance(entry.stage, st.Bins | st.TargetFunction | st.MixDonor)
         ]
         self.stages.append(Entry(Metadata(self._selection())))
-        self._unserved = {*corpus.masks, "damaged", "speed_index"}
+        self._unserved = {*corpus.masks, "damaged", "reset", "speed_index"}
 
     def _check(self) -> None:
         corpus, given = self._corpus, self.given
@@ -60,6 +60,8 @@ class Partners:
                     f"pixel_budget can't count {key!r}, as partners are drawn for each chunk. Use "
                     "frame_budget or batch_size."
                 )
+            if corpus.config.concatenate and isinstance(field, Timed) and not given.align:
+                raise ConfigError(f"concatenate has no clock for {key!r}. Leave that field out.")
             if not (given.align or given.count):
                 continue
             if isinstance(corpus.config.pad_values.get(key), str):

@@ -172,12 +172,15 @@ def _served_card(pipeline: Pipeline, schema: Schema, chunk: Chunks, step: int) -
     stages = (entry.stage for entry in assembler.entries)
     trailing = [stage.field for stage in stages if isinstance(stage, PadLists) and stage.trailing]
     shown = [name for name in schema if name in pipeline.corpus.served]
-    for name in dict.fromkeys(
-        [*shown, *["targets"] * bool(pipeline.config.targets), *batch.written]
-    ):
+    shown += ["targets"] * bool(pipeline.config.targets)
+    for partner, fields in pipeline.corpus.partners.items():
+        shown += [f"{partner}_{name}" for name in fields]
+        shown += [f"{partner}_valid"] * bool(pipeline.config.partners[partner].align)
+    for name in dict.fromkeys([*shown, *batch.written]):
         if name not in item:  # A stage has removed it.
             continue
-        if item.get(f"{name}_present", True):
+        is_lent = name.startswith(tuple(f"{partner}_" for partner in batch.partners))
+        if np.any(item.get(f"{name}_present", True)) and (np.size(item[name]) if is_lent else True):
             add_served(card, name, item, batch, name in trailing)
         else:
             card.notes.append(f"no {name}")

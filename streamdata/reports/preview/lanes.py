@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.batch.axes import CHANNEL, ENTRY
+from streamdata.batch.axes import CHANNEL, ENTRY, VIEW
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.reports.preview.card import Card
@@ -27,7 +27,10 @@ def add_served(
     rows = time_first(key)
     if field.spec.has_pictures:
         rows = _side_by_side(rows, field.axes)
-    if all(isinstance(batch.get(f"{key}_{part}"), BatchField) for part in ("times", "valid")):
+    is_uneven = ENTRY in field.axes or f"{key}_times" in batch
+    if is_uneven and VIEW in field.axes:
+        card.add_array(key, rows)
+    elif all(isinstance(batch.get(f"{key}_{part}"), BatchField) for part in ("times", "valid")):
         clock = time_first(f"{key}_intervals" if f"{key}_intervals" in item else f"{key}_times")
         card.add_timed(key, rows, clock, time_first(f"{key}_valid"))
     elif ENTRY in field.axes:
@@ -44,6 +47,8 @@ def add_served(
         card.add_sound(key, rows, int(field.rate[0]))
     elif field.spec.clock == "frames":
         card.add_frames(key, rows)
+    elif field.spec.clock == "none":  # A partner's, which has a length of its own.
+        card.add_array(key, rows)
     else:
         card.add_spectra(key, rows, float(field.rate[0]))
 
