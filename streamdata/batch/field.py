@@ -243,7 +243,7 @@ class BatchField(NamedTuple):
     def flat(self, slots: Slots, allocate: Allocate) -> np.ndarray:
         """`[slots.total, ...]`: each chunk's rows in its slot, amid padding."""
         pad = self.spec.pad_value
-        if self.valid is None:
+        if self.valid is None or self.rows.gaps_hold == pad:
             return self.rows.gather(0, self.lengths, slots, allocate, pad)
         out = self.rows.gather(0, self.lengths, slots, allocate, pad if self.rows.shapes else None)
         fill_rows(out, ~self.valid.gather(0, self.lengths, slots, np.empty), pad)
@@ -264,7 +264,7 @@ class BatchField(NamedTuple):
         )
         time_first = np.moveaxis(out, axis, 1)
         self.rows.write(0, self.lengths, list(time_first), self.spec.pad_value)
-        if self.valid is not None:
+        if self.valid is not None and self.rows.gaps_hold != self.spec.pad_value:
             fill_rows(time_first, self.gaps(width), self.spec.pad_value)
         return out
 

@@ -89,6 +89,8 @@ class Rows(ABC):
     holds them all. A chunk's rows are never padded to another's before they are served.
     """
 
+    gaps_hold: Any = None  # the value that all rows which are not valid are known to have
+
     def __init__(self, shape: Shapes, dtype: np.dtype) -> None:
         self.dtype, self.shapes = dtype, shape if isinstance(shape, list) else None
         if isinstance(shape, list):

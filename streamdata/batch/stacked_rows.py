@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdata.batch.rows import Rows, Shapes, Target, block_rows
+from streamdata.batch.rows import Rows, Shapes, Slots, Target, block_rows
 
 
 class Layer(NamedTuple):
@@ -30,6 +30,19 @@ class StackedRows(Rows):
             shapes = [(*axis, *map(max, zip(*own, strict=True))) for own in each]
         super().__init__(shapes, first.rows.dtype)
         self._layers, self._has_axis, self._fill = layers, has_axis, fill
+
+    def write(self, starts: Any, counts: np.ndarray, outs: Sequence[np.ndarray], pad: Any) -> None:
+        slots = Slots.even(len(outs), width := max(map(len, outs)))
+        if np.any(starts) or pad != self._fill or not self.has_small_chunks(slots):
+            return super().write(starts, counts, outs, pad)
+        layers = []
+        for rows, leads, own in self._layers:
+            leads = np.minimum(leads, counts)
+            moved, own = Slots(slots.places + leads, slots.total), np.minimum(own, counts - leads)
+            layers.append(rows.gather(0, own, moved, np.empty, pad))
+        flat = np.stack(layers, axis=1) if self._has_axis else layers[0]
+        for out, chunk in zip(outs, flat.reshape(len(outs), width, *self.shape), strict=True):
+            out[...] = chunk[: len(out)]
 
     def copy_into(self, targets: Sequence[Target]) -> None:
         self._write([target for target in targets if not target.steps])

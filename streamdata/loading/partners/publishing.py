@@ -104,7 +104,9 @@ class Publisher:
         each = list(zip(fields, leads, counts, strict=True))
         layers = [Layer(one.rows, lead, count) for one, lead, count in each]
         masks = [Layer(one.valid or _all_true(count), lead, count) for one, lead, count in each]
-        rows = StackedRows(layers, self._has_axis, pad if holds(fields[0].dtype, pad) else 0)
+        fill = pad if holds(fields[0].dtype, pad) else 0
+        rows = StackedRows(layers, self._has_axis, fill)
+        rows.gaps_hold = fill if fields[0].valid is None else None
         spec = self._with_axis(spec._replace(says_lengths=spec.says_lengths and not self._has_axis))
         return BatchField(rows, spec, lengths, rate, StackedRows(masks, self._has_axis))
 

@@ -54,6 +54,8 @@ class _Router:
         stage, name = entry.stage, type(entry.stage).__name__
         if is_opaque(stage) or isinstance(stage, st.ToDevice | st.Trim):
             self._closed_by = dict.fromkeys(self.partners, name) | self._closed_by
+        # `dtypes` may also name what only the real batch has, such as `<name>_valid`.
+        is_field = any(one.keys.keys() & stage.sources().values() for one in self.partners)
         shares: dict[Partners | None, dict[str, str]] = defaultdict(dict)
         for key, source in stage.sources().items():
             shares[owner := self._owner(source)][key] = source
@@ -62,7 +64,7 @@ class _Router:
             else:
                 self._own.add(key)
         owners = [owner for owner in shares if owner]
-        if is_opaque(stage) or not (owners and entry.is_listed):
+        if is_opaque(stage) or not owners or not (entry.is_listed or is_field):
             yield entry
         elif isinstance(stage, st.Add | st.Subtract):  # They need the other key beside theirs.
             if any(owner.given.count for owner in owners):
@@ -91,7 +93,9 @@ class _Router:
             inner = {owner.inner(key): owner.inner(source) for key, source in pairs.items()}
             owner.stages.append(replace(entry, stage=_for_keys(stage, inner)))
             place = slice(len(owner.stages) - 1, len(owner.stages))
-            yield Entry(OnPartners(owner, place, in_step), timer=entry.timer, is_listed=True)
+            yield Entry(
+                OnPartners(owner, place, in_step), timer=entry.timer, is_listed=entry.is_listed
+            )
 
     def require_statistics(self, entries: list[Entry]) -> None:
         """A partner is normalized by the statistics of the chunks' own field."""
