@@ -34,7 +34,8 @@ class StackedRows(Rows):
     def write(self, starts: Any, counts: np.ndarray, outs: Sequence[np.ndarray], pad: Any) -> None:
         slots = Slots.even(len(outs), width := max(map(len, outs)))
         if np.any(starts) or pad != self._fill or not self.has_small_chunks(slots):
-            return super().write(starts, counts, outs, pad)
+            super().write(starts, counts, outs, pad)
+            return
         layers = []
         for rows, leads, own in self._layers:
             leads = np.minimum(leads, counts)

@@ -554,7 +554,7 @@ def test_partners_are_decoded_from_videos_in_place(tmp_path):
         ({}, {"pixel_budget": 9999, "batch_size": None}, "can't count 'p_faces'"),
         ({}, {"columns": {"p_faces": "speaker"}}, "would replace the batch's 'p_faces'"),
         ({}, {"stages": [st.ToDevice(), st.Loudness("p_audio")]}, "Move it before ToDevice"),
-        ({}, {"stages": [st.Flip("p_face")]}, "no key"),
+        ({}, {"stages": [st.Flip("p_face")]}, "partner 'p'.*no key 'face'"),
         ({}, {"stages": [st.Normalize("p_labels")], "stats": "fit"}, "normalize 'labels' too"),
         ({"count": 2}, {"stages": [st.Add("p_audio", "audio")]}, "Remove count"),
         ({"count": 2}, {"pad_values": {"p_faces": "edge"}}, "Give a number"),

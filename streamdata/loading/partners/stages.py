@@ -165,8 +165,11 @@ class OnPartners(Stage):
         before, slots = dict(parts[0]), self.partners.chooser.slots(batch.chunks)
         for part, chunks, slot in zip(parts, self._chunks(batch.chunks), slots, strict=True):
             part.chunks, part.draws = chunks, None if batch.draws is None else []
-            for entry in entries:
-                entry.apply(part)
+            try:
+                for entry in entries:
+                    entry.apply(part)
+            except ConfigError as error:
+                raise ConfigError(f"For the partner {self.partners.name!r}: {error}") from None
             if batch.draws is not None and part.draws:
                 batch.draws += [(name, _where(slot.found, words)) for name, words in part.draws]
         self.partners.publish(batch, before)
