@@ -73,7 +73,7 @@ class Catalog(Lengths):
             )
         room, lengths = self.in_frames("concatenate.to"), self.cut.estimates()[1]
         if lengths.max() > room:
-            sample_id = self.sample_id(self.cut.sample_of(lengths.argmax(keepdims=True))[0])
+            sample_id = self.sample_id(self.cut.sample_of(np.array([lengths.argmax()]))[0])
             fix = f"{self.cut.to_shorten} to cut it, leave" if self.can_cut else "Leave"
             raise ConfigError(
                 f"Sample {sample_id!r} gives a chunk of {lengths.max():,} frames, but a row of "
