@@ -1,5 +1,6 @@
 """The benchmark runs, and compares like with like. No speed is asserted."""
 
+import itertools
 import json
 import math
 import subprocess
@@ -14,7 +15,7 @@ import streamdata as sd
 from benchmarks import against, lineup, report
 from benchmarks.contender import ROOT, Contender
 from benchmarks.corpora import faces, footage
-from benchmarks.loaders import BUDGET, chunking, lips, plain, streams, tars, wide
+from benchmarks.loaders import BUDGET, chunking, lips, partners, plain, streams, tars, wide
 from benchmarks.loaders.shards import mapped_tracks
 from benchmarks.race import race
 from benchmarks.results import Result
@@ -80,6 +81,15 @@ def test_streaming_peers_batch_every_chunk_within_the_budget(pack):
     batches = list(chunking.batches(mapped_tracks(pack)))
     assert sum(len(batch["start"]) for batch in batches) == len(from_plain(pack))
     assert max(batch["scored"].numel() for batch in batches) <= BUDGET
+
+
+def test_the_partners_benchmark_counts_three_faces_for_nearly_every_frame(tmp_path):
+    faces.write(tmp_path, faces.scenes(300), "memmap", 16 << 20)
+    single, three = (
+        sum(itertools.takewhile(bool, partners.read(str(tmp_path), {"augment": None} | keys)))
+        for keys in ({"partners": None}, {})
+    )
+    assert 2.7 * single < three < 3 * single
 
 
 def test_jittered_spans_tile_within_the_window():

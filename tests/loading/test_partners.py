@@ -7,15 +7,17 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as hs
 
 import streamdata as sd
 from streamdata import stages as st
+from streamdata.cli import main
 from streamdata.errors import ConfigError, DamageError
 from streamdata.reports import epoch_report
 from streamdata.reports.preview import choosing
-from tests.docs_data import write_videos
+from tests.docs_data import write_shards, write_videos
 from tests.loading.packs import digest, digests, face_tracks, mixed, through
 from tests.sources.commands import packed
 from tools.services.minio import BUCKET
@@ -231,7 +233,9 @@ def test_every_kind_of_field_is_the_same_from_every_front(everything, partner, c
 
 
 def test_a_whole_partner_is_what_that_sample_is_served_as(everything):
-    config = mixed(window=None, context=0, jitter=False, collate="pad", augment=None, batch_size=1)
+    config = mixed(
+        window=None, context=0, jitter=False, collate="pad", augment=None, min_batch=1, max_batch=1
+    )
     config = config.replace(partners={"p": {}}, stages=[st.LogMel(["audio", "p_audio"])])
     served = {row["sample_id"]: row for row in rows(sd.Stream(everything, config))}
     for row in served.values():
@@ -523,6 +527,36 @@ def test_preview_shows_and_names_the_partners(everything, partner):
     names = {lane.name.split()[0] for card in cards for lane in card.lanes + card.unclocked}
     assert {"p_faces", "p_audio", "p_labels", "p_pose", "p_tokens"} <= names
     assert any(text.startswith("p: clip") for card in cards for text in card.augmentations)
+
+
+def test_pictures_of_different_sizes_keep_their_own(tmp_path):
+    videos = {f"s{n}": np.full((3, 10 + n, 20 - n, 3), n + 1, np.uint8) for n in range(4)}
+    with sd.Writer(tmp_path, {"video": sd.Frames("uint8", (None, None, 3))}) as out:
+        for name, video in videos.items():
+            out.add(name, {"video": video}, fps=FPS)
+    config = sd.Config(batch_size=4, partners={"p": {"count": 2}}, pad_values={"video": 99})
+    resize = st.Resize("p_video", (8, 8))
+    resized = rows(sd.Stream(tmp_path, config.replace(stages=[resize])))
+    for row, small in zip(rows(sd.Stream(tmp_path, config)), resized, strict=True):
+        for slot, name in enumerate(row["p_sample_id"]):
+            wanted = np.full_like(row["p_video"][slot], 99)
+            wanted[:, *map(slice, row["p_video_sizes"][slot])] = videos[name]
+            assert np.array_equal(row["p_video"][slot], wanted)
+            assert (small["p_video"][slot] == videos[name].max()).all()
+    with pytest.raises(ConfigError, match=r"differ in size.*before ToDevice"):
+        sd.Stream(tmp_path, config.replace(stages=[st.ToDevice(), resize]))
+
+
+@pytest.mark.parametrize("count", [None, 5])
+def test_partners_bring_the_files_of_foreign_tars(tmp_path, count):
+    write_shards(tmp_path)
+    tars = map(str, sorted(tmp_path.glob("*.tar")))
+    assert CliRunner().invoke(main, ["index", *tars, "--out", str(tmp_path)]).exit_code == 0
+    config = sd.Config(batch_size=4, partners={"p": {"count": count}})
+    assert digests(sd.Stream(tmp_path, config)) == digests(through("dataset", tmp_path, config))
+    for row in rows(sd.Stream(tmp_path, config)):
+        names = np.atleast_1d(row["p_sample_id"])
+        assert list(np.atleast_1d(row["p_cls"])) == [name and int(name[-1]) for name in names]
 
 
 def test_partners_are_decoded_from_videos_in_place(tmp_path):

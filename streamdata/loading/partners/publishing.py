@@ -11,6 +11,7 @@ from streamdata.batch.axes import VIEW
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField, FieldSpec, rows_of
+from streamdata.batch.items import stacked_if_alike
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.serving import described_by
 from streamdata.batch.stacked_rows import Layer, StackedRows
@@ -47,6 +48,9 @@ class Publisher:
     def keys(self, key: str, inner: str, parts: Sequence[Batch], chunks: Chunks) -> dict[str, Any]:
         """The key `inner` of each slot's batch as `key`, and what it brings along."""
         slots, values = self._chooser.slots(chunks), [part[inner] for part in parts]
+        if inner in parts[0].files:
+            files = self._values(list(map(list, values)), slots)
+            return {key: files if self._has_axis else stacked_if_alike(files)}
         if not isinstance(values[0], BatchField):
             return {key: self._values(values, slots)}
         if inner in self._times:

@@ -3,9 +3,10 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from streamdata import stages as st
+from streamdata.batch.batch import Batch
 from streamdata.config.batch_keys import is_opaque
 from streamdata.errors import ConfigError
 from streamdata.loading.batching.metadata import Metadata
@@ -31,6 +32,21 @@ def stages_with_partners(corpus: Corpus) -> list[Entry]:
     entries[first:] = [*reading, *(new for old in entries[first:] for new in router.route(old))]
     router.require_statistics(entries)
     return entries
+
+
+@dataclass(frozen=True)
+class _OneSize(Stage):
+    """Side by side, partners are padded to one size. A stage would take that for their picture."""
+
+    keys: tuple[str, ...]
+    closed_by: str
+
+    def apply(self, batch: Batch) -> None:
+        for key in (key for key in self.keys if f"{key}_sizes" in batch):
+            raise ConfigError(
+                f"the pictures of {key!r} differ in size. Move it, or a stage that gives them one "
+                f"size, before {self.closed_by}."
+            )
 
 
 class _Router:
@@ -87,6 +103,9 @@ class _Router:
                     f"{entry.label}: it must know which stretch of its sample {min(pairs)!r} is. "
                     f"Move it before {self._closed_by[owner]}."
                 )
+            if owner in self._closed_by and isinstance(stage, PictureStage):
+                check = _OneSize(tuple(pairs.values()), self._closed_by[owner])
+                yield Entry(check, label=entry.label)
             if owner is None or owner in self._closed_by:
                 yield replace(entry, stage=_for_keys(stage, pairs))
                 continue
