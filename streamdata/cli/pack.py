@@ -85,13 +85,15 @@ def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
 
     job.pop("encoding", None)  # The source's paths carry it.
     if not dry_run:
-        click.echo(source.pack(out, **job))
+        click.echo("\n".join([str(source.pack(out, **job)), *source.account]))
         return
     samples, size, problems = source.survey(job["codec"])
     for problem in problems:
         click.echo(problem, err=True)
     size *= 2 if job["layout"] == "both" else 1
     click.echo(f"Would pack {samples:,} samples, about {format_size(size)}; {len(problems):,} bad.")
+    for line in source.account:
+        click.echo(line)
     if problems and not job["skip_bad"]:
         raise SampleError("Repair the bad samples above, or leave them out with --skip-bad.")
 

@@ -50,6 +50,7 @@ class Source:
     check: Callable[[Any], Iterable[int | SampleError]]  # for each sample, its size or its fault
     item_bytes: float  # roughly, on average
     attrs: Mapping[str, Any]
+    account: Sequence[str] = ()  # lines on what was read and what wasn't, for the end of a job
 
     def pack(
         self, url: str, *, codec: Codecs | None = None, skip_bad: bool = False, **options: Any
