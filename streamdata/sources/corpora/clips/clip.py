@@ -3,10 +3,11 @@
 import contextlib
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from streamdata.errors import SampleError
+from streamdata.format.intervals import Interval
 from streamdata.media import MediaFile
 from streamdata.sources.readers.media_files import IMAGE_SUFFIXES, open_media
 from streamdata.sources.readers.paths import SourcePath, suffix
@@ -78,10 +79,11 @@ class Clip(NamedTuple):
     id: str
     recording: Recording
     meta: dict[str, Any]  # with `text`, which may be None, and `folder`
-    notes: tuple[ClipFile, ...] = ()  # a transcript, and in a tar also JSON and class members
+    notes: tuple[ClipFile, ...] = ()  # transcripts, and files of meta or of intervals
     start: float | None = None
     end: float | None = None
     group: str | None = None
+    intervals: tuple[tuple[str, Sequence[Interval]], ...] = ()  # by field, on the file's clock
 
 
 ClipRow = tuple[str, str, Callable[[], Clip]]  # as `items_of_rows` takes them
@@ -91,6 +93,8 @@ class ClipList(NamedTuple):
     root: SourcePath
     rows: list[ClipRow]
     lasting: bool = True  # Unzipped tars go with the job.
+    seen: Sequence[ClipFile] = ()  # the files and members that the listing came across
+    read: Sequence[ClipFile] = ()  # the lists and manifests that it read
 
 
 def without_suffix(path: str) -> str:
