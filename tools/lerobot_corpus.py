@@ -42,6 +42,8 @@ def write_dataset(
     version: str = "v3.0",
     per_file: int = 2,
     encoder: tuple[str, Mapping[str, str]] | None = AV1,
+    cameras: Sequence[str] = CAMERAS,
+    joints: int = 6,
 ) -> Path:
     """`action[0]` is 1000 x episode + frame. Without an `encoder`, cameras are PNG images."""
     data_path, video_path = _PATHS[version]
@@ -53,8 +55,8 @@ def write_dataset(
         place = {"chunk_index": chunk, "file_index": index}
         names = place | {"episode_chunk": chunk, "episode_index": first}
         frames = [(episode, frame) for episode in episodes for frame in range(lengths[episode])]
-        columns = _columns(frames, firsts[first])
-        for camera, key in enumerate(CAMERAS):
+        columns = _columns(frames, firsts[first], joints)
+        for camera, key in enumerate(cameras):
             pictures = (draw(camera, *at) for at in frames)
             if encoder:
                 _write_video(root / video_path.format(video_key=key, **names), pictures, *encoder)
@@ -64,7 +66,7 @@ def write_dataset(
         for number in episodes:
             row = {"episode_index": number, "tasks": [TASKS[number % 2]], "length": lengths[number]}
             if version == "v3.0":
-                row |= _locations(place, firsts[number], firsts[number + 1], firsts[first])
+                row |= _locations(place, firsts[number], firsts[number + 1], firsts[first], cameras)
             listed.append(row)
 
     tasks = [{"task_index": number, "task": task} for number, task in enumerate(TASKS)]
@@ -80,7 +82,9 @@ def write_dataset(
     info = {
         "codebase_version": version,
         "fps": FPS,
-        "features": _features(draw(0, 0, 0).shape, "video" if encoder else "image"),
+        "features": _features(
+            draw(0, 0, 0).shape, "video" if encoder else "image", cameras, joints
+        ),
         "total_episodes": len(lengths),
         "total_frames": firsts[-1],
         "total_tasks": len(TASKS),
@@ -91,13 +95,13 @@ def write_dataset(
         "splits": {"train": f"0:{len(lengths)}"},
     }
     (root / "meta/info.json").write_text(json.dumps(info, indent=4))
-    (root / "meta/stats.json").write_text(json.dumps(_stats(lengths)))
+    (root / "meta/stats.json").write_text(json.dumps(_stats(lengths, joints)))
     return root
 
 
-def _stats(lengths: Sequence[int]) -> dict[str, Any]:
+def _stats(lengths: Sequence[int], joints: int) -> dict[str, Any]:
     frames = [(episode, frame) for episode, count in enumerate(lengths) for frame in range(count)]
-    columns, stats = _columns(frames, 0), {}
+    columns, stats = _columns(frames, 0, joints), {}
     for key in ("observation.state", "action"):
         rows = np.array(columns[key].to_pylist())
         stats[key] = {
@@ -106,24 +110,26 @@ def _stats(lengths: Sequence[int]) -> dict[str, Any]:
     return stats
 
 
-def _features(picture: tuple[int, ...], kind: str) -> dict[str, Any]:
-    joints = {"dtype": "float32", "shape": [6], "names": [f"joint{n}" for n in range(6)]}
+def _features(
+    picture: tuple[int, ...], kind: str, cameras: Sequence[str], width: int
+) -> dict[str, Any]:
+    joints = {"dtype": "float32", "shape": [width], "names": [f"joint{n}" for n in range(width)]}
     camera = {"dtype": kind, "shape": picture, "names": ["height", "width", "channels"]}
     scalars = {"next.done": "bool", "timestamp": "float32"}
     scalars |= dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")
     return {
-        **dict.fromkeys(CAMERAS, camera),
+        **dict.fromkeys(cameras, camera),
         **dict.fromkeys(("observation.state", "action"), joints),
         **{key: {"dtype": dtype, "shape": [1], "names": None} for key, dtype in scalars.items()},
     }
 
 
-def _columns(frames: Sequence[tuple[int, int]], first: int) -> dict[str, Any]:
+def _columns(frames: Sequence[tuple[int, int]], first: int, joints: int) -> dict[str, Any]:
     episode, frame = np.array(frames).T
-    action = ((1000 * episode + frame)[:, None] + np.arange(6)).astype("float32")
+    action = ((1000 * episode + frame)[:, None] + np.arange(joints)).astype("float32")
     return {
-        "observation.state": pa.FixedSizeListArray.from_arrays(np.sin(action).ravel(), 6),
-        "action": pa.FixedSizeListArray.from_arrays(action.ravel(), 6),
+        "observation.state": pa.FixedSizeListArray.from_arrays(np.sin(action).ravel(), joints),
+        "action": pa.FixedSizeListArray.from_arrays(action.ravel(), joints),
         "next.done": np.diff(episode, append=-1) != 0,
         "timestamp": (frame / FPS).astype("float32"),
         "frame_index": frame,
@@ -133,13 +139,15 @@ def _columns(frames: Sequence[tuple[int, int]], first: int) -> dict[str, Any]:
     }
 
 
-def _locations(place: Mapping[str, int], first: int, stop: int, origin: int) -> dict[str, Any]:
+def _locations(
+    place: Mapping[str, int], first: int, stop: int, origin: int, cameras: Sequence[str]
+) -> dict[str, Any]:
     span = {"from_timestamp": (first - origin) / FPS, "to_timestamp": (stop - origin) / FPS}
     return {
         "dataset_from_index": first,
         "dataset_to_index": stop,
         **{f"data/{name}": number for name, number in place.items()},
-        **{f"videos/{key}/{n}": value for key in CAMERAS for n, value in {**place, **span}.items()},
+        **{f"videos/{key}/{n}": value for key in cameras for n, value in {**place, **span}.items()},
     }
 
 

@@ -46,13 +46,14 @@ def _where(value: Any) -> Any:
     raise ValueError("give a filter as text, a pyarrow expression, or a list of ids as strings")
 
 
-def _weights(value: Any) -> str | tuple[float, ...]:
+def _weights(value: Any) -> str | tuple[float, ...] | dict[str, float]:
     if isinstance(value, str):
         return value
     try:
-        weights = tuple(map(float, value))
+        is_named = isinstance(value, Mapping)
+        weights = tuple(map(float, value.values() if is_named else value))
         if np.isfinite(weights).all() and min(weights) >= 0 and max(weights) > 0:
-            return weights
+            return dict(zip(map(str, value), weights, strict=True)) if is_named else weights
     except (TypeError, ValueError):
         pass
     raise ValueError("give a column's name, or one weight for each pack, not all zero")
@@ -113,7 +114,10 @@ class Config(Section):
     split: Split | None = None
     max_samples: Count | None = None
     balance: str | None = None
-    weights: Annotated[str | tuple[float, ...], PlainValidator(_weights)] | None = None
+    weights: (
+        Annotated[str | tuple[float, ...] | dict[str, float], PlainValidator(_weights)] | None
+    ) = None
+    temperature: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] | None = None
     epoch_size: Count | None = None
     # Chunks
     fps: Positive | None = None
@@ -204,6 +208,9 @@ class Config(Section):
         if self.batch_size is None and self.min_batch > (self.max_batch or self.min_batch):
             raise ValueError(f"min_batch {self.min_batch} is above max_batch {self.max_batch}")
         check_ways_to_cut(self)
+        has_shares = isinstance(self.weights, tuple | dict) and self.balance is None
+        if has_shares and self.temperature is not None:
+            raise ValueError("weights and temperature both give the packs' shares. Set one to None")
         check_partners(self)
         if self.frame_budget == 0:
             raise ValueError("frame_budget must be positive")

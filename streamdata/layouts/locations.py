@@ -19,6 +19,7 @@ class DataFile(NamedTuple):
     file: File
     npy: Column | None = None  # set when the whole file is one .npy of this column
     checksums: File | None = None  # the shard's own index, in the same store
+    stored_as: tuple[tuple[str, str], ...] = ()  # each renamed column, and its name in that index
 
     @property
     def is_source(self) -> bool:
@@ -28,6 +29,12 @@ class DataFile(NamedTuple):
     @property
     def path(self) -> str:
         return self.store.path(self.file.name)
+
+    def path_at(self, byte: int) -> str:
+        """In a volume, that of the media file with this byte."""
+        if isinstance(self.store, SourceFiles):
+            return self.store.urls[self.store.number_at(self.file, byte)].as_py()
+        return self.path
 
 
 class Extents(NamedTuple):

@@ -1,8 +1,11 @@
 """The map-style dataset."""
 
+import contextlib
 import operator
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +17,11 @@ from streamdata.batch.records import CHUNK
 from streamdata.config import Config
 from streamdata.errors import ConfigError, UnknownSampleError
 from streamdata.loading.batch_sampler import BatchSampler, Ticket, TicketIndex
-from streamdata.loading.corpus import Sources
 from streamdata.loading.dataset_base import DatasetBase
+from streamdata.loading.joining_packs import Sources
 from streamdata.loading.position import Position
 from streamdata.loading.runner import Tensors, as_tensors, naming_samples
+from streamdata.loading.stalls import Watch, activity
 from streamdata.planning.plan import Plan
 from streamdata.planning.state import Place
 from streamdata.reading.read_ahead import fetch_now
@@ -42,7 +46,8 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
         DataLoader(dataset, batch_sampler=dataset.batch_sampler(), collate_fn=dataset.collate)
 
     Args:
-        packs: A URL or path, an open pack, or several of them, which are read as one.
+        packs: A URL or path, an open pack, or several of them, which are read as one. A dict
+            gives each a name.
         config: What to serve and how.
         rank: This process's number, for `batch_sampler`. By default it is found anew for each
             pass, from torch.distributed or the launcher's environment.
@@ -121,7 +126,9 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
         chunks, assembler, allocate = self._chunks(tickets), pipeline.assembler, self._batch_buffers
         if assembler.crops_items:
             chunks = self._chunks(tickets, np.array([one.frames for one in tickets]))
-        with naming_samples(chunks):
+        # A thread for each call is worth its cost only beside requests.
+        watch = Watch(partial(activity, threading.get_ident())) if pipeline.fetches else None
+        with naming_samples(chunks), watch or contextlib.nullcontext():
             held = (
                 fetch_now(pipeline.reader.files, pipeline.locate(chunks))
                 if pipeline.fetches

@@ -16,7 +16,7 @@ from streamdata.errors import ConfigError, suggest
 from streamdata.integrations.callers import trainer_asks_for_length
 from streamdata.integrations.dataloader import Follower
 from streamdata.integrations.parallelism import share_in
-from streamdata.loading.corpus import Sources
+from streamdata.loading.joining_packs import Sources, packs_in
 from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.position import Course, Progress
 from streamdata.loading.ranks import Launch, RankInfo, checked_rank, find_launch
@@ -82,7 +82,7 @@ class DatasetBase(Follower):
             checked_rank(rank, world_size)
         self._given_rank = rank, world_size
         listed = _in_order(packs, config)
-        _check_options(type(self), options, listed)
+        _check_options(type(self), options, packs_in(listed))
         self._shared_pipeline = SharedReadOnly(Pipeline(listed, config, options))
         for text in idle_keys(self._pipeline.catalog):
             warnings.warn(text, stacklevel=3)
@@ -195,12 +195,12 @@ class DatasetBase(Follower):
         return self._planner(place).summary(place.epoch, self._world_size)
 
 
-def _in_order(packs: Sources, config: Config) -> list[Any]:
-    """The packs as a list. A set is sorted, since each process would go through it differently."""
-    if isinstance(packs, str | os.PathLike | Pack):
-        return [packs]
+def _in_order(packs: Sources, config: Config) -> Sources:
+    """A copy to keep. A set is sorted, since each process would go through it differently."""
+    if isinstance(packs, Mapping):
+        return dict(packs)
     if not isinstance(packs, set | frozenset):
-        return list(packs)
+        return packs_in(packs)
     if len(packs) > 1 and isinstance(getattr(config, "weights", None), tuple):
         raise ConfigError("weights has a value for each pack, but a set has no order. Give a list.")
     return sorted(packs, key=lambda pack: str(pack.url if isinstance(pack, Pack) else pack))

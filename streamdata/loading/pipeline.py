@@ -14,7 +14,8 @@ from streamdata.config import Config
 from streamdata.errors import ConfigError, DamageError
 from streamdata.loading.batching.assembler import Assembler
 from streamdata.loading.batching.joining import Joiner
-from streamdata.loading.corpus import Sources, open_corpus
+from streamdata.loading.corpus import open_corpus
+from streamdata.loading.joining_packs import Sources
 from streamdata.loading.statistics.fitting import stats_for
 from streamdata.planning.plan import Planner, Schedule
 from streamdata.reading.files import Ranges
@@ -25,7 +26,7 @@ from streamdata.reading.source import OnDamage, RowSource, reader_for
 from streamdata.stages import ClassIds
 from streamdata.storage.process import PerProcess
 
-_RANDOM = ("shuffle", "jitter", "balance", "weights", "epoch_size", "positions")
+_RANDOM = ("shuffle", "jitter", "positions")
 
 
 class Pipeline:
@@ -84,7 +85,8 @@ class Pipeline:
         config = self.config
         if self.assembler.trial.may_draw or (config.frames and config.frames.place == "random"):
             return True
-        return self.catalog.speeds.choices > 1 or any(getattr(config, key) for key in _RANDOM)
+        is_drawn = self.catalog.weighted_sampler is not None or self.catalog.speeds.choices > 1
+        return is_drawn or any(getattr(config, key) for key in _RANDOM)
 
     @property
     def bytes_preloaded(self) -> int:

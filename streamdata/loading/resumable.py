@@ -11,6 +11,7 @@ from streamdata.integrations import accelerate, dataloader, lightning
 from streamdata.loading.position import Position, Progress
 from streamdata.planning import state as states
 from streamdata.planning.arguments import arguments_in
+from streamdata.planning.plan import PLAN_VERSION
 
 
 class Resumable:
@@ -66,17 +67,22 @@ class Resumable:
             steps = steps if course.chain.limit else course.chain.length(place.steps_taken)
         return states.save(place, stream._valid_for, arguments, counts=(number, steps))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool | None = None) -> None:
         """Make the next pass go on from a saved state. Nothing before it is read again.
 
         Args:
             state: A Stream's or a Loader's `state_dict`, from any number of ranks and workers.
+            strict: If false, a state of other packs or another config keeps its epoch and step,
+                and a warning says what it can't keep. By default, the stream's `strict_resume`.
 
         Raises:
             ConfigError: It was saved for other samples or another config.
         """
         stream, info = self._stream, get_worker_info()
-        saved = states.load(state, stream._valid_for, stream._arguments)
+        if stream._strict_resume if strict is None else strict:
+            saved = states.load(state, stream._valid_for, stream._arguments)
+        else:
+            saved = self._carried_over(states.parse(state))
         worker, workers, ranks, turns = saved.worker or (0, 0, 0, 0)
         here = info and (info.id, info.num_workers, stream._world_size)
         if saved.worker and here != (worker, workers, ranks):
@@ -94,6 +100,30 @@ class Resumable:
         if asked and dataloader.torchdata_asks() and self._course.is_complete(position):
             self._progress.ask(*max(asked, (saved.epoch, 0)))
         stream._post()
+
+    def _carried_over(self, saved: states.SavedState) -> states.SavedState:
+        """The same step of the same epoch, in this stream's plan."""
+        stream = self._stream
+        changes = [one.what for one in states.changes(saved, stream._valid_for, stream._arguments)]
+        if not changes:
+            return saved
+        saved.plan, saved.version, step = PLAN_VERSION, states.VERSION, saved.place.steps_taken
+        kept = f"It goes on at step {step:,} of epoch {saved.epoch}"
+        if step:
+            kept += (
+                ", but can't keep which samples that epoch has served: the rest of it may repeat "
+                "some and miss others"
+            )
+        if step and step >= stream._epoch_length(saved.place):
+            kept = f"Epoch {saved.epoch} has no steps beyond its {step:,}, so the next one begins"
+        elif stream.config.lanes and saved.legs:
+            # No reader of lanes counts two workers, so the rest is dealt anew, as for other ranks.
+            saved.legs[-1] = saved.legs[-1][0], 2, saved.legs[-1][2]
+            kept += ", and every lane is reset"
+        if saved.config.get("stats") != stream._valid_for["config"].get("stats"):
+            kept += ". The statistics differ from those that the model has been trained with"
+        warnings.warn(f"The loader state was saved {', and '.join(changes)}. {kept}.", stacklevel=3)
+        return saved
 
     def _rejoin(self, trained: int, failed: bool) -> int:
         return self._progress.rejoin(self._course, trained, failed)

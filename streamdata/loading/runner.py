@@ -1,6 +1,7 @@
 """Runs a reader's schedule: bytes are fetched ahead, and threads assemble batches in order."""
 
 import contextlib
+import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from streamdata.batch.stopwatch import Report
 from streamdata.dtypes import kind_of, to_tensor
 from streamdata.errors import DamageError, StorageError, StreamDataError
 from streamdata.loading.pipeline import Pipeline
+from streamdata.loading.stalls import Watch, activity
 from streamdata.planning.plan import Schedule
 from streamdata.reading.downloads import Downloads
 from streamdata.reading.files import Ranges
@@ -101,8 +103,23 @@ def run(
     started: deque[tuple[_Job, Callable[[], _Built]]] = deque()
     counted = _counters(pipeline.remote_stores)
 
+    builders: dict[int, int] = {}  # the thread that is at work on a job, by its first batch
+    due = 0  # the first batch that hasn't been built
+
+    def run_job(job: _Job) -> _Built:
+        builders[job.batches.start] = threading.get_ident()
+        try:
+            return build(job.batches, job.held)
+        finally:
+            del builders[job.batches.start]
+
+    def awaited() -> str:
+        chunks = pipeline.chunks_of(epoch, schedule, slice(min(due, len(sizes) - 1), due + 1))
+        what = activity(builders.get(due, caller))
+        return f"{what}. The batch begins with sample {chunks.sample_id(0)!r}, in epoch {epoch}"
+
     def start(job: _Job) -> tuple[_Job, Callable[[], _Built]]:
-        work = partial(build, job.batches, job.held)
+        work = partial(run_job, job)
         # Small batches hold the GIL throughout. A thread would hide nothing, and add hand-overs.
         if pipeline.joiner.is_light(sizes[job.batches]):
             return job, work
@@ -158,12 +175,17 @@ def run(
     files.look_again()  # A file that has changed since the last pass is checked again.
     threads, downloads = ThreadPoolExecutor(resources.threads, "streamdata-assemble"), Downloads()
     try:
-        for _ in range(parts.held):
-            fetch_a_part()
-        while started:
-            built = finish_next()
-            while built:  # We keep no reference, so its memory is free once the user's is.
-                yield built.popleft()
+        caller = threading.get_ident()
+        with Watch(awaited) as watch:
+            for _ in range(parts.held):
+                fetch_a_part()
+            while started:
+                built = finish_next()
+                due += len(built)
+                watch.pause()
+                while built:  # We keep no reference, so its memory is free once the user's is.
+                    yield built.popleft()
+                watch.resume()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         downloads.close()

@@ -24,15 +24,18 @@ def select_rows(
     """The spans that the config selects, if any; and the rows of the index in use, unless all."""
     if config.spans is None:
         return None, selection.select(table, config)
-    return _read_spans(config.spans, table["sample_id"], storage_options).select(table, config)
+    return _read_spans(config.spans, table, storage_options).select(table, config)
 
 
 def _read_spans(
-    given: str | pa.Table, ids: pa.ChunkedArray, storage_options: Mapping[str, Any] | None
+    given: str | pa.Table, samples: pa.Table, storage_options: Mapping[str, Any] | None
 ) -> Spans:
-    """The spans in a file or an Arrow table, each matched with its sample among `ids`."""
+    """The spans in a file or an Arrow table, each matched with one of the `samples`."""
+    ids = samples["sample_id"]
+    has_twins = selection.PACK in samples.column_names and len(ids.unique()) < len(ids)
+    packs = samples[selection.PACK] if has_twins else None
     if isinstance(given, pa.Table):
-        return Spans.of("spans", _plain_types(given), np.arange(len(given)) + 1, ids)
+        return Spans.of("spans", _plain_types(given), np.arange(len(given)) + 1, ids, packs)
     try:
         place = SourcePath.at(given, storage_options if "://" in given else None)
         cells = read_table(place, Columns(["sample_id"], _TIMES))
@@ -42,7 +45,7 @@ def _read_spans(
         columns |= {name: _values(cells, name) for name in cells.columns if name not in columns}
     except SampleError as error:
         raise ConfigError(f"spans: {error}") from None
-    return Spans.of(cells.file, _plain_types(pa.table(columns)), cells.rows, ids)
+    return Spans.of(cells.file, _plain_types(pa.table(columns)), cells.rows, ids, packs)
 
 
 def _values(cells: Table, name: str) -> Any:

@@ -19,17 +19,19 @@ from streamdata.format.text import parse_size
 from streamdata.integrations.dataloader import followers_in
 from streamdata.integrations.samplers import EpochSampler
 from streamdata.loading import runner
-from streamdata.loading.corpus import Sources
 from streamdata.loading.dataset_base import DatasetBase
+from streamdata.loading.joining_packs import Sources
 from streamdata.loading.position import Position
 from streamdata.loading.ranks import RankInfo, default_threads
 from streamdata.loading.resumable import Resumable
 from streamdata.loading.runner import Tensors
+from streamdata.loading.stalls import Watch
 from streamdata.planning import state
 from streamdata.planning.arguments import arguments_in
 from streamdata.planning.batches import BATCH
 from streamdata.planning.plan import Schedule
 from streamdata.planning.state import Place
+from streamdata.planning.steps import batch_at
 from streamdata.reading.read_ahead import READ_AHEAD
 
 _STEPS_HELD = 1 << 18  # A reader copies so much of the shared schedule at a time.
@@ -62,7 +64,8 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         for batch in wds.WebLoader(stream, batch_size=None, num_workers=2): ...
 
     Args:
-        packs: A URL or path, an open pack, or several of them, which are read as one.
+        packs: A URL or path, an open pack, or several of them, which are read as one. A dict
+            gives each a name.
         config: What to serve and how.
         rank: This process's number. By default it is found anew for each pass, from
             torch.distributed or the launcher's environment.
@@ -72,6 +75,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
             the cores. Batches that are quick to make are made when they are asked for.
         read_ahead: The most fetched bytes that each reading process holds, unless a shuffle
             window decides that.
+        strict_resume: The default of `load_state_dict`'s `strict`, for trainers that call it.
         **options: Keywords of `sd.open`, for the packs that aren't open yet.
 
     Raises:
@@ -88,13 +92,14 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         group: Any = None,
         threads: int | None = None,
         read_ahead: int | str = READ_AHEAD,
+        strict_resume: bool = True,
         **options: Any,
     ) -> None:
         if threads is not None and threads < 1:
             raise ConfigError(f"threads is {threads}. Give 1 or more, or leave it out.")
         self._threads, self._read_ahead = threads, parse_size(read_ahead, "read_ahead")
         super().__init__(packs, config, rank, world_size, group, options)
-        self._arguments = arguments_in(config)
+        self._arguments, self._strict_resume = arguments_in(config), strict_resume
         self._lengths: dict[str, int] = {}
 
     def __len__(self) -> int:
@@ -121,6 +126,34 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
     def sampler(self) -> EpochSampler:
         """Where Lightning looks for `set_epoch`."""
         return EpochSampler(self)
+
+    def batch_at(self, epoch: int, step: int, *, num_workers: int | None = None) -> Tensors:
+        """This rank's batch at one step, with every random draw. The stream's place doesn't move.
+
+        If the epoch was resumed on other ranks, or with changes, load that state first.
+
+        Args:
+            epoch: A whole number from 0.
+            step: Counts this rank's batches within the epoch, from 0.
+            num_workers: The loader's. It matters only with a shuffle window, and by default is
+                that of the latest pass or the loaded state.
+
+        Raises:
+            ConfigError: The epoch has no such step.
+        """
+        if operator.index(epoch) < 0:
+            raise ConfigError(f"The epoch is {epoch}, but epochs count from 0.")
+        place = self._place
+        if num_workers is None:
+            num_workers = place.segments[-1].workers if place.segments else 1
+        elif len(place.segments) == 1 and place.segments[0].ranks == self._world_size:
+            place = place._replace(segments=())
+        if place.epoch != epoch:
+            place = self._course.place(operator.index(epoch))
+        schedule = batch_at(self._planner(place), place, step, *self._rank_info(), num_workers)
+        resources = self._resources(schedule, 1, wrapped=True, for_device=False)
+        ((batch, _),) = runner.run(self._pipeline, place.epoch, schedule, resources)
+        return batch
 
     # Passes
 
@@ -211,7 +244,8 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         with shared.locked():
             if shared.read()[0] != wanted:
                 epoch, segments = start.epoch, start.segments
-                planned = self._planner(start).schedule(epoch, *rank_info, segments)
+                with Watch(lambda: f"the plan of epoch {epoch}"):
+                    planned = self._planner(start).schedule(epoch, *rank_info, segments)
                 if not (len(planned.batches) or segments):
                     warnings.warn(
                         f"Epoch {epoch} has no steps: drop_last leaves fewer full batches than "

@@ -18,7 +18,7 @@ from streamdata.planning import released, selection
 from streamdata.planning.cuts import cut_for
 from streamdata.planning.lengths import Lengths
 from streamdata.planning.pictures import ServedPictures
-from streamdata.planning.sampling import WeightedSampler
+from streamdata.planning.sampling import WeightedSampler, pack_shares
 from streamdata.planning.spans import Spans
 from streamdata.storage.shared_copies import shared_array
 
@@ -38,6 +38,7 @@ class Catalog(Lengths):
         spans: Spans | None = None,
         groups: Mapping[str, GroupTable] | None = None,
         unserved: Collection[str] = (),
+        pack_names: Sequence[str] = (),
     ) -> None:
         super().__init__(table, schema, config, spans, groups or {})
         self.cut = cut = cut_for(self)
@@ -55,9 +56,9 @@ class Catalog(Lengths):
                 )
             self.pad_to = cut.longest
         self.row_frames, self.gap = self._joined_rows() if config.concatenate else (0, 0)
-        self._pack_sizes = pack_sizes
+        self.pack_sizes, self._shares = pack_sizes, pack_shares(config, pack_sizes, pack_names)
         self.weighted_sampler = (
-            WeightedSampler(cut, config, pack_sizes) if selection.is_weighted(config) else None
+            WeightedSampler(cut, config, self._shares) if selection.is_weighted(config) else None
         )
         self.pictures = ServedPictures(table, schema, config, unserved)
         self.batch_classes = self._batch_classes()
@@ -145,7 +146,7 @@ class Catalog(Lengths):
             state.update(memoryview(text.buffers()[2])[first : first + int(sizes.sum())])
         cut, drawn = self.cut.inputs, []
         if self.weighted_sampler:
-            drawn = released.weights_in_digest(self.cut, self.config, self._pack_sizes)
+            drawn = released.weights_in_digest(self.cut, self.config, self._shares)
         both = (*cut, *drawn) if self.cut.reads else (*drawn, *cut)  # as released states have them
         sizes = self.pictures.stored.values() if self.pictures.agreed else ()
         for numbers in (self.frames, self.payload(), *both, self.batch_classes, *sizes):

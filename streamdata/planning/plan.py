@@ -13,6 +13,7 @@ from streamdata.planning.catalog import Catalog
 from streamdata.planning.concatenation import form_rows, row_counts
 from streamdata.planning.copies import Copies, side_by_side
 from streamdata.planning.cuts.lanes import LaneCut
+from streamdata.planning.interleaving import interleaved
 from streamdata.planning.lanes import Lanes
 from streamdata.planning.mask_limit import check_masks
 from streamdata.planning.sampling import Draws
@@ -125,7 +126,7 @@ class Planner:
         group = form_rows if self.catalog.row_frames else form
         plan = group(self.catalog, ungrouped, epoch, drop_last)
         check_masks(self.catalog, plan.chunks, plan.order, plan.batches)
-        return plan
+        return interleaved(self.catalog, plan, epoch)
 
     def _cut(self, epoch: int) -> Ungrouped:
         """The chunks of an epoch, in the order of their rows."""

@@ -6,14 +6,12 @@ draws are gone: such an epoch resumes at its step, among today's. Statistics wer
 samples even under `spans`.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from streamdata.array_tools import stable_order
 from streamdata.config.settings import Config
 from streamdata.planning.cuts import Cut
-from streamdata.planning.sampling import strata_and_weights
+from streamdata.planning.sampling import PackShares, strata_and_weights
 
 HOLDS_STEADY_COUNT_FROM = 2
 TRIES_EPOCHS_FROM = 3
@@ -25,9 +23,9 @@ def auto_window(version: int, payload: np.ndarray) -> int | None:
     return 256 << 20 if version < 3 and payload.sum() < len(payload) * (512 << 10) else None
 
 
-def weights_in_digest(cut: Cut, config: Config, pack_sizes: Sequence[int]) -> list[np.ndarray]:
+def weights_in_digest(cut: Cut, config: Config, packs: PackShares) -> list[np.ndarray]:
     """The strata and weights, in the form that the digest in every saved state has them."""
-    strata, weights = strata_and_weights(cut, config, pack_sizes, np.ones(len(cut.frames)))
+    strata, weights = strata_and_weights(cut, config, packs, np.ones(len(cut.frames)))
     members = np.flatnonzero(weights * (cut.frames > 0))
     members = members[stable_order(strata[members])]
     edges = np.flatnonzero(np.diff(strata[members], prepend=-1, append=-1))

@@ -15,7 +15,7 @@ import pyarrow as pa
 from streamdata import rng
 from streamdata.array_tools import computed, ranks_within, run_lengths, sorted_places, stable_order
 from streamdata.config.settings import Config
-from streamdata.errors import ConfigError
+from streamdata.errors import ConfigError, suggest
 from streamdata.format import index
 from streamdata.planning import selection
 from streamdata.planning.cuts import Cut
@@ -31,13 +31,36 @@ class Draws(NamedTuple):
     copies: np.ndarray  # how many of those there are
 
 
+class PackShares(NamedTuple):
+    sizes: Sequence[int]  # in selected samples
+    shares: tuple[float, ...] | None  # if `weights` gives them
+
+
+def pack_shares(config: Config, sizes: Sequence[int], names: Sequence[str]) -> PackShares:
+    """With the shares in the packs' order. They have no `names` unless they came as a dict."""
+    given = config.weights
+    if not isinstance(given, dict):
+        return PackShares(sizes, given if isinstance(given, tuple) else None)
+    if not names:
+        raise ConfigError(
+            "weights goes by name, but the packs have none. Give them as a dict, as in "
+            f"{{{next(iter(given))!r}: url}}; on the command line, as NAME=URL."
+        )
+    for name in (name for name in given if name not in names):
+        raise ConfigError(f"weights names {name!r}, which is no pack. {suggest(name, names)}")
+    for name in (name for name in names if name not in given):
+        raise ConfigError(f"weights has no share for the pack {name!r}. Give one; 0 leaves it out.")
+    return PackShares(sizes, tuple(given[name] for name in names))
+
+
 class WeightedSampler:
-    def __init__(self, cut: Cut, config: Config, pack_sizes: Sequence[int]) -> None:
+    def __init__(self, cut: Cut, config: Config, packs: PackShares) -> None:
         # A run is a row's units of one kind, which all have the same weight.
         sizes, odds = cut.units()
         units, self._kinds = sizes @ odds, len(odds)
         self.size = config.epoch_size or max(round(units.sum()), 1)
-        self.strata, weights = strata_and_weights(cut, config, pack_sizes, units)
+        self.strata, weights = strata_and_weights(cut, config, packs, units)
+        frames = np.bincount(self.strata, cut.extents * (units * weights > 0))
         weights = (np.outer(weights, odds) * (sizes > 0)).ravel()
         if not weights.any():
             raise ConfigError("Every sample has a weight of zero. Check weights.")
@@ -55,8 +78,10 @@ class WeightedSampler:
             self._first_numbers = (sizes.cumsum(axis=1) - sizes).ravel()[runs]
 
         shares, strata = weights[firsts] * np.diff(self._group_edges), strata[firsts]
-        if config.balance is not None:
+        if config.balance is not None or config.temperature is not None:
             shares /= np.bincount(strata, shares)[strata]
+        if config.temperature:
+            shares *= (frames[strata] / frames.max()) ** config.temperature
         self._expected = shares * (self.size / shares.sum())
         self._in_stratum, self._seed = run_lengths(strata), config.seed
 
@@ -110,15 +135,17 @@ def _by_stratum_and_weight(strata: np.ndarray, weights: np.ndarray) -> np.ndarra
 
 
 def strata_and_weights(
-    cut: Cut, config: Config, pack_sizes: Sequence[int], units: np.ndarray
+    cut: Cut, config: Config, packs: PackShares, units: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's value of `balance` or else its pack, and the weight of each of its `units`."""
     table = cut.rows([config.balance, config.weights])
-    if isinstance(config.weights, tuple):
-        strata = np.repeat(np.arange(len(pack_sizes), dtype=np.int32), pack_sizes)[cut.samples]
-        weights = _pack_weights(config.weights, np.bincount(strata, units, len(pack_sizes)))[strata]
+    strata, count = np.zeros(len(table), np.int32), len(packs.sizes)
+    if packs.shares or config.temperature is not None:
+        strata = np.repeat(np.arange(count, dtype=np.int32), packs.sizes)[cut.samples]
+    if packs.shares:
+        weights = _pack_weights(packs.shares, np.bincount(strata, units, count))[strata]
     else:
-        strata, weights = np.zeros(len(table), np.int32), _weights(table, config.weights)
+        weights = _weights(table, config.weights if isinstance(config.weights, str) else None)
     if config.balance is not None:
         strata = selection.codes(selection.complete(table, config.balance, "balance"))[0]
     return strata, weights

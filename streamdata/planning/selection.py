@@ -15,6 +15,8 @@ from streamdata.errors import ConfigError, suggest
 from streamdata.format import index
 from streamdata.format.where import matching
 
+PACK = "pack"  # the column with the names of the packs
+
 
 def column(table: pa.Table, name: str, key: str) -> pa.ChunkedArray:
     """The index column that the config's `key` names."""
@@ -49,7 +51,8 @@ def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def is_weighted(config: Config) -> bool:
-    return not (config.balance is None and config.weights is None and config.epoch_size is None)
+    keys = config.balance, config.weights, config.temperature, config.epoch_size
+    return any(value is not None for value in keys)
 
 
 def select(table: pa.Table, config: Config, rows_are: str = "samples") -> np.ndarray | None:

@@ -15,6 +15,10 @@ from streamdata.format import index
 from streamdata.planning import selection
 
 
+def _in_pack(packs: pa.ChunkedArray, ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(packs.cast(ids.type), ids, pa.scalar("\0", ids.type))
+
+
 @dataclass(frozen=True)
 class Spans:
     """The rows of the table, in its order. Arrays hold one value for each."""
@@ -26,15 +30,24 @@ class Spans:
     unselected: pa.Table | None = None  # the table as it was before `select`
 
     @classmethod
-    def of(cls, source: str, table: pa.Table, rows: np.ndarray, ids: pa.ChunkedArray) -> Self:
-        """Finds each row's sample among `ids`."""
+    def of(
+        cls,
+        source: str,
+        table: pa.Table,
+        rows: np.ndarray,
+        ids: pa.ChunkedArray,
+        packs: pa.ChunkedArray | None = None,
+    ) -> Self:
+        """Finds each row's sample among `ids`; and if it names one of their `packs`, in that."""
         named = table["sample_id"].cast(ids.type)
+        if packs is not None and selection.PACK in table.column_names:
+            named, ids = _in_pack(table[selection.PACK], named), _in_pack(packs, ids)
         spans = cls(source, table, rows, index.numbers(pc.index_in(named, index.whole(ids)), -1))
         spans.refuse(spans.samples < 0, "names a sample that is in no pack. Correct the id")
         from_last = index.numbers(pc.index_in(named, index.whole(ids)[::-1]))
         spans.refuse(
             spans.samples != len(ids) - 1 - from_last,
-            "names a sample that is in two packs. Stream those one at a time",
+            "names a sample that is in two packs. Name the packs, and add the column `pack`",
         )
         return spans
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
 import pydantic
@@ -157,8 +157,7 @@ def save(
     return json.loads(json.dumps(state))
 
 
-def load(state: Any, valid_for: Mapping[str, Any], arguments: Mapping[str, str]) -> SavedState:
-    """A state, if it was saved for the same samples, config and `arguments` of functions."""
+def parse(state: Any) -> SavedState:
     for key, newest in (("version", VERSION), ("plan", PLAN_VERSION)):
         version = state.get(key) if isinstance(state, Mapping) else None
         if isinstance(version, int) and version > newest:
@@ -169,6 +168,20 @@ def load(state: Any, valid_for: Mapping[str, Any], arguments: Mapping[str, str])
         raise ConfigError(
             f"This is not a state from Loader.state_dict(): {describe_invalid(error)}."
         ) from None
+    return saved
+
+
+class Change(NamedTuple):
+    """How a stream differs from the one that saved a state."""
+
+    what: str  # goes on from "The loader state was saved"
+    fix: str
+
+
+def changes(
+    saved: SavedState, valid_for: Mapping[str, Any], arguments: Mapping[str, str]
+) -> Iterator[Change]:
+    """None if it was saved for the same samples, config and `arguments` of functions."""
     now = valid_for["config"]
     if (
         saved.plan < released.FITS_SPANS_FROM
@@ -181,9 +194,9 @@ def load(state: Any, valid_for: Mapping[str, Any], arguments: Mapping[str, str])
         if saved.config.get(key) != now.get(key)
     ]
     if differences:
-        raise ConfigError(
-            f"The loader state was saved with another config: {'; '.join(differences)}. "
-            "Restore the config, or start an epoch afresh with set_epoch."
+        yield Change(
+            f"with another config: {'; '.join(differences)}",
+            "Restore the config, or start an epoch afresh with set_epoch",
         )
     changed = [
         f"{name} was {text} and is {arguments[name]}"
@@ -191,18 +204,27 @@ def load(state: Any, valid_for: Mapping[str, Any], arguments: Mapping[str, str])
         if arguments.get(name, text) != text
     ]
     if changed:
-        raise ConfigError(
-            f"The loader state was saved with other arguments of your functions: "
-            f"{'; '.join(changed)}. Restore them, or if the change is meant, delete the state's "
-            "key 'arguments'."
+        yield Change(
+            f"with other arguments of your functions: {'; '.join(changed)}",
+            "Restore them, or if the change is meant, delete the state's key 'arguments'",
         )
     if list(saved.samples) != valid_for["samples"]:
         then, count = saved.samples[0], valid_for["samples"][0]
         how = f"{then:,} then, {count:,} now"
         if then == count:
             how = "their ids, order, groups, lengths, weights, spans or batch_by values differ"
+        yield Change(
+            f"for other samples ({how})",
+            "Open the same packs, or start an epoch afresh with set_epoch",
+        )
+
+
+def load(state: Any, valid_for: Mapping[str, Any], arguments: Mapping[str, str]) -> SavedState:
+    """A state, unless anything has changed since it was saved."""
+    saved = parse(state)
+    for what, fix in changes(saved, valid_for, arguments):
         raise ConfigError(
-            f"The loader state was saved for other samples ({how}). Open the same packs, or start "
-            "an epoch afresh with set_epoch."
+            f"The loader state was saved {what}. {fix}. To go on at its step all the same, load "
+            "it with strict=False."
         )
     return saved

@@ -123,7 +123,8 @@ class Checksums:
                     self._edges[column][first : stop + 1],
                     self._ids[first:stop].to_pylist(),
                 )
-                texts = [sums[sample_id][column] for sample_id in ids]
+                stored = dict(data.stored_as).get(column, column)
+                texts = [sums[sample_id][stored] for sample_id in ids]
                 if (np.diff(edges) * DIGITS != list(map(len, texts))).any():
                     raise ValueError
                 found = np.frombuffer(bytes.fromhex("".join(texts)), ">u8")

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
@@ -21,6 +22,7 @@ class Downloads:
         self._threads = ThreadPoolExecutor(CONNECTIONS, "streamdata-fetch")
         self._closed = threading.Event()
         self._turn, self._room, self._in_flight = threading.Lock(), threading.Condition(), 0
+        self.running: dict[int, tuple[float, DataFile, int]] = {}  # by thread: when, what, where
         _OPEN.add(self)
 
     def request(self, data: DataFile, start: int, out: np.ndarray) -> Future[None]:
@@ -30,10 +32,12 @@ class Downloads:
         with self._turn, self._room:
             self._room.wait_for(lambda: self._in_flight < IN_FLIGHT_BYTES)
             self._in_flight += len(out)
+        self.running[threading.get_ident()] = time.monotonic(), data, start
         try:
             if not self._closed.is_set():
                 data.store.read(data.file, start, start + len(out), out, self._closed)
         finally:
+            del self.running[threading.get_ident()]
             with self._room:
                 self._in_flight -= len(out)
                 self._room.notify()
@@ -47,6 +51,13 @@ class Downloads:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def unanswered() -> list[tuple[str, float]]:
+    """The file and the age in seconds of each running request of this process, oldest first."""
+    running = [one for downloads in list(_OPEN) for one in downloads.running.copy().values()]
+    running.sort(key=lambda one: one[0])
+    return [(data.path_at(start), time.monotonic() - since) for since, data, start in running]
 
 
 def _close_all() -> None:

@@ -1,7 +1,7 @@
 """What an epoch will serve, waste and cost, from the index alone."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from streamdata import packs
 from streamdata.batch.records import fed_lengths
 from streamdata.config import Config
 from streamdata.format.text import format_size, parse_size
+from streamdata.loading.joining_packs import Sources
 from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.runner import locator, parts_of
 from streamdata.planning.concatenation import row_counts
@@ -22,6 +23,7 @@ from streamdata.reading.read_ahead import READ_AHEAD
 from streamdata.reading.reader import RowReader
 from streamdata.reports.batch_size import largest_batch
 from streamdata.reports.decoding_cost import video_frames
+from streamdata.reports.shares import pack_shares, shares_text
 
 Facts = dict[str, Any]
 
@@ -32,11 +34,9 @@ _SHORTENED, _DECODED_TIMES = 0.1, 2
 _FETCHED_TIMES, _SMALL_REQUEST_BYTES, _MANY_REQUESTS = 2, 32 << 10, 1000
 
 
-def describe(
-    urls: Sequence[packs.Url], config: Config, *, world_size: int, workers: int, **options: Any
-) -> Facts:
+def describe(sources: Sources, config: Config, *, world_size: int, workers: int) -> Facts:
     """The first epoch on all ranks together, as plain JSON values."""
-    pipeline = Pipeline([_as_on_s3(url, options) for url in urls], config, {}, plan_only=True)
+    pipeline = Pipeline(sources, config, {}, plan_only=True)
     planner, catalog = pipeline.planner, pipeline.catalog
     plan = planner.for_ranks(planner.plan(_EPOCH), world_size)
     shares = [planner.share(plan, rank, world_size) for rank in range(world_size)]
@@ -50,6 +50,7 @@ def describe(
         "workers": workers,
         "fps": config.fps or (None if catalog.any_framed else TICKS),
         **planner.summary(_EPOCH, world_size),
+        "packs": pack_shares(pipeline.corpus),
         "batch_chunks": _spread(rows),
         "batch_frames": _spread(batches["length"]),
         "largest_batch": largest_batch(pipeline, _EPOCH, served, rows) if len(batches) else None,
@@ -67,7 +68,7 @@ def describe(
     return facts | {"warnings": warnings}
 
 
-def _as_on_s3(url: packs.Url, options: Mapping[str, Any]) -> packs.Pack:
+def as_on_s3(url: packs.Url, **options: Any) -> packs.Pack:
     """In the layout that would be read there."""
     pack = packs.open(url, **options)
     if pack.layout != "tar" and "tar" in pack.layouts:
@@ -261,6 +262,11 @@ def render(facts: Facts) -> str:
         epoch["decoding"] = f"up to about {_decoded_times(facts):.1f} frames for each one served"
     sections = {
         "Epoch": epoch,
+        **(
+            {"Packs, in an average epoch": shares_text(facts["packs"])}
+            if len(facts["packs"]) > 1
+            else {}
+        ),
         f"Frames, at {rate}": {
             **{
                 k: frames(k, _planned(facts), "the epoch") for k in ("scored", "cropped", "dropped")

@@ -68,19 +68,37 @@ class Subtract(ChanceStage):
             raise ConfigError(f"{key!r} and {self.other!r} need a row for each frame. Name others.")
         if kind_of(field.dtype) not in "fi":
             raise ConfigError(f"{key!r} is {field.dtype}, which has no sign. Put Cast first.")
-        chosen, width = self._chosen(key, field, other), max(greatest(field.lengths), 1)
+        width = max(greatest(field.lengths), 1)
         if np.any(field.reach()):
             raise ConfigError(f"another stage looks at the frames around {key!r}. Remove it.")
         if single_frames:
             taken = other.around(0, 0, max(greatest(other.lengths), own + 1))[:, own : own + 1]
         else:
             taken = other.around(0, 0, width)
+        if (field.rows.shapes or other.rows.shapes) and len(field.shape) == len(other.shape) == 1:
+            return field.with_step(self._steps(key, field, other, taken), in_place=True)
+        chosen = self._chosen(key, field, other)
         if single_frames and not on_device(taken):
             amounts = _amounts(taken, chosen, field.shape, field.dtype)
             return field._replace(rows=_LessOwnFrame(field.rows, amounts))
         rows = field.around(0, 0, width, batch.allocate)
         rows -= _amounts(taken, chosen, field.shape, rows.dtype)
         return field._replace(rows=rows_of(rows), margins=None)
+
+    def _steps(self, key: str, field: BatchField, other: BatchField, taken: Array) -> list[Any]:
+        """For vectors whose widths differ by sample. Each takes as much of `mask` as it has."""
+        steps, single_frames = [], self.prepared[0]
+        for at in range(len(field.lengths)):
+            (size,), (has,) = field.rows.shape_of(at), other.rows.shape_of(at)
+            chosen = np.flatnonzero(np.ones(size) if self.mask is None else self.mask[:size])
+            if size and (size != has if self.mask is None else (chosen >= has).any()):
+                raise ConfigError(
+                    f"a row of {key!r} has {size} values, but one of {self.other!r} has {has}. "
+                    "They need one shape, or a mask over the values that both have."
+                )
+            (amounts,) = _amounts(taken[at : at + 1], chosen, (size,), field.dtype)
+            steps.append(partial(_less if single_frames else _less_by_row, amounts))
+        return steps
 
     def _chosen(self, key: str, field: BatchField, other: BatchField) -> np.ndarray:
         chosen = np.flatnonzero(full_mask(self.mask, key, field.shape))
@@ -138,8 +156,12 @@ class _LessOwnFrame(Rows):
         return rows
 
 
-def _less(amount: np.ndarray, rows: np.ndarray, out: np.ndarray, _: int) -> np.ndarray:
-    return np.subtract(rows, amount, out=out)
+def _less(amount: np.ndarray, rows: Array, out: Array, _: int) -> Array:
+    return rows - beside(rows, amount) if on_device(rows) else np.subtract(rows, amount, out=out)
+
+
+def _less_by_row(amounts: np.ndarray, rows: Array, out: Array, start: int) -> Array:
+    return _less(amounts[start : start + len(rows)], rows, out, start)
 
 
 @dataclass(frozen=True)

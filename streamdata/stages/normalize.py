@@ -50,10 +50,13 @@ class Scaling(NamedTuple):
 class _Steps(NamedTuple):
     shape: tuple[int, ...]
     of_group: dict[Any, RowStep]
+    terms: dict[Any, tuple[np.ndarray, np.ndarray, np.ndarray]]  # what `_step` made them from
+    narrower: dict[tuple[Any, int], RowStep]  # by group and width, made as they are met
 
 
 def require_one_shape(key: str, field: BatchField) -> None:
-    if ENTRY in field.axes or field.spec.free_axes:
+    """Vectors may differ in width, as robots' actions do. Each has the leading statistics."""
+    if ENTRY in field.axes or (field.spec.free_axes and len(field.shape) > 1):
         raise ConfigError(f"the rows of {key!r} differ in size, so they share no statistics.")
 
 
@@ -96,13 +99,21 @@ class Normalize(ChanceStage):
             groups, centres, scales = [None], centres[None], scales[None]
         else:
             self._require_groups(groups, selection)
-        shape, steps = centres.shape[1:], dict[Any, RowStep]()
-        for group, centre, scale in zip(groups, centres, scales, strict=True):
-            steps[group] = Standardizer(np.asarray(centre), np.asarray(scale), np.dtype(self.dtype))
-            if self.clip:
-                limits = np.where(scaling.chosen(shape), self.clip, np.inf).astype(self.dtype)
-                steps[group] = partial(_clipped, steps[group], limits)
-        return _Steps(shape, steps)
+        chosen = scaling.chosen(centres.shape[1:])
+        each = zip(groups, centres, scales, strict=True)
+        terms = {group: (centre, scale, chosen) for group, centre, scale in each}
+        return _Steps(centres.shape[1:], {g: self._step(*t) for g, t in terms.items()}, terms, {})
+
+    def _step(self, centre: np.ndarray, scale: np.ndarray, chosen: np.ndarray) -> RowStep:
+        step = Standardizer(np.asarray(centre), np.asarray(scale), np.dtype(self.dtype))
+        if not self.clip:
+            return step
+        return partial(_clipped, step, np.where(chosen, self.clip, np.inf).astype(self.dtype))
+
+    def _narrower(self, steps: _Steps, group: Any, width: int) -> RowStep:
+        if (group, width) not in steps.narrower:
+            steps.narrower[group, width] = self._step(*(of[:width] for of in steps.terms[group]))
+        return steps.narrower[group, width]
 
     def _require_groups(self, groups: Sequence[Any], selection: Selection) -> None:
         is_own = self.per in selection.own_columns.column_names
@@ -117,7 +128,14 @@ class Normalize(ChanceStage):
         require_one_shape(key, field)
         if key not in self.prepared:
             return field.with_step([None] * len(field.lengths), dtype=self.dtype)
-        shape, of_group = self.prepared[key]
+        shape, of_group, *_ = prepared = self.prepared[key]
+        # A stream of one robot may have the statistics of several.
+        may_be_narrower = field.rows.shapes or (self.per and shape != field.shape)
+        if may_be_narrower and len(shape) == len(field.shape) == 1 and field.shape <= shape:
+            groups = batch.column(self.per) if self.per else [None] * len(field.lengths)
+            each = (field.rows.shape_of(at)[0] for at in range(len(groups)))
+            own = list(map(partial(self._narrower, prepared), groups, each))
+            return field.with_step(own, dtype=self.dtype, in_place=True)
         if shape != field.shape and (shape, field.shape) != ((), (1,)):
             raise ConfigError(
                 f"stats has nothing of shape {field.shape} for {key!r}. Fit them again, or put "

@@ -96,7 +96,7 @@ def _require_stored(corpus: Corpus, name: str, entry: Entry) -> None:
             corpus.field(name, Timed)  # or else it says why not
     except ConfigError as error:
         raise ConfigError(f"{entry.label}: {error}") from None
-    if corpus.reader.columns[name].varies:
+    if (column := corpus.reader.columns[name]).varies and len(column.shape) > 1:
         raise ConfigError(
             f"Normalizing needs one shape, but the sizes of {name!r} differ by sample. "
             "Standardize it with a stage."
@@ -108,7 +108,7 @@ def _fit(
 ) -> Stats:
     """Each key is fitted after those whose `Normalize` stands before its own."""
     stored = [
-        FieldTally(name, corpus.reader.columns[name].shape, one.methods, one.per)
+        FieldTally(name, _widest(corpus, name), one.methods, one.per)
         for name, one in wanted.items()
         if not (one.is_changed or one.per in corpus.own_columns.column_names)
     ]
@@ -123,6 +123,13 @@ def _fit(
             tally = tally_staged(corpus, one.earlier, name, new_tally, run)
             corpus.stats = corpus.stats.joined(tally.stats())
     return corpus.stats
+
+
+def _widest(corpus: Corpus, name: str) -> tuple[int, ...]:
+    reader = corpus.reader
+    if name in reader.shapes:
+        return tuple(reader.shapes[name].max(axis=0).tolist())
+    return reader.columns[name].shape
 
 
 def _name_among_ranks(corpus: Corpus, wanted: dict[str, _Wanted]) -> str | None:

@@ -8,11 +8,12 @@ import pyarrow.compute as pc
 
 from streamdata.errors import ConfigError
 from streamdata.loading.corpus import Corpus
-from streamdata.loading.statistics.stats import PARTS, Stats
+from streamdata.loading.statistics.stats import PARTS, Stats, widened
+from streamdata.planning.selection import PACK
 
 
 def stats_in_packs(corpus: Corpus, per: Mapping[str, str | None]) -> Stats:
-    """Those of the fields in `per`. One that goes by `dataset` gets each pack's own."""
+    """Those of the fields in `per`. By `pack` or by `dataset`, each pack has its own."""
     sources: list[Any] = [attrs.get("source") for attrs in corpus.attrs]
     if not all(isinstance(source, Mapping) and source.get("stats") for source in sources):
         raise ConfigError(
@@ -27,20 +28,26 @@ def stats_in_packs(corpus: Corpus, per: Mapping[str, str | None]) -> Stats:
                 f"stats is 'pack', but those of the dataset {name!r} are gone: a pack keeps the "
                 "statistics of the one that was added last. Give each a pack, or use stats='fit'."
             )
+    owners = {"dataset": datasets, PACK: corpus.labels}
     parts: dict[str, dict[str, Any]] = {part: {} for part in PARTS}
     for name, column in per.items():
+        holders = [name in schema for schema in corpus.schemas]
         for part, found in parts.items():
-            if any(name not in getattr(stats, part) for stats in each):
+            values = [getattr(stats, part).get(name) for stats in each]
+            if any(holds and one is None for holds, one in zip(holders, values, strict=True)):
                 continue
-            values = [getattr(stats, part)[name] for stats in each]
-            if column == "dataset" and len(set(datasets)) == len(each):
-                found[name] = np.array(values)
-            elif column or not all(np.array_equal(one, values[0]) for one in values):
+            if not (given := [one for one in values if one is not None]):
+                continue
+            if column in owners and len(set(owners[column])) == len(each):
+                widest = max(one.shape for one in given)
+                found[name] = np.array([widened(part, one, widest) for one in values])
+            elif column or not all(np.array_equal(one, given[0]) for one in given):
                 raise ConfigError(
-                    f"stats is 'pack', but each pack has one set for {name!r}. Pack each with its "
-                    "own --dataset, and give Normalize per='dataset'; or use stats='fit'."
+                    f"stats is 'pack', but each pack has one set for {name!r}. Name the packs and "
+                    "give Normalize per='pack', or pack each with its own --dataset and give "
+                    "per='dataset'; or use stats='fit'."
                 )
             else:
-                found[name] = values[0]
-    groups = {name: datasets for name, column in per.items() if column}
+                found[name] = given[0]
+    groups = {name: owners[column] for name, column in per.items() if column in owners}
     return Stats(**parts, groups=groups)

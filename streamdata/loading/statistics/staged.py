@@ -40,17 +40,20 @@ def tally_staged(
             require_one_shape(name, field := batch.field(name))
         except ConfigError as error:
             raise ConfigError(f"Normalize: {error}") from None
-        tally, slots = tally or new_tally(field.shape), Slots.of(field.lengths)
+        made = assembler.trial.made.get(name)  # It has tried the widest sample.
+        widest = made.shape if made and field.rows.shapes else field.shape
+        tally, slots = tally or new_tally(widest), Slots.of(field.lengths)
         rows = field.rows.gather(0, field.lengths, slots, np.empty)
         counted = ~batch.damaged.repeat(field.lengths)
         if field.valid is not None:
             counted &= field.valid.gather(0, field.lengths, slots, np.empty)
         groups = batch.column(tally.per) if tally.per else [None] * len(chunks)
-        numbers = {group: at for at, group in enumerate(dict.fromkeys(groups))}
-        of_row = np.repeat([numbers[group] for group in groups], field.lengths)
-        for group, number in numbers.items():
+        kinds = [(group, field.rows.shape_of(at)) for at, group in enumerate(groups)]
+        numbers = {kind: at for at, kind in enumerate(dict.fromkeys(kinds))}
+        of_row = np.repeat([numbers[kind] for kind in kinds], field.lengths)
+        for (group, shape), number in numbers.items():
             own = counted & (of_row == number)
-            tally.add(rows if own.all() else rows[own], group)
+            tally.add((rows if own.all() else rows[own])[:, *map(slice, shape)], group)
     del corpus.others[opened:]  # The stream's own stages open those packs again.
     assert tally is not None
     return tally

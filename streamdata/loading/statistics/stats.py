@@ -25,6 +25,14 @@ def scale_of(deviation: np.ndarray) -> np.ndarray:
     return np.where(deviation < _CONSTANT, 1.0, deviation)
 
 
+def widened(part: str, values: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
+    """A narrower vector's statistics, or none, followed by some that change no value."""
+    wide = np.full(shape, dict(zip(PARTS, (0.0, 1, -1, 1, -1, 1), strict=True))[part], float)
+    if values is not None:
+        wide[tuple(map(slice, values.shape))] = values
+    return wide
+
+
 @dataclass(frozen=True, eq=False)
 class Stats:
     """The statistics of each normalized field, in float64, from `stream.stats`.
@@ -70,6 +78,11 @@ class Stats:
             terms = terms[:, self._places(scaling.field, per)]
             if terms.ndim - 1 > len(shape):
                 terms = terms.reshape(2, -1, *[1] * (values.ndim - 1 - len(shape)), *shape)
+        if shape and values.ndim and scaling.field in self.groups:
+            centres, scales = terms[..., values.shape[-1] :]
+            if not centres.any() and (scales == 1).all():  # Other groups have wider rows.
+                terms = terms[..., : values.shape[-1]]
+                shape = (*shape[:-1], terms.shape[-1])
         if shape:
             if not values.ndim or (added := values.shape[-1] - shape[-1]) < 0:
                 raise ConfigError(

@@ -1,6 +1,5 @@
 """Fitting a field that no stage has changed, straight from its stored rows."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -70,9 +69,10 @@ def _pieces(corpus: Corpus, columns: list[str]) -> Iterator[list[RowRequest]]:
     reader = corpus.reader
     parts, sizes = np.ones(len(corpus.catalog), np.int64), np.zeros(len(corpus.catalog), np.int64)
     for name in columns:
-        rows, column = reader.extents[name].rows, reader.columns[name]
-        parts = np.maximum(parts, -(-rows * math.prod(column.shape) // _PIECE_VALUES))
-        sizes += rows * column.row_bytes
+        rows, width = reader.extents[name].rows, reader.row_bytes(name)
+        values = width // reader.columns[name].dtype.itemsize
+        parts = np.maximum(parts, -(-rows * values // _PIECE_VALUES))
+        sizes += rows * width
     samples, part = np.repeat(np.arange(len(parts)), parts), ranks_within(parts)
     cuts = np.flatnonzero(np.diff(np.cumsum((sizes // parts)[samples]) // _FETCH_BYTES)) + 1
     for some, number in zip(np.split(samples, cuts), np.split(part, cuts), strict=True):

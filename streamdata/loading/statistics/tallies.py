@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamdata import rng
-from streamdata.loading.statistics.stats import Stats, scale_of
+from streamdata.loading.statistics.stats import Stats, scale_of, widened
 
 _KEPT_VALUES, _LEAST_KEPT_ROWS = 1 << 22, 1 << 10
 
@@ -20,13 +20,18 @@ class FieldTally:
     def __init__(
         self, name: str, shape: tuple[int, ...], methods: Collection[str], per: str | None
     ) -> None:
-        self.name, self.per = name, per
+        self.name, self.per, self._shape = name, per, shape
+        self._widths: dict[Any, int] = {}  # of each group's widest vector
         kinds: list[Any] = [_Moments]
         kinds += [_Extremes] * ("minmax" in methods) + [_Quantiles] * ("quantile" in methods)
         self._groups = defaultdict[Any, list[Any]](lambda: [kind(shape) for kind in kinds])
 
     def add(self, rows: np.ndarray, group: Any = None) -> None:
-        """NaN and infinity are skipped."""
+        """NaN and infinity are skipped, and so are the values that a narrower vector lacks."""
+        if len(self._shape) == 1:
+            self._widths[group] = max(self._widths.get(group, 0), rows.shape[1])
+            if missing := self._shape[0] - rows.shape[1]:
+                rows = np.pad(rows.astype(float), [(0, 0), (0, missing)], constant_values=np.nan)
         for one in self._groups[group]:
             one.add(rows)
 
@@ -36,6 +41,9 @@ class FieldTally:
             {part: values for one in self._groups[group] for part, values in one.parts().items()}
             for group in groups
         ]
+        for group, of in zip(groups, found, strict=True):
+            if (width := self._widths.get(group)) is not None:
+                of |= {part: widened(part, v[:width], self._shape) for part, v in of.items()}
         parts = {part: np.array([of[part] for of in found]) for part in found[0]}
         own = {part: {self.name: v if self.per else v[0, ...]} for part, v in parts.items()}
         return Stats(**own, groups={self.name: groups} if self.per else {})  # type: ignore[arg-type]

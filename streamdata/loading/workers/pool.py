@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from streamdata.integrations.dataloader import stop_workers, workers_are_alive
+from streamdata.loading.stalls import Watch
 from streamdata.loading.workers.shared_memory import SharedValue
 from streamdata.storage.process import PerProcess
 
@@ -28,6 +29,13 @@ def unchanged(served: Any) -> Any:
     return served
 
 
+def _awaited(worker: int, workers: int) -> str:
+    return (
+        f"worker {worker} of {workers}. Unless that gives a reason of its own, it is still "
+        "starting, or is held up by the system or in native code"
+    )
+
+
 class WorkerPool:
     """Each running pass has a DataLoader to itself, and leaves it for the next."""
 
@@ -41,8 +49,15 @@ class WorkerPool:
 
     def _from_workers(self, assignment: Any) -> Iterator[Any]:
         loader, batches = self._reused(assignment) or self._started(assignment)
+        taken = 0
         try:
-            yield from batches
+            with Watch(lambda: _awaited(taken % self._workers, self._workers)) as watch:
+                for batch in batches:
+                    watch.pause()
+                    yield batch
+                    del batch  # Its memory can serve the next.
+                    taken += 1
+                    watch.resume()
         except GeneratorExit:  # a break
             pass
         except BaseException:

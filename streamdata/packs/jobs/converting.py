@@ -150,6 +150,8 @@ def _form(size: int | str | None, fps: float | None, sample_rate: int | None) ->
 def opened_apart(source: Url | Pack, out: Store, options: Mapping[str, Any] | None) -> Pack:
     """The source of a copy, which must neither be, hold nor lie in the folder `out`."""
     pack = source if isinstance(source, Pack) else open(source, storage_options=options)
+    if pack.rename:
+        raise ConfigError(f"A copy keeps the stored names, so open {pack.url} without rename.")
     a, b = _place(pack.store), _place(out)
     if a.startswith(b) or b.startswith(a):
         relation = "is" if a == b else "holds" if a.startswith(b) else "lies inside"

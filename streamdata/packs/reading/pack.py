@@ -16,6 +16,7 @@ from streamdata.errors import ConfigError, StreamDataError, UnknownSampleError, 
 from streamdata.format.text import parse_size
 from streamdata.layouts import layouts_of
 from streamdata.layouts.base import Layout, PackFolder
+from streamdata.packs.reading.renaming import Contents, renamed
 from streamdata.packs.reading.stretches import Stretch, read_stretch
 from streamdata.reading.reader import RowReader
 from streamdata.storage import Cache, Store
@@ -37,12 +38,13 @@ class Pack:
         layout, layouts: The layout that is being read, and all that it has.
     """
 
-    def __init__(self, layout: Layout) -> None:
-        self.store, self.manifest = layout.store, layout.manifest  # not public
-        self.url, self.attrs = self.store.url, self.manifest.attrs
-        self.layout, self.layouts = layout.name, self.manifest.layouts
-        self.schema = self.manifest.pack_schema
-        self.index, locations = layout.locate()
+    def __init__(self, layout: Layout, rename: Mapping[str, str] | None = None) -> None:
+        self.store, self.manifest, self.rename = layout.store, layout.manifest, rename  # not public
+        self.url, self.layout, self.layouts = self.store.url, layout.name, self.manifest.layouts
+        contents = Contents(self.manifest.pack_schema, *layout.locate(), self.manifest.attrs)
+        if rename:
+            contents = renamed(contents, rename, self.url)
+        self.schema, self.index, locations, self.attrs = contents
         self.reader = RowReader(self.schema.columns, locations, self.index)
 
     def __len__(self) -> int:
@@ -159,6 +161,7 @@ def open(
     cache_size: int | str = "100GB",
     timeout: float | None = None,
     allow_external: bool = False,
+    rename: Mapping[str, str] | None = None,
 ) -> Pack:
     """Open the pack at a path or fsspec URL. This reads its manifest and index, and no shard.
 
@@ -171,6 +174,7 @@ def open(
         timeout: For how many seconds a failing store is tried again. By default, 900.
         allow_external: Let a pack read files outside its own folder, as one made with `--in-place`
             or by `streamdata index` does.
+        rename: A new name for some fields and meta columns, as in `{"wav": "audio"}`.
 
     Raises:
         PackError: There is no pack at `url`, or it is malformed.
@@ -181,7 +185,7 @@ def open(
     folder = PackFolder(url, storage_options, allow_external, **settings)
     chosen = _choose(layouts_of(folder), layout, folder.store)(folder)
     del folder  # With many shards, its JSON is large.
-    pack = Pack(chosen)
+    pack = Pack(chosen, rename)
     pa.default_memory_pool().release_unused()
     return pack
 

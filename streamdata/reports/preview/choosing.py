@@ -1,21 +1,26 @@
 """Cards of samples as they are stored, or of chunks as the model gets them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.seats import seats
 from streamdata.config import Config
 from streamdata.config.batch_keys import by_own_names
-from streamdata.errors import ConfigError, StreamDataError
-from streamdata.format import Array, Audio, Frames, Ragged, Schema, Timed
+from streamdata.errors import ConfigError, StreamDataError, UnknownSampleError
+from streamdata.format import Array, Audio, Frames, Ragged, Timed
+from streamdata.loading.joining_packs import JoinedPacks, Sources
 from streamdata.loading.pipeline import Pipeline
+from streamdata.loading.ranks import checked_rank
 from streamdata.packs import Pack
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.cuts.lanes import LaneCut
+from streamdata.planning.state import Place
+from streamdata.planning.steps import batch_at
 from streamdata.reports.preview.card import Card, Shade
 from streamdata.reports.preview.lanes import add_served
 from streamdata.reports.preview.pieces import ColumnRows
@@ -30,41 +35,77 @@ class Preview(NamedTuple):
     cards: list[Card]
 
 
-def stored(pack: Pack, ids: Sequence[str], count: int) -> Preview:
-    """These samples, or else `count` from all over the pack."""
-    spread = np.linspace(0, len(pack), min(count, len(pack)), endpoint=False).astype(int).tolist()
-    cards = [_stored_card(pack, key) for key in dict.fromkeys(ids or spread)]
-    return Preview(_name(pack), f"{len(cards):,} of {len(pack):,} samples, as stored", cards)
+def stored(sources: Sources, ids: Sequence[str], count: int) -> Preview:
+    """These samples, or else `count` from all over each pack."""
+    packs, cards = _opened(sources, ids), []
+    for pack in packs:
+        spread = np.linspace(0, len(pack), min(count, len(pack)), endpoint=False).astype(int)
+        keys = [name for name in ids if name in pack] if ids else spread.tolist()
+        for key in dict.fromkeys(keys):
+            cards.append(_stored_card(pack, key))
+            cards[-1].notes += [f"in {_name([pack])}"] * (len(packs) > 1)
+    summary = f"{len(cards):,} of {sum(map(len, packs)):,} samples, as stored"
+    return Preview(_name(packs), summary, cards)
 
 
-def served(pack: Pack, config: Config, ids: Sequence[str], count: int) -> Preview:
-    """Up to `count` chunks of the first batch, or else of each of these samples."""
-    for sample_id in ids:
-        pack.position(sample_id)  # An unknown id is refused before statistics are fitted.
+def served(
+    sources: Sources,
+    config: Config,
+    ids: Sequence[str],
+    count: int | None,
+    *,
+    epoch: int = 0,
+    step: int = 0,
+    rank: int = 0,
+    world_size: int = 1,
+    workers: int = 0,
+) -> Preview:
+    """Up to `count` chunks of one batch, or else of each of these samples."""
+    packs = _opened(sources, ids)  # An unknown id is refused before statistics are fitted.
+    checked_rank(rank, world_size)
     own = {key: by_own_names(config, getattr(config, key)) for key in ("dtypes", "pad_values")}
     # A card goes by the keys that `keys` would drop or rename.
-    pipeline = Pipeline(pack, config.model_copy(update={"keys": None, **own}), {})
+    pipeline = Pipeline(sources, config.model_copy(update={"keys": None, **own}), {})
     pipeline.assembler.joins_rows = False
-    batches, chunks = pipeline.planner.schedule(0, 0, 1)
+    planner = pipeline.planner
+    batches, chunks = planner.schedule(epoch, rank, world_size)
     if not len(batches):
         raise ConfigError("drop_last leaves no batch to show. Add --set drop_last=false.")
+    steps = np.argsort(planner.sharder.by_step(len(batches), max(workers, 1)))
+    of_rank = f", on rank {rank:,} of {world_size:,}" * (world_size > 1)
     if ids:
         places = [
             at for name in dict.fromkeys(ids) for at in _places(pipeline, chunks, name)[:count]
         ]
-        summary = "Chunks as the model gets them in the first epoch"
+        when = f"epoch {epoch:,}" if epoch else "the first epoch"
+        summary = f"Chunks as the model gets them in {when}{of_rank}"
     else:
-        size = int(batches["size"][0])
-        places = list(range(min(size, count)))
-        summary = f"The first batch, as the model gets it: {len(places):,} of its {size:,} chunks"
+        batches, chunks = batch_at(planner, Place(epoch), step, rank, world_size, workers)
+        steps, places = np.array([step]), list(range(len(chunks)))[:count]
+        which = f"Step {step:,} of epoch {epoch:,}" if step or epoch else "The first batch"
+        summary = (
+            f"{which}{of_rank}, as the model gets it: {len(places):,} of its {len(chunks):,} chunks"
+        )
     cards = []
+    hidden = {name for one in (pipeline.corpus, *packs) for name in one.schema.index_columns}
     for at in places:
-        step = int(np.searchsorted(batches["first"], at, side="right")) - 1
-        frames = None if config.concatenate else batches["length"][[step]]
-        chunk = Chunks(pipeline.catalog, 0, chunks[at : at + 1], frames)
-        cards.append(_served_card(pipeline, pack.schema, chunk, step))
-        cards[-1].notes += _seat(pipeline.catalog, chunks[batches["first"][step] : at + 1])
-    return Preview(_name(pack), summary, cards)
+        number = int(np.searchsorted(batches["first"], at, side="right")) - 1
+        frames = None if config.concatenate else batches["length"][[number]]
+        chunk = Chunks(pipeline.catalog, epoch, chunks[at : at + 1], frames)
+        cards.append(_served_card(pipeline, hidden, chunk, steps[number]))
+        cards[-1].notes += _seat(pipeline.catalog, chunks[batches["first"][number] : at + 1])
+        cards[-1].notes += ["in a filler, which scores nothing"] * bool(batches["filler"][number])
+    return Preview(_name(packs), summary, cards)
+
+
+def _opened(sources: Sources, ids: Sequence[str]) -> list[Pack]:
+    packs = JoinedPacks(sources, {}).packs
+    for sample_id in ids:
+        if not any(sample_id in pack for pack in packs):
+            raise UnknownSampleError(
+                f"{' or '.join(pack.url for pack in packs)} has no sample {sample_id!r}."
+            )
+    return packs
 
 
 def _seat(catalog: Catalog, so_far: np.ndarray) -> list[str]:
@@ -83,17 +124,17 @@ def _is_scored(chunks: np.ndarray) -> np.ndarray:
     return chunks["begin"] < chunks["end"]
 
 
-def _name(pack: Pack) -> str:
+def _name(packs: Sequence[Pack]) -> str:
     """Not the whole path, since a page is passed on."""
-    return pack.url.rstrip("/").rpartition("/")[2]
+    return ", ".join(pack.url.rstrip("/").rpartition("/")[2] for pack in packs)
 
 
 def _places(pipeline: Pipeline, chunks: np.ndarray, sample_id: str) -> list[int]:
-    first, speeds = pipeline.reader.ids.index(sample_id).as_py(), pipeline.catalog.speeds.count
-    own = np.flatnonzero((chunks["sample"] // speeds == first // speeds) & _is_scored(chunks))
+    named = pc.equal(pipeline.reader.ids, sample_id).to_numpy(zero_copy_only=False)
+    own = np.flatnonzero(named[chunks["sample"]] & _is_scored(chunks))
     if not len(own):
         raise ConfigError(
-            f"The config serves nothing of sample {sample_id!r} in the first epoch: it is too "
+            f"The config serves nothing of sample {sample_id!r} in this epoch: it is too "
             "short, or left out by a filter, by sampling or by drop_last. Leave out --config to "
             "see it as stored."
         )
@@ -101,9 +142,9 @@ def _places(pipeline: Pipeline, chunks: np.ndarray, sample_id: str) -> list[int]
 
 
 def _new_card(
-    row: Mapping[str, Any], schema: Schema, start: float, span: float, fps: float | None
+    row: Mapping[str, Any], hidden: Container[str], start: float, span: float, fps: float | None
 ) -> Card:
-    meta = {k: v for k, v in row.items() if k not in schema.index_columns and v is not None}
+    meta = {k: v for k, v in row.items() if k not in hidden and v is not None}
     in_seconds = bool(fps or not row["source_frames"])
     card = Card(row["sample_id"], start, span, fps, in_seconds, [], {"group": row["group"]} | meta)
     for name in meta:
@@ -115,7 +156,7 @@ def _new_card(
 def _stored_card(pack: Pack, key: int | str) -> Card:
     row = pack.meta(key)
     frames, fps, seconds = (row[f"source_{name}"] for name in ("frames", "fps", "duration"))
-    card = _new_card(row, pack.schema, 0, seconds or frames or 1, fps)
+    card = _new_card(row, pack.schema.index_columns, 0, seconds or frames or 1, fps)
     card.notes += [f"{seconds:.2f} s"] if seconds else []
     card.notes += [f"{frames:,} frames" + (f" at {fps:g} fps" if fps else "")] if frames else []
     sample = pack.position(key)
@@ -143,7 +184,7 @@ def _stored_card(pack: Pack, key: int | str) -> Card:
     return card
 
 
-def _served_card(pipeline: Pipeline, schema: Schema, chunk: Chunks, step: int) -> Card:
+def _served_card(pipeline: Pipeline, hidden: Container[str], chunk: Chunks, step: int) -> Card:
     assembler, source = pipeline.assembler, pipeline.source(chunk, [], np.empty)
     batch = assembler.begin(chunk, source, np.empty, defaultdict(float))
     batch.draws = []
@@ -155,7 +196,7 @@ def _served_card(pipeline: Pipeline, schema: Schema, chunk: Chunks, step: int) -
     rate, shown = chunk.frame_rate.item(), chunk.shown(0, np.array([length]))[0]
     # Without a clock, the timeline counts the frames that are served.
     since, span = (start / fps, frames / rate) if fps else (start * rate, frames)
-    card = _new_card(item["meta"], schema, since, span, fps and rate)
+    card = _new_card(item["meta"], hidden, since, span, fps and rate)
     context = min(pipeline.catalog.context(chunk.records).item(), length)
     shades = Shade("context", 0, context / frames), Shade("padding", length / frames, 1)
     card.shades = [shade for shade in shades if shade.stop > shade.start]
@@ -171,7 +212,7 @@ def _served_card(pipeline: Pipeline, schema: Schema, chunk: Chunks, step: int) -
         card.augmentations += [f"{name}: {words}" for words in descriptions if words]
     stages = (entry.stage for entry in assembler.entries)
     trailing = [stage.field for stage in stages if isinstance(stage, PadLists) and stage.trailing]
-    shown = [name for name in schema if name in pipeline.corpus.served]
+    shown = [name for name in pipeline.corpus.known if name in pipeline.corpus.served]
     shown += ["targets"] * bool(pipeline.config.targets)
     for partner, fields in pipeline.corpus.partners.items():
         shown += [f"{partner}_{name}" for name in fields]
