@@ -50,6 +50,7 @@ def write_all(folder):
     corpora.make_meld(data / "meld", 21)
     corpora.make_events(data / "events", 21)
     write_dataset(data / "so101_pick", [9, 12, 20], draw)
+    write_dataset(data / "cart", [6, 8], draw, cameras=["observation.images.front"], joints=7)
     write_videos(data / "talks", ["ana/0001", "ben/0001"], text=WORDS)
     write_videos(data / "mouths", ["train/ana/1", "train/ana/2", "test/ben/1"], text=WORDS)
     sports = [f"{sport}/{number:04d}" for sport in ("archery", "bowling") for number in range(1, 4)]

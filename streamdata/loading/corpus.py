@@ -40,7 +40,7 @@ class Corpus(Selection):
     agreed: Sequence[str]  # what the chunks of a batch have in common
     known: dict[str, Field]  # every field of the packs
     options: Mapping[str, Any]  # of `sd.open`
-    labels: list[str]  # each pack's name, or else its URL
+    labels: list[str]  # each pack's name, or else its number
     schemas: list[Schema]  # of each pack
     attrs: list[Mapping[str, Any]]  # of each pack, if `stats` are to come from there
     others: list["Corpus"] = dataclasses.field(default_factory=list)  # that stages have opened
@@ -162,7 +162,7 @@ def open_corpus(
         agreed=config.batch_by or (),
         known=known | dict(schema),
         options=options,
-        labels=joined.names or [pack.url for pack in opened],
+        labels=joined.names or [f"pack {at + 1}" for at in range(len(opened))],
         schemas=[pack.schema for pack in opened],
         attrs=[pack.attrs for pack in opened] if config.stats == "pack" else [],
     )

@@ -171,7 +171,7 @@ def parse(state: Any) -> SavedState:
     return saved
 
 
-class Change(NamedTuple):
+class Mismatch(NamedTuple):
     """How a stream differs from the one that saved a state."""
 
     what: str  # goes on from "The loader state was saved"
@@ -180,7 +180,7 @@ class Change(NamedTuple):
 
 def changes(
     saved: SavedState, valid_for: Mapping[str, Any], arguments: Mapping[str, str]
-) -> Iterator[Change]:
+) -> Iterator[Mismatch]:
     """None if it was saved for the same samples, config and `arguments` of functions."""
     now = valid_for["config"]
     if (
@@ -194,7 +194,7 @@ def changes(
         if saved.config.get(key) != now.get(key)
     ]
     if differences:
-        yield Change(
+        yield Mismatch(
             f"with another config: {'; '.join(differences)}",
             "Restore the config, or start an epoch afresh with set_epoch",
         )
@@ -204,7 +204,7 @@ def changes(
         if arguments.get(name, text) != text
     ]
     if changed:
-        yield Change(
+        yield Mismatch(
             f"with other arguments of your functions: {'; '.join(changed)}",
             "Restore them, or if the change is meant, delete the state's key 'arguments'",
         )
@@ -213,7 +213,7 @@ def changes(
         how = f"{then:,} then, {count:,} now"
         if then == count:
             how = "their ids, order, groups, lengths, weights, spans or batch_by values differ"
-        yield Change(
+        yield Mismatch(
             f"for other samples ({how})",
             "Open the same packs, or start an epoch afresh with set_epoch",
         )

@@ -35,11 +35,10 @@ def pack_shares(corpus: Corpus) -> list[dict[str, Any]]:
 
 def shares_text(packs: list[dict[str, Any]]) -> dict[str, str]:
     """A row for each pack."""
-    names = [pack["name"] for pack in packs]
     return {
-        f"{name} ({at + 1})" if names.count(name) > 1 else name: (
+        pack["name"]: (
             f"{pack['share']:.1%} of the draws and {pack['share_of_frames']:.1%} of the frames; "
             f"its {pack['samples']:,} samples are seen {pack['times_seen']:.3g} times"
         )
-        for at, (name, pack) in enumerate(zip(names, packs, strict=True))
+        for pack in packs
     }

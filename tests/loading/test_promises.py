@@ -62,6 +62,7 @@ VIDEO_KEYS = [
         "speed": [0.9, 1.2],
     },
     {"skip_last": 9, "keys": ["sample_id", "faces", "scored"]},
+    {"balance": "mood", "temperature": 0.5},
 ]
 ROWS = [
     {"concatenate": {"to": 300, "gap": 2}, "collate": "pad", "sample_rate": {"room": 12_000}},
@@ -137,10 +138,10 @@ def test_several_packs_read_as_one(tmp_path, s3_url, faces):
     assert tensors(parts) == tensors(faces)
 
 
-def test_packs_must_agree_on_the_fields_that_are_read(tmp_path, faces, everything):
+def test_packs_may_differ_in_sizes_and_fields(tmp_path, faces, everything):
     write_faces(tmp_path, face_tracks(3, side=8))
-    with pytest.raises(sd.StreamDataError, match=r"'faces' is .*\(24, 24\).*but .*\(8, 8\)"):
-        sd.Stream([faces, tmp_path], small())
+    (batch,) = sd.Stream([faces, tmp_path], sd.Config(fields=["faces"], batch_size=64))
+    assert batch["faces_sizes"].tolist() == [[24, 24]] * 24 + [[8, 8]] * 3
     config = sd.Config(fields=["labels", "voice"], batch_size=64)
     (batch,) = sd.Stream([faces, everything], config)
     assert batch["voice_present"].tolist() == [False] * 24 + [n % 3 > 0 for n in range(16)]

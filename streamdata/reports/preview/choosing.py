@@ -87,7 +87,8 @@ def served(
             f"{which}{of_rank}, as the model gets it: {len(places):,} of its {len(chunks):,} chunks"
         )
     cards = []
-    hidden = {name for one in (pipeline.corpus, *packs) for name in one.schema.index_columns}
+    schemas = pipeline.corpus.schema, *pipeline.corpus.schemas
+    hidden = {name for schema in schemas for name in schema.index_columns}
     for at in places:
         number = int(np.searchsorted(batches["first"], at, side="right")) - 1
         frames = None if config.concatenate else batches["length"][[number]]
