@@ -55,7 +55,7 @@ def clips_source(
     schema of a pack that is added to, whose sound keeps its codec.
     """
     with contextlib.ExitStack() as stack:
-        root, rows, lasting = _list(source, out, root, form, stack)
+        root, rows, lasting, *_ = _list(source, out, root, form, stack)
         if not rows:
             kinds = "video or sound files" if form.audio else "videos"
             raise SampleError(
