@@ -206,6 +206,11 @@ def read_shard_index(store: Store, file: File) -> list[Row]:
     return rows
 
 
+def index_parts(store: Store, described: Manifest) -> Iterator[index.IndexFile]:
+    """The index's files, in order. There is one at least, and all have the same columns."""
+    yield read_index(store, described)
+
+
 def read_index(store: Store, described: Manifest) -> index.IndexFile:
     file = listed(described.files, described.index, store)
     if file.size > index.MAX_INDEX_BYTES:
