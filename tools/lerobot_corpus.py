@@ -59,7 +59,7 @@ def write_dataset(
         for camera, key in enumerate(cameras):
             pictures = (draw(camera, *at) for at in frames)
             if encoder:
-                _write_video(root / video_path.format(video_key=key, **names), pictures, *encoder)
+                write_video(root / video_path.format(video_key=key, **names), pictures, *encoder)
             else:
                 columns = {key: pa.array(list(map(_png, pictures))), **columns}
         _write_table(root / data_path.format(**names), pa.table(columns))
@@ -161,15 +161,22 @@ def _write_table(path: Path, table: pa.Table) -> None:
     pq.write_table(table, path)
 
 
-def _write_video(
-    path: Path, pictures: Iterable[np.ndarray], codec: str, options: Mapping[str, str]
+def write_video(
+    path: Path,
+    pictures: Iterable[np.ndarray],
+    codec: str,
+    options: Mapping[str, str],
+    fps: int = FPS,
 ) -> None:
+    """Pictures of `[H, W]` are levels of depth, in 12 bits."""
     os.environ.setdefault("SVT_LOG", "1")  # errors only
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
-        stream: Any = container.add_stream(codec, FPS, options=dict(options))
+        stream: Any = container.add_stream(codec, fps, options=dict(options))
         for number, picture in enumerate(pictures):
             if not number:
                 stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+                stream.pix_fmt = "gray12le" if picture.ndim == 2 else "yuv420p"
+            pixels = "gray12le" if picture.ndim == 2 else "rgb24"
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, pixels)))
         container.mux(stream.encode(None))

@@ -12,6 +12,7 @@ from streamdata.errors import ConfigError, PackError, SampleError
 
 if TYPE_CHECKING:
     from streamdata.format import Schema
+    from streamdata.format.manifest import Manifest
     from streamdata.media.picture_size import PictureSize
     from streamdata.sources.corpora.tracks import TrackFormat
     from streamdata.sources.readers.paths import SourcePath
@@ -127,15 +128,20 @@ def _prefer_tars(job: dict[str, Any]) -> None:
     job["layout"] = job["layout"] or (None if job["append"] else "tar")
 
 
-def _earlier_schema(job: dict[str, Any]) -> "Schema | None":
+def _earlier(job: dict[str, Any]) -> "Manifest | None":
+    """Of the pack that --append adds to."""
     from streamdata.format import manifest
     from streamdata.layouts.base import PackFolder
 
     with contextlib.suppress(PackError):  # The job says what is wrong, if anything is.
         if job["append"]:
             document = PackFolder(job["out"], job["storage_options"]).document
-            return manifest.parse_manifest(document, job["out"]).pack_schema
+            return manifest.parse_manifest(document, job["out"])
     return None
+
+
+def _earlier_schema(job: dict[str, Any]) -> "Schema | None":
+    return earlier.pack_schema if (earlier := _earlier(job)) else None
 
 
 @_kind("SOURCE")
@@ -358,6 +364,12 @@ def _camera_codecs(_: click.Context, __: click.Parameter, specs: tuple[str, ...]
     help="Store the cameras, or one field, as copy, jpeg, h264, zstd or none. May be repeated.  "
     "[default: copy; with --size, jpeg]",
 )
+@click.option(
+    "--exclude",
+    metavar="FEATURE",
+    multiple=True,
+    help="Leave out a feature, or all that match a pattern with *. May be repeated.",
+)
 @click.option("--dataset", metavar="NAME", help="Put this before each id, and in a column.")
 def lerobot(source: str, size: "PictureSize | None", dataset: str | None, **job: Any) -> None:
     """Robot episodes of a LeRobot dataset, v3.0 or v2.1.
@@ -372,5 +384,7 @@ def lerobot(source: str, size: "PictureSize | None", dataset: str | None, **job:
     from streamdata.sources.corpora.lerobot import lerobot_source
 
     root, codec = _place(source, job), job.pop("codec")
-    lying = {name: job.pop(name) for name in ("in_place", "scan")}
-    _run(lerobot_source(root, size=size, codec=codec, dataset=dataset, **lying), codec={}, **job)
+    own = {name: job.pop(name) for name in ("in_place", "scan", "exclude")}
+    if earlier := _earlier(job):
+        own["earlier"] = earlier.attrs.get("source")
+    _run(lerobot_source(root, size=size, codec=codec, dataset=dataset, **own), codec={}, **job)

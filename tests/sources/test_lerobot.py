@@ -143,11 +143,25 @@ def test_workers_on_s3_make_the_same_pack(originals, s3_url, tmp_path, minio):
     assert_same(remote, packed("lerobot", originals["v3.0"], tmp_path / "local"))
 
 
-def test_datasets_share_a_pack_under_their_names(originals, tmp_path):
-    packed("lerobot", originals["v3.0"], tmp_path, "--dataset", "a")
-    pack = packed("lerobot", originals["v2.1"], tmp_path, "--dataset", "b", "--append")
+@pytest.mark.parametrize("options", [[], ["--in-place"]])
+def test_datasets_share_a_pack_and_keep_their_tasks(originals, copy_of, tmp_path, options):
+    root, out, texts = copy_of("v2.1"), tmp_path / "out", ["Wipe the table", TASKS[0]]
+    lines = (json.dumps({"task_index": n, "task": text}) for n, text in enumerate(texts))
+    (root / "meta/tasks.jsonl").write_text("\n".join(lines))
+    packed("lerobot", originals["v3.0"], out, "--dataset", "a", *options)
+    pack = packed("lerobot", root, out, "--dataset", "b", "--append", *options)
     assert pack.meta("b:episode_000001")["dataset"] == "b"
     assert shown(pack["b:episode_000001"][TOP]) == shown(pack["a:episode_000001"][TOP])
+    source = pack.attrs["source"]
+    assert list(source["stats"]) == ["a", "b"] and len(source["tasks"]) == 3
+    for sample_id, text in {
+        "a:episode_000000": TASKS[0],
+        "a:episode_000001": TASKS[1],
+        "b:episode_000000": texts[0],
+        "b:episode_000001": texts[1],
+    }.items():
+        assert {source["tasks"][str(n)] for n in pack[sample_id]["task_index"]} == {text}
+        assert pack.meta(sample_id)["task"] == text
 
 
 def test_a_missing_video_is_named_and_the_job_goes_on_once_it_is_back(copy_of, originals, tmp_path):
@@ -175,17 +189,9 @@ def test_bad_episodes_are_skipped_each_with_its_reason(copy_of, tmp_path, option
     last = root / "data/chunk-002/episode_000004.parquet"
     pq.write_table(pq.ParquetFile(last).read()[:3], last)
     assert len(packed("lerobot", root, tmp_path / "out", "--skip-bad", *options)) == 1
-    wanted = ["01.mp4 has no frame at", "git lfs pull", "lists no task 7", "has 3 rows of it"]
+    wanted = ["5 frames for its 8 rows", "git lfs pull", "lists no task 7", "has 3 rows of it"]
     for number, pair in enumerate(zip(wanted, skipped(tmp_path / "out"), strict=True), 1):
         assert pair[0] in pair[1] and f"'episode_00000{number}'" in pair[1]
-
-
-def test_pictures_go_by_the_timestamps(copy_of, tmp_path):
-    root = copy_of("v2.1")
-    edit_tables(root, "data/*/*0.parquet", timestamp=lambda _: np.array([0, 1, 1, 3, 4]) / 30)
-    assert f"--codec {TOP}=h264" in refusal("lerobot", root, tmp_path / "out")
-    pack = packed("lerobot", root, tmp_path / "out", "--codec", "jpeg")
-    assert shown(pack[0][TOP]) == [0, 1, 1, 3, 4]
 
 
 @pytest.mark.parametrize(("version", "more"), [("v3.0", []), ("v2.1", ["--scan"])])
@@ -195,12 +201,6 @@ def test_in_place_the_cameras_stay_where_they_are(originals, tmp_path, version, 
     assert pack.reader.source_url(TOP, 3).startswith(f"{originals[version]}/videos/")
     said = refusal("lerobot", originals[version], tmp_path / "c", "--in-place", "--size", 32)
     assert "streamdata convert" in said
-
-
-def test_a_video_that_cannot_be_copied_says_how_to_encode_it(tmp_path):
-    root = write_dataset(tmp_path / "old", LENGTHS, draw, encoder=("mpeg2video", {}))
-    assert f"--codec {TOP}=h264" in refusal("lerobot", root, tmp_path / "out")
-    assert_whole(packed("lerobot", root, tmp_path / "out", "--codec", "jpeg"))
 
 
 def test_the_ways_of_earlier_releases_and_converters_read_the_same(copy_of, tmp_path):
@@ -233,7 +233,7 @@ def test_other_features_are_stored_renamed_or_left_out_aloud(copy_of, tmp_path):
         long: {"dtype": "float64", "shape": [2, 2]},
         "length": {"dtype": "int16", "shape": [1]},
         "language.note": {"dtype": "string", "shape": [1]},
-        "depth": {"dtype": "video", "shape": [64, 96, 1], "info": {"is_depth_map": True}},
+        "language_events": {"dtype": "language", "shape": [1]},
     }
     edit_info(root, lambda info: info["features"].update(features))
     columns = {
@@ -243,7 +243,7 @@ def test_other_features_are_stored_renamed_or_left_out_aloud(copy_of, tmp_path):
     }
     edit_tables(root, "data/*/*", **columns)
     said = run("lerobot", root, tmp_path / "out").output
-    assert "depth is left out" in said and "length is stored as feature_length" in said
+    assert "language_events is left out" in said and "length is stored as feature_length" in said
     pack = packed("lerobot", root, tmp_path / "again")
     assert pack[2]["joints_left_arm_torque_in_newton"].tolist() == [[[0.1, 2], [3, 4]]] * 3
     assert pack[2]["feature_length"].tolist() == [0, 1, 2]
@@ -260,10 +260,8 @@ def test_other_features_are_stored_renamed_or_left_out_aloud(copy_of, tmp_path):
         ({"fps": 0}, [], "info.json is malformed at fps"),
         ({"data_path": "../{file_index}.parquet"}, [], "no file inside the dataset"),
         ({"video_path": "{video_key.__class__}"}, [], "no file inside the dataset"),
-        ({"action": {"shape": [5]}}, [], "action does not have the shape [5]"),
-        ({"timestamp": {"dtype": "int8"}}, [], "timestamp is not int8"),
-        ({"absent": {"dtype": "int8"}}, [], "has no column 'absent'"),
-        ({"observation.images.top": {"shape": [9, 8, 3]}}, [], "96 x 64, but meta/info.json says"),
+        ({"absent": {"dtype": "int8"}}, [], "with --exclude absent"),
+        ({}, ["--exclude", "acton"], "--exclude acton names no feature. Did you mean 'action'"),
         ({}, ["--size", 32, "--codec", "copy"], "since --size changes"),
         ({}, ["--codec", "top=jpeg"], "no field 'top'"),
     ],
@@ -277,7 +275,8 @@ def test_mistakes_are_named(copy_of, tmp_path, changes, options, message):
                 info[key] = value
 
     edit_info(root := copy_of("v3.0"), edit)
-    assert message in refusal("lerobot", root, tmp_path / "out", *options)
+    for more in (["--dry-run"], []):
+        assert message in refusal("lerobot", root, tmp_path / "out", *options, *more)
     assert not (tmp_path / "out/dataset.json").exists()
 
 

@@ -247,8 +247,23 @@ def test_a_datasets_own_statistics_are_in_its_pack(dataset, tmp_path):
     both, _ = whole(packs, st.Normalize("action", by="minmax", per="dataset"), stats="pack")
     assert torch.equal(both["action"], torch.cat([(plain - 1) / 2, (plain - 3) / 4]))
     joined = packed("lerobot", root, tmp_path / "a", "--dataset", "b", "--append")
-    with pytest.raises(ConfigError, match="dataset 'a' are gone"):
-        whole(joined, stage, stats="pack")
+    by_dataset = st.Normalize("action", by="minmax", per="dataset")
+    assert torch.equal(whole(joined, by_dataset, stats="pack")[0]["action"], both["action"])
+    for per in (None, "pack"):
+        with pytest.raises(ConfigError, match="per='dataset'"):
+            whole({"one": joined}, st.Normalize("action", per=per), stats="pack")
+
+    (root / "meta/stats.json").unlink()
+    joined = packed("lerobot", root, tmp_path / "a", "--dataset", "c", "--append")
+    with pytest.raises(ConfigError, match="dataset 'c' came with none"):
+        whole(joined, by_dataset, stats="pack")
+
+
+def test_a_renamed_field_keeps_its_statistics(dataset, tmp_path):
+    plain = whole(packed("lerobot", dataset, tmp_path))[0]["observation_state"]
+    pack = sd.open(tmp_path, rename={"observation_state": "state"})
+    batch, _ = whole(pack, st.Normalize("state"), stats="pack")
+    assert torch.equal(batch["state"], (plain - 1) / 2)
 
 
 def test_the_statistics_of_episodes_are_joined(tmp_path):

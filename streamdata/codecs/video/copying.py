@@ -50,6 +50,7 @@ class CopyableVideo:
             raise self._refusal(str(error)) from None
         stream, timeline = self._stream, self._timeline
         self.fps, self.frames, self.start = timeline.fps, timeline.frames, timeline.start
+        self.steady_frames = timeline.steady_frames  # its own, if they are one for each row
         self.height, self.width = stream.look.size(stream.height, stream.width)
         is_plain = timeline.is_plain and stream.look == Look() and stream.codec != "mpeg4"
         self._version = 2 if is_plain and self._pixels in decoding.PLAIN_PIXELS else 3

@@ -63,6 +63,7 @@ class PacketTimeline:
         self.frames = max(int(end * self.fps + 0.5 + 1e-6), len(shown) if constant else 1)
         if constant and self.frames == len(shown) + 1:  # Its duration is merely rounded.
             self.frames -= 1
+        self.steady_frames = len(shown) if constant else 0
         self._ticks = _ticks(times, shown, self.fps, is_constant=bool(constant))
         self._first_rows = np.asarray(first_row(self._ticks[shown]))
         is_open = self._find_groups(starts)

@@ -13,25 +13,26 @@ from streamdata.planning.selection import PACK
 
 
 def stats_in_packs(corpus: Corpus, per: Mapping[str, str | None]) -> Stats:
-    """Those of the fields in `per`. By `pack` or by `dataset`, each pack has its own."""
+    """Those of the fields in `per`. By `pack` or by `dataset`, each has its own."""
     sources: list[Any] = [attrs.get("source") for attrs in corpus.attrs]
     if not all(isinstance(source, Mapping) and source.get("stats") for source in sources):
         raise ConfigError(
             "stats is 'pack', but a pack holds no statistics. Pack its LeRobot dataset again, "
             "give its meta/stats.json, or use stats='fit'."
         )
-    each = [Stats.of(source["stats"], "The pack") for source in sources]
-    datasets = [source.get("dataset") for source in sources]
+    # A pack that was appended to has a set for each of its datasets.
+    sets = [(at, name) for at, source in enumerate(sources) for name in source["stats"]]
+    each = [Stats.of(sources[at]["stats"][name], "The pack") for at, name in sets]
+    datasets = [name or None for _, name in sets]
     if "dataset" in corpus.index.column_names:
         for name in set(pc.unique(corpus.index["dataset"]).to_pylist()) - set(datasets):
             raise ConfigError(
-                f"stats is 'pack', but those of the dataset {name!r} are gone: a pack keeps the "
-                "statistics of the one that was added last. Give each a pack, or use stats='fit'."
+                f"stats is 'pack', but the dataset {name!r} came with none. Use stats='fit'."
             )
-    owners = {"dataset": datasets, PACK: corpus.labels}
+    owners = {"dataset": datasets, PACK: [corpus.labels[at] for at, _ in sets]}
     parts: dict[str, dict[str, Any]] = {part: {} for part in PARTS}
     for name, column in per.items():
-        holders = [name in schema for schema in corpus.schemas]
+        holders = [name in corpus.schemas[at] for at, _ in sets]
         for part, found in parts.items():
             values = [getattr(stats, part).get(name) for stats in each]
             if any(holds and one is None for holds, one in zip(holders, values, strict=True)):
@@ -43,9 +44,9 @@ def stats_in_packs(corpus: Corpus, per: Mapping[str, str | None]) -> Stats:
                 found[name] = np.array([widened(part, one, widest) for one in values])
             elif column or not all(np.array_equal(one, given[0]) for one in given):
                 raise ConfigError(
-                    f"stats is 'pack', but each pack has one set for {name!r}. Name the packs and "
-                    "give Normalize per='pack', or pack each with its own --dataset and give "
-                    "per='dataset'; or use stats='fit'."
+                    f"stats is 'pack', but each dataset has one set for {name!r}. Give each a "
+                    "named pack and Normalize per='pack', or pack each with its own --dataset and "
+                    "give per='dataset'; or use stats='fit'."
                 )
             else:
                 found[name] = given[0]

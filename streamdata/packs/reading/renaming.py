@@ -74,5 +74,9 @@ def _attrs(attrs: Any, names: Mapping[str, str]) -> Any:
     """A LeRobot dataset's features and statistics are listed by field."""
     if not isinstance(source := attrs.get("source"), Mapping):
         return attrs
-    by_field = [key for key in ("features", "stats") if isinstance(source.get(key), Mapping)]
-    return {**attrs, "source": {**source, **{k: _with_keys(source[k], names) for k in by_field}}}
+    renamed = dict(source)
+    if isinstance(features := source.get("features"), Mapping):
+        renamed["features"] = _with_keys(features, names)
+    if source.get("kind") == "lerobot" and (sets := source.get("stats")):
+        renamed["stats"] = {dataset: _with_keys(stats, names) for dataset, stats in sets.items()}
+    return {**attrs, "source": renamed}

@@ -1,36 +1,37 @@
 """LeRobot datasets: a sample for each episode, and a field for each feature."""
 
-import contextlib
-import functools
 import itertools
 import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
-import numpy as np
-import pyarrow as pa
-
-from streamdata.errors import Concern, ConfigError, SampleError
-from streamdata.format import Excerpt, Frames, Sample, Schema, changing_text
+from streamdata.errors import ConfigError, SampleError
+from streamdata.format import Frames, Schema
 from streamdata.media.picture_size import PictureSize
-from streamdata.sources.corpora.lerobot_files import CameraVideos, RowFiles, images_of, numbers_of
+from streamdata.sources.corpora.lerobot_episodes import EpisodeReader
+from streamdata.sources.corpora.lerobot_files import RowFiles
 from streamdata.sources.corpora.lerobot_meta import (
     Episode,
     Feature,
-    Info,
     read_episodes,
     read_info,
     read_tasks,
 )
 from streamdata.sources.corpora.lerobot_stats import plain_name, read_stats
+from streamdata.sources.corpora.lerobot_survey import (
+    as_in_files,
+    bad_episodes,
+    files_in,
+    unused_files,
+    without,
+)
 from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.source import Codecs, Made, Source, about
+from streamdata.sources.source import BadItem, Codecs, Source, about
 
-_OWN_META = ("task", "episode_index", "split", "dataset")
 _NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 _ITEM_BYTES, _WANTED_ITEMS = 512 << 20, 16
 
@@ -43,13 +44,26 @@ def lerobot_source(
     dataset: str | None = None,
     in_place: bool = False,
     scan: bool = False,
+    exclude: Collection[str] = (),
+    earlier: Mapping[str, Any] | None = None,
 ) -> Source:
-    """Every episode. `codec` is by field, and under "" for every camera that it does not name."""
-    info = read_info(root)
-    features = _stored_features(info)
+    """Every episode. `codec` is by field, and under "" for every camera that it does not name.
+
+    `earlier` is what a pack that is added to says of its source.
+    """
+    info, files = read_info(root), files_in(root)
+    listed = _readable(without(info.features, exclude))
+    videos = [key for key, feature in listed.items() if feature.dtype == "video"]
+    episodes, episode_columns = read_episodes(root, info, videos)
+    found, columns = as_in_files(root, listed, episodes, files)
+    episodes = [
+        one._replace(videos={key: part for key, part in one.videos.items() if key in found})
+        for one in episodes
+    ]
+    features = {key: feature for key, feature in found.items() if feature.dtype != "string"}
     fields = {key: _field(feature, size) for key, feature in features.items()}
     names = _field_names(fields)
-    cameras = [names[key] for key, feature in features.items() if feature.is_camera]
+    cameras = [names[key] for key, feature in features.items() if _is_colour(feature)]
     codecs = {names.get(name, name): spec for name, spec in (codec or {}).items()}
     if "" in codecs:
         codecs = dict.fromkeys(cameras, codecs.pop("")) | codecs
@@ -59,63 +73,128 @@ def lerobot_source(
             why = "--size changes its pictures" if size else "it is not a video"
             raise ConfigError(f"{name} can't be copied, since {why}. Use jpeg or h264.")
 
-    video_keys = [key for key, feature in features.items() if feature.dtype == "video"]
+    filmed = [names[key] for key, f in features.items() if f.dtype == "video" and _is_colour(f)]
     if scan and not in_place:
         raise ConfigError("--scan is for --in-place. A copy always has checksums.")
-    if in_place and any(schema[names[key]].codec != "copy" for key in video_keys if key in names):
+    if in_place and any(schema[name].codec != "copy" for name in filmed):
         raise ConfigError(
             "--in-place keeps the videos as they are. Leave out --size and --codec, or make a "
             "small copy of the pack afterwards with `streamdata convert`."
         )
-    episodes, tasks = read_episodes(root, info, video_keys), read_tasks(root, info)
     if len(episodes) < info.total_episodes:
         warnings.warn(
             f"{root / 'meta'} lists {len(episodes):,} episodes, but its info.json counts "
             f"{info.total_episodes:,}. If the download is not whole, finish it and pack again.",
             stacklevel=2,
         )
-    reader = _EpisodeReader(root, info, schema, names, tasks, bool(size), dataset, in_place, scan)
-    frame_bytes = sum(map(reader.frame_bytes, schema))
-    encodes = any(schema[name].codec != "copy" for name in cameras)
-    items = _runs(episodes, frame_bytes, share_out=encodes)
-    stats = read_stats(root, info.codebase_version, names)
+    tasks, earlier = read_tasks(root, info), earlier or {}
+    all_tasks, renumbered = _joined_tasks(earlier.get("tasks", {}), tasks)
+    reader = EpisodeReader(
+        root=root,
+        info=info.model_copy(update={"features": found}),
+        schema=schema,
+        names=names,
+        tasks=tasks,
+        renumbered=renumbered,
+        resizes=bool(size),
+        must_copy=[key for key, name in names.items() if codecs.get(name) == "copy"],
+        dataset=dataset,
+        in_place=in_place,
+        scan=scan,
+    )
+    frame_bytes, bad = sum(map(reader.frame_bytes, schema)), bad_episodes(episodes, reader.info)
+    encodes = any(schema[names[k]].codec != "copy" for k, f in features.items() if f.is_camera)
+    good = [episode for episode in episodes if episode.number not in bad]
+    refused = [about(reader.sample_id(e), bad[e.number]) for e in episodes if e.number in bad]
+    items = [*_runs(good, frame_bytes, share_out=encodes), *(BadItem(str(e)) for e in refused)]
+    stats = dict(earlier.get("stats", {}))
+    if own := read_stats(root, info.codebase_version, names):
+        stats[dataset or ""] = own
+    frames_in = Counter[str]()
+    for episode in episodes:
+        frames_in.update({part.file: episode.length for part in episode.videos.values()})
+    unused = {
+        "features": [key for key in info.features if key not in (*found, *RowFiles.NEEDED)],
+        "columns in data/": [c for c in columns if c not in (*info.features, *RowFiles.NEEDED)],
+        "columns of the episodes in meta/": episode_columns,
+    }
     return Source(
         schema=schema,
         items=items,
         make=reader.make,
-        check=_SizeCheck(reader, episodes).check,
+        check=partial(reader.check, frames_in),
         item_bytes=frame_bytes * sum(episode.length for episode in episodes) / len(items),
         attrs={
             "kind": "lerobot",
             "version": info.codebase_version,
             "robot_type": info.robot_type,
             "features": {names[k]: {"key": k, "names": f.names} for k, f in features.items()},
-            "tasks": {str(number): text for number, text in tasks.items()},
-            **({"stats": stats, "dataset": dataset} if stats else {}),
+            "tasks": all_tasks,
+            **({"stats": stats} if stats else {}),
         },
+        account=_account(reader, unused, unused_files(root, files, episodes)),
     )
 
 
-def _stored_features(info: Info) -> dict[str, Feature]:
-    """Those that become fields. Text goes into meta."""
-    stored = {}
-    for key, feature in info.features.items():
-        if feature.is_camera and len(feature.shape) != 3:
-            raise SampleError(
-                f"meta/info.json gives {key} no height, width and channels. Add them."
-            )
-        if _NUMBERS.fullmatch(feature.dtype) or (feature.is_camera and not feature.is_depth):
-            stored[key] = feature
-        elif feature.dtype != "string":
-            kind = "depth" if feature.is_depth else feature.dtype
-            warnings.warn(f"{key} is left out, since {kind} features are not read.", stacklevel=3)
-    return stored
+def _readable(features: Mapping[str, Feature]) -> dict[str, Feature]:
+    kept = {}
+    for key, feature in features.items():
+        if feature.is_camera and len(feature.shape) not in (2, 3):
+            raise SampleError(f"meta/info.json gives {key} no height and width. Add them.")
+        if _NUMBERS.fullmatch(feature.dtype) or feature.is_camera or feature.dtype == "string":
+            kept[key] = feature
+        else:
+            message = f"{key} is left out, since {feature.dtype} features are not read."
+            warnings.warn(message, stacklevel=3)
+    return kept
+
+
+def _account(
+    reader: EpisodeReader, unused: Mapping[str, Sequence[str]], files: Sequence[str]
+) -> list[str]:
+    made = dict.fromkeys(reader.info.features, "")
+    for key, name in reader.names.items():
+        field, unit = cast(Frames, reader.schema[name]), reader.info.features[key].is_depth
+        form = [
+            f"{field.dtype} {list(field.shape) or ''}".strip(),
+            "millimetres" * unit,
+            field.codec,
+        ]
+        made[key] = f"the field {name} ({', '.join(filter(None, form))})"
+    made |= {key: f"the meta column {name}" for key, name in reader.text_columns().items()}
+    left = [*(f"{kind}: {', '.join(keys)}" for kind, keys in unused.items() if keys), *files]
+    return [
+        "Features:",
+        *(f"  {key}: {what}" for key, what in made.items()),
+        *["Not used:"] * bool(left),
+        *(f"  {line}" for line in left),
+    ]
+
+
+def _joined_tasks(
+    earlier: Mapping[str, str], tasks: Mapping[int, str]
+) -> tuple[dict[str, str], dict[int, int]]:
+    """One table for a pack's datasets, and the number that each of `tasks` has in it."""
+    if not earlier:
+        return {str(number): text for number, text in tasks.items()}, {n: n for n in tasks}
+    numbers = {text: int(number) for number, text in earlier.items()}
+    free = itertools.count(max(map(int, earlier)) + 1)
+    new = {text: next(free) for text in dict.fromkeys(tasks.values()) if text not in numbers}
+    table = {**earlier, **{str(number): text for text, number in new.items()}}
+    numbers |= new
+    return table, {number: numbers[text] for number, text in tasks.items()}
+
+
+def _is_colour(feature: Feature) -> bool:
+    return feature.is_camera and not feature.is_depth
 
 
 def _field(feature: Feature, size: PictureSize | None) -> Frames:
     if not feature.is_camera:
         return Frames(feature.dtype, () if feature.shape == (1,) else feature.shape)
     own = feature.picture_size
+    if feature.is_depth:
+        return Frames("uint16", size.of(*own) if size else own, codec="zstd")
     if not size:
         return Frames("uint8", (*own, 3), codec="copy" if feature.dtype == "video" else "zstd")
     # Training takes frames one or two at a time, and each JPEG decodes alone.
@@ -148,153 +227,5 @@ def _runs(episodes: list[Episode], frame_bytes: float, *, share_out: bool) -> li
     """The items. Each reads its files once, so they are few unless encoding must be shared out."""
     total = frame_bytes * sum(episode.length for episode in episodes)
     count = max(math.ceil(total / _ITEM_BYTES), _WANTED_ITEMS if share_out else 1)
-    step = math.ceil(len(episodes) / count)
+    step = math.ceil(len(episodes) / count) or 1
     return [episodes[first : first + step] for first in range(0, len(episodes), step)]
-
-
-@dataclass(frozen=True)
-class _EpisodeReader:
-    root: SourcePath
-    info: Info
-    schema: Schema
-    names: Mapping[str, str]  # of the field, by feature
-    tasks: Mapping[int, str]
-    resizes: bool
-    dataset: str | None
-    in_place: bool
-    scan: bool
-
-    def sample_id(self, episode: Episode) -> str:
-        return f"{self.dataset}:" * bool(self.dataset) + f"episode_{episode.number:06d}"
-
-    def frame_bytes(self, name: str) -> float:
-        """About what a frame of this field takes when stored."""
-        (column,) = self.schema[name].columns(name)
-        return column.row_bytes / (column.codec.typical_ratio(column.shape) if column.codec else 1)
-
-    def make(self, episodes: Sequence[Episode]) -> Iterator[Made]:
-        texts = [key for key, feature in self.info.features.items() if feature.dtype == "string"]
-        video_keys = episodes[0].videos.keys()
-        columns = [*(self.names.keys() - video_keys), *texts, "timestamp", "task_index"]
-        data = RowFiles(self.root, columns)
-        with contextlib.ExitStack() as stack:
-            videos = {
-                key: stack.enter_context(
-                    CameraVideos(
-                        self.root,
-                        self.names[key],
-                        self.info.fps,
-                        in_place=self.in_place,
-                        scan=self.scan,
-                    )
-                )
-                for key in video_keys
-            }
-            for episode in episodes:
-                sample_id = self.sample_id(episode)
-                try:
-                    if not episode.length:
-                        raise SampleError("it has no frames. Leave it out.")
-                    rows = data.rows(episode)
-                    fields = self._fields(episode, rows, videos)
-                    meta = self._meta(episode, rows, texts)
-                except SampleError as error:
-                    yield about(sample_id, error)
-                    continue
-                if self.in_place and not all(
-                    self._lies_in_place(fields, key) for key in self.names
-                ):
-                    yield Concern(
-                        "a camera can't be read in place, and is stored in the pack", sample_id
-                    )
-                yield Sample(sample_id, fields, fps=self.info.fps, meta=meta)
-
-    def _lies_in_place(self, fields: Mapping[str, Any], key: str) -> bool:
-        """True also for a feature that is no camera."""
-        value = fields[self.names[key]]
-        return (
-            bool(value.video.origin)
-            if isinstance(value, Excerpt)
-            else isinstance(value, np.ndarray)
-        )
-
-    def _fields(
-        self, episode: Episode, rows: pa.Table, videos: Mapping[str, CameraVideos]
-    ) -> dict[str, Any]:
-        times = numbers_of(rows, "timestamp", Frames("float64"))
-        if videos and not (np.isfinite(times).all() and (np.diff(times, prepend=0) >= 0).all()):
-            raise SampleError("its timestamps do not rise from 0, so its pictures can't be found.")
-        fields: dict[str, Any] = {}
-        for key, name in self.names.items():
-            field = cast(Frames, self.schema[name])
-            if key in videos:
-                file, start = episode.videos[key]
-                if field.codec == "copy":
-                    fields[name], size = videos[key].copied(file, start + times)
-                    if size != field.shape[:2]:
-                        raise SampleError(f"{self.root / file} {_other_size(size, field)}.")
-                else:
-                    fields[name] = self._fitted(videos[key].decoded(file, start + times), field)
-            elif self.info.features[key].is_camera:
-                fields[name] = self._fitted(images_of(rows, key), field)
-            else:
-                fields[name] = numbers_of(rows, key, field)
-        return fields
-
-    def _fitted(self, pictures: Iterable[np.ndarray], field: Frames) -> Iterator[np.ndarray]:
-        height, width, _ = field.shape
-        for picture in pictures:
-            if picture.shape[:2] == (height, width):
-                yield picture
-            elif self.resizes:
-                yield PictureSize(width, height).resize(picture)
-            else:
-                raise SampleError(_other_size(picture.shape, field))
-
-    def _meta(self, episode: Episode, rows: pa.Table, text_keys: Sequence[str]) -> dict[str, Any]:
-        numbers = numbers_of(rows, "task_index", Frames("int64")).tolist()
-        if unknown := set(numbers) - self.tasks.keys():
-            raise SampleError(f"meta/ lists no task {min(unknown)}. Add it to the tasks there.")
-        texts = {"task": [self.tasks[number] for number in numbers]}
-        for key in text_keys:
-            name = plain_name(key)
-            is_taken = name in (*_OWN_META, *self.schema.index_columns)
-            cells = (c[0] if isinstance(c, list) and c else c for c in rows[key].to_pylist())
-            texts[f"feature_{name}" if is_taken else name] = list(cells)
-        meta = {name: cells[0] for name, cells in texts.items()}
-        for name, values in texts.items():
-            if changes := changing_text.changes_in(values):
-                meta[name + changing_text.SUFFIX] = changes
-        known = {"episode_index": episode.number, "split": self.info.split_of(episode.number)}
-        return meta | known | ({"dataset": self.dataset} if self.dataset else {})
-
-
-def _other_size(shape: tuple[int, ...], field: Frames) -> str:
-    return (
-        f"has pictures of {shape[1]} x {shape[0]}, but meta/info.json says {field.shape[1]} x "
-        f"{field.shape[0]}. Correct that, or give --size WIDTHxHEIGHT"
-    )
-
-
-class _SizeCheck:
-    """For --dry-run: each episode's files are there, and a copied video's share is known."""
-
-    def __init__(self, reader: _EpisodeReader, episodes: Sequence[Episode]) -> None:
-        self._reader, self._frames_in = reader, Counter[str]()
-        for episode in episodes:
-            self._frames_in.update({part.file: episode.length for part in episode.videos.values()})
-
-    def check(self, episodes: Sequence[Episode]) -> Iterator[int | SampleError]:
-        reader = self._reader
-        size_of = functools.cache(lambda path: (reader.root / path).size())
-        for episode in episodes:
-            sizes = {name: reader.frame_bytes(name) for name in reader.schema}
-            try:
-                size_of(episode.data_file)
-                for key, (file, _) in episode.videos.items():
-                    own = size_of(file) / max(self._frames_in[file], 1)
-                    if reader.schema[reader.names[key]].codec == "copy":
-                        sizes[reader.names[key]] = own * (0.02 if reader.in_place else 1)
-                yield round(episode.length * sum(sizes.values()))
-            except SampleError as error:
-                yield about(reader.sample_id(episode), error)

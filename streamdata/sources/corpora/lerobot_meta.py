@@ -1,6 +1,7 @@
 """What the `meta/` folder of a LeRobot dataset says: its features, tasks and episodes."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.tables import MAX_TABLE_BYTES
 
 VERSIONS = ("v3.0", "v2.1", "v2.0")  # v2.0 differs from v2.1 only in its statistics.
+_USUAL_COLUMN = re.compile(
+    r"episode_index|length|tasks|dataset_(from|to)_index|(data|videos|meta)/.*|__index_level_0__"
+)
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::0(\d)d)?\}")
 
 
@@ -23,9 +27,8 @@ class Feature(pydantic.BaseModel):
     dtype: str
     shape: tuple[pydantic.PositiveInt, ...] = ()
     names: Any = None
-    info: dict[str, Any] | None = pydantic.Field(
-        None, validation_alias=pydantic.AliasChoices("info", "video_info")
-    )
+    info: dict[str, Any] | None = None
+    video_info: dict[str, Any] | None = None  # Earlier releases wrote this.
 
     @property
     def is_camera(self) -> bool:
@@ -33,7 +36,13 @@ class Feature(pydantic.BaseModel):
 
     @property
     def is_depth(self) -> bool:
-        return any((self.info or {}).get(key) for key in ("is_depth_map", "video.is_depth_map"))
+        info = (self.video_info or {}) | (self.info or {})
+        return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
+
+    def as_camera(self, height: int, width: int, *, is_depth: bool) -> "Feature":
+        marks = dict.fromkeys(("is_depth_map", "video.is_depth_map"), is_depth)
+        info = (self.info or {}) | marks
+        return self.model_copy(update={"shape": (height, width, 3), "info": info})
 
     @property
     def picture_size(self) -> tuple[int, ...]:
@@ -66,6 +75,7 @@ class Info(pydantic.BaseModel):
 class VideoPart(NamedTuple):
     file: str
     start: float  # seconds into the file
+    end: float = math.inf
 
 
 class Episode(NamedTuple):
@@ -114,18 +124,24 @@ def read_tasks(root: SourcePath, info: Info) -> dict[int, str]:
     }
 
 
-def read_episodes(root: SourcePath, info: Info, video_keys: list[str]) -> list[Episode]:
-    """Each episode, in the order of their numbers."""
+def read_episodes(
+    root: SourcePath, info: Info, video_keys: list[str]
+) -> tuple[list[Episode], list[str]]:
+    """Each episode, in the order of their numbers, and the columns that say more about them."""
     if info.codebase_version == "v3.0":
         files = parquet_files(root, "meta/episodes")
-        rows = (row for file in files for row in _parquet_rows(root / file))
-        episodes = [_episode_v3(row, info, video_keys) for row in rows]
+        rows: Iterator[_MetaRow] = (row for file in files for row in _parquet_rows(root / file))
+        parse = _episode_v3
     else:
-        lines = _json_rows(root / "meta/episodes.jsonl")
-        episodes = [_episode_v2(row, info, video_keys) for row in lines]
+        rows, parse = _json_rows(root / "meta/episodes.jsonl"), _episode_v2
+    episodes, columns = [], set[str]()
+    for row in rows:
+        episodes.append(parse(row, info, video_keys))
+        columns.update(row.cells)
     if not episodes:
         raise SampleError(f"{root / 'meta'} lists no episodes. Download the dataset again.")
-    return sorted(episodes, key=lambda episode: episode.number)
+    others = sorted(name for name in columns if not _USUAL_COLUMN.fullmatch(name))
+    return sorted(episodes, key=lambda episode: episode.number), others
 
 
 def parquet_files(root: SourcePath, folder: str) -> list[str]:
@@ -171,14 +187,15 @@ def _episode_v3(row: _MetaRow, info: Info, video_keys: list[str]) -> Episode:
         numbers = {n: row.cell(f"{prefix}/{n}", int) for n in ("chunk_index", "file_index")}
         return _path(pattern, numbers | more)
 
-    videos = {
-        key: VideoPart(
-            file(info.video_path, f"videos/{key}", video_key=key),
-            row.cell(f"videos/{key}/from_timestamp", float),
-        )
-        for key in video_keys
-    }
-    number, length = row.cell("episode_index", int), row.cell("length", int)
+    number, length, videos = row.cell("episode_index", int), row.cell("length", int), {}
+    for key in video_keys:
+        prefix = f"videos/{key}"
+        if row.cells.get(f"{prefix}/file_index") is None:
+            continue  # The camera is listed, but was not recorded.
+        start = row.cell(f"{prefix}/from_timestamp", float)
+        has_end = f"{prefix}/to_timestamp" in row.cells
+        end = row.cell(f"{prefix}/to_timestamp", float) if has_end else start + length / info.fps
+        videos[key] = VideoPart(file(info.video_path, prefix, video_key=key), start, end)
     return Episode(number, length, file(info.data_path, "data"), videos)
 
 
