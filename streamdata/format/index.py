@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from streamdata.errors import DamageError, PackError
 from streamdata.format import parquet
 from streamdata.format.columns import Column
 from streamdata.format.fields import LEVELS, Array
+from streamdata.format.manifest import COLUMN_TYPES
 from streamdata.format.samples import Row
 from streamdata.format.schema import SAMPLE_COLUMNS, Schema
 
@@ -24,7 +25,7 @@ MAX_COLUMNS = 4096
 FREE_BYTES, MAX_EXPANSION = 256 << 20, 1000
 MAX_STRING_BYTES = 2**31 - 2  # in one Arrow array of the type `string`
 ROW_GROUP_BYTES = 1 << 30  # Parquet's pages and dictionaries must stay under 2 GiB.
-_TYPES = re.compile(r"(large_)?string|u?int\d+|float|double|bool|null")
+_TYPES = re.compile(COLUMN_TYPES)
 _MOST = sys.float_info.max
 _BOUNDS = {"fps": (1e-6, _MOST), "rate": (1, 2**31), "mean": (-1, 1), "duration": (0, _MOST)}
 # What rows from a stranger's JSON can raise on their way into a table.
@@ -127,16 +128,27 @@ def _halved(table: pa.Table) -> list[pa.Table]:
 
 
 class IndexFile:
-    """A checked Parquet index, decoded a column at a time to keep the peak of memory low."""
+    """A checked file of the index, decoded a column at a time to keep the peak of memory low.
 
-    def __init__(self, data: np.ndarray | bytes, path: str, schema: Schema, samples: int) -> None:
+    If the index has several, `columns` are those of the whole, and the file reads as if it had
+    them. `types` has the Arrow type of each of the `names`.
+    """
+
+    def __init__(
+        self,
+        data: np.ndarray | bytes,
+        path: str,
+        schema: Schema,
+        samples: int,
+        columns: Mapping[str, str] | None = None,
+    ) -> None:
         self.path, self.samples = path, samples
         try:
             self._file = pq.ParquetFile(pa.BufferReader(buffer := pa.py_buffer(data)))
             stored, metadata = self._file.schema_arrow, self._file.metadata
             written_for = json.loads((stored.metadata or {}).get(b"schema", b"null"))
-            self.names: list[str] = stored.names
-            if len(stored) > MAX_COLUMNS or not all(_TYPES.fullmatch(str(f.type)) for f in stored):
+            width = max(len(stored), len(columns or ()))
+            if width > MAX_COLUMNS or not all(_TYPES.fullmatch(str(f.type)) for f in stored):
                 raise ValueError(f"it may hold {MAX_COLUMNS:,} columns of numbers, flags and text")
             _check_size(buffer)
         except _UNREADABLE as error:
@@ -146,11 +158,20 @@ class IndexFile:
                 f"The index {path} was written for another schema than the manifest's. "
                 "Restore dataset.json from a copy."
             )
-        if metadata.num_rows != samples or len(set(self.names)) != len(self.names):
+        if metadata.num_rows != samples or len(set(stored.names)) != len(stored):
             raise self.malformed(f"it should have {samples} rows, and no column twice")
+        self._leaves = {name: leaf for leaf, name in enumerate(stored.names)}
+        self.types: dict[str, pa.DataType] = dict(zip(stored.names, stored.types, strict=True))
+        if columns is not None:
+            own, self.types = self.types, {n: pa.type_for_alias(t) for n, t in columns.items()}
+            for name, kind in own.items():
+                if name not in columns or not _widens(kind, self.types[name]):
+                    raise self.malformed(f"the manifest does not list its {kind} column {name!r}")
+        self.names = list(self.types)
         for name, kind in schema.index_columns.items():
-            fitting = [pa.type_for_alias(kind), *([pa.large_string()] if kind == "string" else [])]
-            if name not in self.names or stored.field(name).type not in fitting:
+            if name not in self._leaves or not (
+                self.types[name] == kind or (kind, self.types[name]) == ("string", "large_string")
+            ):
                 raise self.malformed(f"it lacks the {kind} column {name!r}")
 
     def malformed(self, cause: str) -> DamageError:
@@ -161,9 +182,12 @@ class IndexFile:
     def column(self, name: str) -> pa.Array:
         if name not in self.names:
             raise self.malformed(f"it lacks the column {name!r}")
+        if name not in self._leaves:
+            return pa.nulls(self.samples, self.types[name])
         try:
-            leaf = self.names.index(name)  # By position: a dot in a name would mean nesting.
-            column = whole(self._file.reader.read_column(leaf))
+            # By position: a dot in a name would mean nesting.
+            column = self._file.reader.read_column(self._leaves[name])
+            column = whole(column.cast(self.types[name]))
             column.validate(full=True)
         except _UNREADABLE as error:
             raise self.malformed(f"column {name!r} can't be decoded ({error})") from None
@@ -181,6 +205,11 @@ class IndexFile:
     def table(self, *, private: bool = False) -> pa.Table:
         names = self.names if private else public_names(self.names)
         return pa.table({name: self.column(name) for name in names})
+
+
+def _widens(kind: pa.DataType, to: pa.DataType) -> bool:
+    wider = ("int64", "double"), ("string", "large_string")
+    return kind in (to, pa.null()) or (str(kind), str(to)) in wider
 
 
 def checked(table: pa.Table, schema: Schema, url: str) -> pa.Table:

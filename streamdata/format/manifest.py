@@ -15,6 +15,7 @@ NAME = "dataset.json"
 FORMAT, VERSION = "streamdata", 3
 MAX_JSON_BYTES = 256 << 20
 MAX_NAME_LENGTH = 1024
+COLUMN_TYPES = "(large_)?string|u?int(8|16|32|64)|float|double|bool|null"  # of the index
 # Azure's "container@account" is the one use of "@" before the path that is no credential.
 _PLAIN_URL = re.compile(r"(abfss?://[\w-]+@|[a-z][a-z0-9+]*://)[\w.\[\]-]*(:\d+)?(/[^?#]*)?")
 _SIMPLE_NAME = re.compile(r"[\w-]+(?:[./][\w-]+)*", re.ASCII)
@@ -73,6 +74,24 @@ class Shard(_Part):
     external: Name | None = None  # someone else's tar, under the manifest's external root
 
 
+class IndexPart(_Part):
+    name: Name
+    samples: Count
+
+
+class SplitIndex(_Part):
+    """An index of several files. `columns` has the Arrow type of each column of the whole."""
+
+    parts: Annotated[list[IndexPart], pydantic.Field(min_length=1)]
+    columns: dict[str, Annotated[str, pydantic.Field(pattern=f"^({COLUMN_TYPES})$")]]
+
+
+_Index = Annotated[
+    Annotated[Name, pydantic.Tag("name")] | Annotated[SplitIndex, pydantic.Tag("split")],
+    pydantic.Discriminator(lambda index: "name" if isinstance(index, str) else "split"),
+]
+
+
 class Manifest(_Part):
     format: str = FORMAT
     version: Annotated[int, pydantic.Field(ge=1)] = 1
@@ -81,7 +100,7 @@ class Manifest(_Part):
     layouts: Annotated[list[LayoutName], pydantic.Field(min_length=1)]
     fields: dict[str, dict[str, Any]] = pydantic.Field(alias="schema")
     attrs: dict[str, Any] = {}
-    index: Name
+    index: _Index
     reports: list[Name] = []
     # "." is the pack's own folder.
     external_root: Annotated[str, pydantic.AfterValidator(_root)] | None = None
@@ -97,6 +116,12 @@ class Manifest(_Part):
     def all_files(self) -> dict[str, FileEntry]:
         """The pack's own files, and the others that it reads."""
         return self.files | self.external_files
+
+    @property
+    def index_files(self) -> list[IndexPart]:
+        if isinstance(self.index, SplitIndex):
+            return self.index.parts
+        return [IndexPart(name=self.index, samples=self.samples)]
 
     @property
     def neighbours(self) -> set[str]:
@@ -142,6 +167,14 @@ def parse_manifest(document: Any, path: str) -> Manifest:
         raise PackError(f"{path} has a bad schema. {error}") from None
     if manifest.version < manifest.pack_schema.format_version:
         raise PackError(f"{path} is malformed: its schema needs a later version than {version}.")
+    if isinstance(manifest.index, SplitIndex):
+        parts = manifest.index.parts
+        if manifest.version < 3:
+            raise PackError(f"{path} is malformed: an index of several files needs version 3.")
+        if len({part.name for part in parts}) < len(parts):
+            raise PackError(f"{path} is malformed: it lists an index file twice.")
+        if sum(part.samples for part in parts) != manifest.samples:
+            raise PackError(f"{path} is malformed: its index files do not add up to its samples.")
     if unknown:
         raise PackError(f"{path} is malformed: a shard has the unknown field {unknown.pop()!r}.")
     if len({shard.name for shard in manifest.shards}) < len(manifest.shards):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamdata.array_tools import gathered
 from streamdata.errors import DamageError, MissingFileError, PackError
 from streamdata.format import Column, Record, Row, Schema, checksums, index, manifest
-from streamdata.format.manifest import MAX_JSON_BYTES, Manifest, Shard, parse_json
+from streamdata.format.manifest import MAX_JSON_BYTES, IndexPart, Manifest, Shard, parse_json
 from streamdata.layouts.base import Inspection, Layout, PackFolder, replaced_error
 from streamdata.layouts.blueprint import Blueprint, Damage, Literal, Parts, check_file
 from streamdata.layouts.group_table import GroupTable
@@ -208,11 +208,21 @@ def read_shard_index(store: Store, file: File) -> list[Row]:
 
 def index_parts(store: Store, described: Manifest) -> Iterator[index.IndexFile]:
     """The index's files, in order. There is one at least, and all have the same columns."""
-    yield read_index(store, described)
+    for part in described.index_files:
+        yield read_part(store, described, part)
 
 
 def read_index(store: Store, described: Manifest) -> index.IndexFile:
-    file = listed(described.files, described.index, store)
+    """The whole index as one file, in memory."""
+    if len(described.index_files) == 1:
+        return next(index_parts(store, described))
+    table = pa.concat_tables(part.table(private=True) for part in index_parts(store, described))
+    schema = described.pack_schema
+    return index.IndexFile(index.to_parquet(table, schema), store.url, schema, len(table))
+
+
+def read_part(store: Store, described: Manifest, part: IndexPart) -> index.IndexFile:
+    file = listed(described.files, part.name, store)
     if file.size > index.MAX_INDEX_BYTES:
         raise PackError(f"{store.path(file.name)} is larger than the limit of 16 GiB.")
     try:
@@ -227,7 +237,9 @@ def read_index(store: Store, described: Manifest) -> index.IndexFile:
             f"{store.path(file.name)} does not match its digest. "
             "`streamdata verify --repair` rebuilds it."
         )
-    return index.IndexFile(data, store.path(file.name), described.pack_schema, described.samples)
+    columns = None if isinstance(described.index, str) else described.index.columns
+    path = store.path(file.name)
+    return index.IndexFile(data, path, described.pack_schema, part.samples, columns)
 
 
 class _StillListed:

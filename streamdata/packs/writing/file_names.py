@@ -4,7 +4,7 @@ import re
 
 _OURS = re.compile(
     r"(?:shard|side)-(\d{5,})-\d{6,}-\d{4,}(?:\.tar|\.index\.json|/index\.json|/[a-z0-9_.]+\.npy)"
-    r"|index-(\d{5,})\.parquet"
+    r"|index-(\d{5,})(?:-\d{4,})?\.parquet"
     r"|report-(\d{5,})-\d{4,}\.jsonl"
     r"|job-(\d{5,})-\d{6,}-\d{4,}\.json"
 )
@@ -26,6 +26,11 @@ def shard_of(name: str) -> str:
 
 def checkpoint_name(generation: int, unit: int, number: int) -> str:
     return f"job-{generation:05d}-{unit:06d}-{number:04d}.json"
+
+
+def index_name(generation: int, part: int | None) -> str:
+    """`part` is None for an index of one file."""
+    return f"index-{generation:05d}{'' if part is None else f'-{part:04d}'}.parquet"
 
 
 def report_name(generation: int, number: int) -> str:

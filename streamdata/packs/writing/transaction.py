@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic_core import from_json
 
 from streamdata.errors import ConfigError, MissingFileError, PackError, StreamDataError
-from streamdata.format import Schema, index, manifest
+from streamdata.format import Schema, manifest
 from streamdata.format.ledger import Ledger
 from streamdata.format.manifest import FileEntry, LayoutName, Manifest, Shard
 from streamdata.layouts import muvap
@@ -25,6 +25,7 @@ from streamdata.packs.writing.file_names import (
     shard_of,
 )
 from streamdata.packs.writing.index_assembly import assemble_index
+from streamdata.packs.writing.index_files import would_not_open, write_index
 from streamdata.packs.writing.shard_series import Flusher, PackTarget
 from streamdata.packs.writing.shard_writer import WrittenShard, parse_layouts, write_file
 from streamdata.storage import Store
@@ -219,21 +220,23 @@ class Transaction:
 
         `more` are further keys of the manifest. Those of `base` carry over.
         """
-        name, base = f"index-{self.generation:05d}.parquet", self.base
+        base, written = self.base, write_index(self.store, self.generation, schema, [table])
         reports = {report_name(self.generation, n): data for n, data in enumerate(self._reports)}
         new = dict(files)
-        for file, data in (reports | {name: self._index_bytes(table, schema)}).items():
+        for file, data in reports.items():
             new |= write_file(self.store, file, data)
-        kept = {n: entry for n, entry in base.files.items() if n != base.index} if base else {}
+        new |= written.files
+        replaced = {part.name for part in base.index_files} if base else set()
+        kept = {n: entry for n, entry in base.files.items() if n not in replaced} if base else {}
         keys = (base.model_dump(by_alias=True) if base else {}) | more
         keys.update(
-            version=index.version_needed(table, schema),
+            version=written.version,
             generation=self.generation,
-            samples=len(table),
+            samples=written.samples,
             layouts=list(layouts),
             schema=schema.to_json(),
             attrs={**keys.get("attrs", {}), **attrs},
-            index=name,
+            index=written.index,
             reports=[*keys.get("reports", ()), *reports],
             shards=[*keys.get("shards", ()), *shards],
             files=kept | new,
@@ -242,24 +245,10 @@ class Transaction:
         self.publish(described.to_bytes(), new, kept)
         return described
 
-    def _index_bytes(self, table: pa.Table, schema: Schema) -> bytes:
-        """The index file, once it has passed the checks that a reader will make."""
-        try:
-            data = index.to_parquet(index.checked(table, schema, self.store.url), schema)
-            index.IndexFile(data, "", schema, len(table))
-        except PackError as error:
-            raise self._would_not_open(str(error).partition(". Run")[0]) from None
-        if len(data) > index.MAX_INDEX_BYTES:
-            raise self._would_not_open("Its index is too large. Write several packs")
-        return data
-
-    def _would_not_open(self, cause: str) -> PackError:
-        return PackError(f"{self.store.url} was not written, since it would not open. {cause}.")
-
     def publish(self, data: bytes, new: Mapping[str, FileEntry], kept: Collection[str]) -> None:
         """Replace the manifest by one that lists `new` and `kept`, then remove our other files."""
         if len(data) > manifest.MAX_JSON_BYTES:
-            raise self._would_not_open("It has too many files to list. Use larger shards")
+            raise would_not_open(self.store.url, "It has too many files to list. Use larger shards")
         sizes = self.store.list()
         if lost := [name for name, entry in new.items() if sizes.get(name) != entry.size]:
             raise PackError(

@@ -23,7 +23,7 @@ from streamdata.packs.writing.transaction import Transaction, mode_of
 from streamdata.storage import Store
 from streamdata.threads import in_parallel
 
-_WRITTEN_HERE = re.compile(r"shard-[-\d]+\.index\.json|index-\d{5}\.parquet")
+_WRITTEN_HERE = re.compile(r"shard-[-\d]+\.index\.json|index-[-\d]+\.parquet")
 
 
 class Indexed(NamedTuple):
