@@ -1,7 +1,8 @@
 # Speaker segmentation as in pyannote: 10 s at a random place, from recordings drawn by duration.
-# `speakers` is a Frames field that says who speaks. Set epoch_size to the chunks of an epoch.
+# `speakers` has the turns of RTTM files, or is Frames. Set epoch_size to the chunks of an epoch.
 fields: [audio, speakers]
 fps: 50
+pool: {speakers: frames}
 sample_rate: {audio: 16000}
 window: 10s
 clips: 1

@@ -78,22 +78,26 @@ def _track_format(job: dict[str, Any]) -> "TrackFormat":
 def _place(url: str, job: dict[str, Any]) -> "SourcePath":
     from streamdata.sources.readers.paths import SourcePath
 
-    return SourcePath.at(url, job["storage_options"], job.get("encoding"))
+    return SourcePath.at(url, job["storage_options"], job.get("encoding"), job.get("ignore", ()))
 
 
 def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
     from streamdata.format.text import format_size
+    from streamdata.sources.unused import account_of
 
-    job.pop("encoding", None)  # The source's paths carry it.
+    for name in ("encoding", "ignore"):  # The source's paths carry these.
+        job.pop(name, None)
     if not dry_run:
-        click.echo("\n".join([str(source.pack(out, **job)), *source.account]))
+        click.echo(source.pack(out, **job))
+        for line in [*source.account, *account_of(source.unused, out)]:
+            click.echo(line)
         return
     samples, size, problems = source.survey(job["codec"])
     for problem in problems:
         click.echo(problem, err=True)
     size *= 2 if job["layout"] == "both" else 1
     click.echo(f"Would pack {samples:,} samples, about {format_size(size)}; {len(problems):,} bad.")
-    for line in source.account:
+    for line in [*source.account, *account_of(source.unused, out)]:
         click.echo(line)
     if problems and not job["skip_bad"]:
         raise SampleError("Repair the bad samples above, or leave them out with --skip-bad.")
@@ -165,6 +169,17 @@ def _earlier_schema(job: dict[str, Any]) -> "Schema | None":
 @click.option("--no-video", is_flag=True, help="Store only the sound.")
 @click.option("--no-audio", is_flag=True, help="Store only the video.")
 @click.option("--root", metavar="DIR", help="Where a table's paths start.  [default: its folder]")
+@click.option(
+    "--excerpts",
+    is_flag=True,
+    help="Make a sample of each interval in the RTTM, SRT, VTT or TextGrid files.",
+)
+@click.option(
+    "--ignore",
+    metavar="PATTERN",
+    multiple=True,
+    help="Leave out the files or folders of this name, such as '*.srt'. May be repeated.",
+)
 @encoding_option
 def clips(source: str, root: str | None, **job: Any) -> None:
     """Clips of video, sound or both, with their transcripts.
@@ -196,7 +211,13 @@ def clips(source: str, root: str | None, **job: Any) -> None:
         _prefer_tars(job)
     place, folder = _place(source, job), _place(root, job) if root else None
     with clips_source(
-        place, job["out"], form=form, codecs=job["codec"], root=folder, earlier=_earlier_schema(job)
+        place,
+        job["out"],
+        form=form,
+        codecs=job["codec"],
+        root=folder,
+        earlier=_earlier_schema(job),
+        excerpts=job.pop("excerpts"),
     ) as found:
         _run(found, **job)
 

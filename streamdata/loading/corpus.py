@@ -98,9 +98,8 @@ def open_corpus(
 
     table = joined.table(schema)
     sizes = np.array([len(pack) for pack in opened])
-    spans, rows = select_rows(
-        with_picture_sizes(table, opened, config.where), config, options.get("storage_options")
-    )
+    with_sizes = with_picture_sizes(table, opened, config.where)
+    spans, rows = select_rows(with_sizes, opened, config, options.get("storage_options"))
     tables = [spans.unselected, table] if spans else [table]
     classes = {
         stage.into or stage.column: stage.found_in(*tables)

@@ -51,6 +51,7 @@ class Source:
     item_bytes: float  # roughly, on average
     attrs: Mapping[str, Any]
     account: Sequence[str] = ()  # lines on what was read and what wasn't, for the end of a job
+    unused: Callable[[], Iterable[str]] = list  # gives the URLs of the files that it passes over
 
     def pack(
         self, url: str, *, codec: Codecs | None = None, skip_bad: bool = False, **options: Any

@@ -13,6 +13,7 @@ from streamdata.batch.field import BatchField, FieldSpec, rows_of
 from streamdata.batch.requests import RowRequest
 from streamdata.errors import ConfigError
 from streamdata.format import Timed
+from streamdata.format.intervals import is_labelled, lists_in
 from streamdata.stages.base import Needs, ReadingStage
 from streamdata.stages.readers.base import Reading
 from streamdata.stages.readers.clock_search import ClockSearch
@@ -30,6 +31,11 @@ class _Bins(NamedTuple):
     counts: np.ndarray
 
 
+class _Labels(NamedTuple):
+    most: int  # that a sample has
+    known: np.ndarray  # whether each sample has the field
+
+
 @dataclass(frozen=True)
 class Pool(ReadingStage):
     """Reads a `Timed` field as the mean of its valid rows in each frame. This is `pool`.
@@ -37,34 +43,42 @@ class Pool(ReadingStage):
     A row counts where its time lies. An interval counts there too, by its middle, and in every
     frame whose middle it covers. `<field>_valid` is false where no row counts.
 
+    Intervals with speakers, as from an RTTM file, are drawn instead. Each speaker of the sample has
+    a column, which is 1 where one of their intervals counts. Silence is valid too.
+
     Args:
         onto: `frames`; or a `Timed` field with intervals, which then take the place of frames.
     """
 
     onto: str = "frames"
 
-    def prepare(self, selection: Selection) -> tuple[ClockSearch, TimedReader | None]:
-        search = ClockSearch(
-            self.field, selection.field(self.field, Timed), selection.rows(self.field)
-        )
+    def prepare(
+        self, selection: Selection
+    ) -> tuple[ClockSearch, TimedReader | None, _Labels | None]:
+        field, labels = selection.field(self.field, Timed), None
+        search = ClockSearch(self.field, field, selection.rows(self.field))
+        if is_labelled(self.field, field, selection.index):
+            names = lists_in(selection.index[f"{self.field}_labels"])
+            most = max(map(len, filter(None, names)), default=1)
+            labels = _Labels(most, np.array([one is not None for one in names]))
         if self.onto == "frames" and not (
             selection.timeline.config.fps or selection.timeline.spacing
         ):
             raise ConfigError(f"it puts {self.field!r} onto frames, so set fps.")
         if self.onto == "frames":
-            return search, None
+            return search, None, labels
         if not getattr(selection.schema.get(self.onto), "intervals", False):
             raise ConfigError(
                 f"it can't put {self.field!r} onto {self.onto!r}. Name 'frames', or one of "
                 "`fields` that has intervals."
             )
-        return search, TimedReader(Reading(self.onto, selection))
+        return search, TimedReader(Reading(self.onto, selection)), labels
 
     def needs(self, chunks: Chunks) -> Needs:
         return self.prepared[0].needs(chunks, *chunk_edges(chunks)[::2])
 
     def apply(self, batch: Batch) -> None:
-        (search, onto), bins = self.prepared, self._bins(batch)
+        (search, onto, labels), bins = self.prepared, self._bins(batch)
         low = bins.starts.min(axis=1, initial=np.inf, where=bins.wanted)
         high = bins.stops.max(axis=1, initial=-np.inf, where=bins.wanted)
         first, _, clocks, masks = search.read(batch, low, high)
@@ -75,15 +89,20 @@ class Pool(ReadingStage):
         stop = first + stop * used.any(axis=1)
         stored = batch.read(RowRequest(self.field, batch.chunks.samples, first + skipped, stop))
 
-        means = batch.allocate((*bins.wanted.shape, *stored.shape), np.float64)
+        shape = (labels.most,) if labels else stored.shape
+        means = batch.allocate((*bins.wanted.shape, *shape), np.float64)
         means.fill(0)
         valid = np.zeros_like(bins.wanted)
+        if labels:
+            valid = bins.wanted & labels.known[batch.chunks.samples, None]
         for at in np.flatnonzero(used.any(axis=1)).tolist():
             rows, wanted = np.flatnonzero(used[at]), np.flatnonzero(bins.wanted[at])
             in_bin, row = _pairs(
                 times[:, at, rows], np.array([part[at, wanted] for part in bins[:3]])
             )
-            if len(row):
+            if len(row) and labels:
+                means[at, wanted[in_bin], stored.chunk(at)[rows[row] - skipped[at], 0]] = 1
+            elif len(row):
                 filled, firsts, sizes = np.unique(in_bin, return_index=True, return_counts=True)
                 # Each bin is summed by itself: differences of a running sum would lose digits.
                 values = stored.chunk(at)[rows[row] - skipped[at]].astype(np.float64)
@@ -93,7 +112,7 @@ class Pool(ReadingStage):
 
         rate = None if onto else batch.chunks.frame_rate
         spec, mask = FieldSpec((), "none" if onto else "frames"), rows_of(valid)
-        rows_spec = spec._replace(axes=usual_axes(stored.shape))
+        rows_spec = spec._replace(axes=usual_axes(shape))
         batch[self.field] = BatchField(rows_of(means), rows_spec, bins.counts, rate, mask)
         batch[f"{self.field}_valid"] = BatchField(mask, spec, bins.counts, rate)
         middles = BatchField(rows_of(bins.middles), spec, bins.counts, rate, mask)

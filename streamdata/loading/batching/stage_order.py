@@ -108,8 +108,9 @@ def key_stages(corpus: Corpus) -> Iterator[Entry]:
     config = corpus.config
     for name, lists in _named(corpus, "ragged", Ragged):
         yield _behind("ragged", name, st.PadLists(name, lists.width, lists.trailing))
-    for name, onto in _named(corpus, "pool", Timed):
-        yield _behind("pool", name, st.Pool(name, onto))
+    for name, onto in _named(corpus, "pool", Timed, Frames):
+        if onto != "frames" or isinstance(corpus.known[name], Timed):  # Frames are there already.
+            yield _behind("pool", name, st.Pool(name, onto))
     if targets := config.targets:
         field = corpus.known[targets.source]
         if not (isinstance(field, Frames) and (targets.function or field.shape == ())):

@@ -21,6 +21,7 @@ from streamdata.sources.readers.media_files import SOUND_SUFFIXES, VIDEO_SUFFIXE
 from streamdata.sources.readers.paths import SourcePath, file_name, first_existing, suffix
 from streamdata.sources.readers.sound_files import Sound, SoundExcerpt, open_sound, sound_of
 from streamdata.sources.source import BadItem, Made, Source, about, naming, same_split, split_name
+from streamdata.sources.unused import those_found, unused_below
 
 _WASD_ID = re.compile(r".{11}_\d+-\d+_\d+_\d+:")
 _NEVER_VIDEO = (".jpg", ".jpeg", ".png", ".webp", ".csv", ".json", ".txt", ".wav")
@@ -64,6 +65,7 @@ def ava_source(
         item_bytes=sum(form.track_bytes(track.frames, track.fps) for track in tracks) / len(items),
         attrs={"kind": "ava", "split": tables.split, "media": media, "dataset": dataset}
         | form.attrs(),
+        unused=lambda: unused_below(tables.root, [*tables.files, *reader.places(tracks)]),
     )
 
 
@@ -134,6 +136,11 @@ class _Clips(_AvaReader):
             self._audio_file(track)
             yield self.form.track_bytes(len(self._images(track).rows), track.fps)
 
+    def places(self, tracks: Sequence[AvaTrack]) -> list[SourcePath]:
+        """The sound files and the folders of images that are read."""
+        folders = those_found(lambda track: self._images(track).folder, tracks)
+        return [*those_found(self._audio_file, tracks), *folders]
+
     def _paths(self, top: str, track: AvaTrack) -> list[SourcePath]:
         """Some tools drop the video's folder, and some unzip a colon as an underscore."""
         name = file_name(track.id, "Entity id")
@@ -190,6 +197,9 @@ class _Videos(_AvaReader):
             yield from (about(track.id, error) for track in tracks)
         else:
             yield from (self.form.track_bytes(track.frames, track.fps) for track in tracks)
+
+    def places(self, tracks: Sequence[AvaTrack]) -> list[SourcePath]:
+        return those_found(self._file, list({track.video_id for track in tracks}))
 
     def _file(self, video_id: str) -> SourcePath:
         usual = "test" if self.split == "test" else "trainval"

@@ -18,6 +18,7 @@ from streamdata.format import Array, Field, Frames, Ragged, Sample
 from streamdata.sources.readers.arrays import Npz, open_npz
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.source import Source, about, same_split
+from streamdata.sources.unused import unused_below
 
 # fmt: off
 _EVENT_COLUMNS = (
@@ -57,6 +58,7 @@ def events_source(root: SourcePath, *, split: str | None = None, slots: int = 32
         check=reader.check,
         item_bytes=shard_bytes,
         attrs={"kind": "events", "split": shards[0].split, "slots": slots},
+        unused=lambda: unused_below(root, (shard.place(root) for shard in shards)),
     )
 
 

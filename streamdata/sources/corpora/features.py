@@ -17,6 +17,7 @@ from streamdata.sources.readers.arrays import Npz, open_npz
 from streamdata.sources.readers.paths import SourcePath, file_name
 from streamdata.sources.readers.tables import Columns, Table, read_table, shorten
 from streamdata.sources.source import Source, items_of_rows, naming, split_name
+from streamdata.sources.unused import unused_beside
 
 FILE_PATTERN = "{video_id}__{clip_id}.npz"
 POLARITIES = ("negative", "neutral", "positive")
@@ -67,6 +68,7 @@ def features_source(
         item_bytes=item_bytes,
         attrs={"kind": "features", "pattern": pattern, "keys": dict(keys or {})}
         | {"nonfinite": "mask" if mask else "error"},
+        unused=lambda: unused_beside([table_file, *(reader.folder / clip.file for clip in clips)]),
     )
 
 

@@ -18,6 +18,7 @@ from streamdata.sources.readers.paths import SourcePath, first_existing, suffix
 from streamdata.sources.readers.sound_files import open_sound
 from streamdata.sources.readers.tables import Columns, read_table, shorten
 from streamdata.sources.source import Source, items_of_rows, naming, same_split, split_name
+from streamdata.sources.unused import those_found, unused_below
 
 EMOTIONS = ("anger", "disgust", "fear", "joy", "neutral", "sadness", "surprise")
 # Older copies of the tables hold control codes in place of Windows' punctuation.
@@ -65,13 +66,20 @@ def meld_source(
         raise ConfigError(f"{root} has no split {split!r}, only {names}.")
     taken = list(Schema(schema).index_columns)
     reader = _MeldReader(root, sample_rate)
+    items = items_of_rows(row for found in chosen for row in _rows(found, root, taken))
+
+    def unused() -> list[str]:
+        clips = those_found(reader.clip, [item for item in items if isinstance(item, _Utterance)])
+        return unused_below(root, [*(found.table for found in chosen), *clips])
+
     return Source(
         schema=schema,
-        items=items_of_rows(row for found in chosen for row in _rows(found, root, taken)),
+        items=items,
         make=reader.make,
         check=reader.check,
         item_bytes=reader.usual_bytes,
         attrs={"kind": "meld", "split": split, "sample_rate": sample_rate, "emotions": EMOTIONS},
+        unused=unused,
     )
 
 
@@ -147,7 +155,7 @@ class _MeldReader:
         return round(2 * _USUAL_SECONDS * (self.sample_rate or _USUAL_RATE))
 
     def make(self, item: _Utterance) -> Iterator[Sample | Concern]:
-        with naming(item.id), open_sound(file := self._clip(item)) as sound:
+        with naming(item.id), open_sound(file := self.clip(item)) as sound:
             rate = self.sample_rate or sound.rate
             audio = sound.whole(rate)
             if not len(audio.samples):
@@ -158,7 +166,7 @@ class _MeldReader:
 
     def check(self, item: _Utterance) -> Iterator[int]:
         with naming(item.id):
-            file = self._clip(item)
+            file = self.clip(item)
             if file.suffix != ".wav":
                 yield self.usual_bytes
                 return
@@ -166,7 +174,7 @@ class _MeldReader:
                 seconds = sound.duration if sound.duration < math.inf else _USUAL_SECONDS
                 yield round(2 * seconds * (self.sample_rate or sound.rate))
 
-    def _clip(self, item: _Utterance) -> SourcePath:
+    def clip(self, item: _Utterance) -> SourcePath:
         if item.is_listed:
             return first_existing([self.root / item.folder / item.clip])
         split = item.meta["split"]

@@ -27,6 +27,7 @@ from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.readers.sound_files import Sound, SoundExcerpt, array_sound, sound_of
 from streamdata.sources.readers.tables import Columns, read_table, shorten
 from streamdata.sources.source import Source, items_of_rows, naming
+from streamdata.sources.unused import unused_beside
 
 COLUMNS = Columns(
     ("sample_id", "visual_path", "labels"),
@@ -84,13 +85,16 @@ def manifest_source(
         (row[0], table.where(position), partial(_row, *row)) for position, row in enumerate(cells)
     )
     reader = _ManifestReader(root or table_file.parent, form)
+    rows = [row for row in items if isinstance(row, _Row)]
+    paths = [path for row in rows for path in (row.visual, row.audio) if path and "\0" not in path]
     return Source(
         schema=schema,
         items=items,
         make=reader.make,
         check=reader.check,
-        item_bytes=sum(reader.size(row) for row in items if isinstance(row, _Row)) / len(items),
+        item_bytes=sum(map(reader.size, rows)) / len(items),
         attrs={"kind": "manifest"} | form.attrs(),
+        unused=lambda: unused_beside([table_file, *(reader.root / path for path in paths)]),
     )
 
 

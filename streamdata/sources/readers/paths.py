@@ -1,6 +1,7 @@
 """Where a corpus's files and folders lie, on disk or behind an fsspec URL."""
 
 import contextlib
+import fnmatch
 import itertools
 import os
 import posixpath
@@ -31,6 +32,7 @@ class SourcePath:
     options: Mapping[str, Any] | None = None
     query: str = ""  # of an HTTP URL, with its question mark
     encoding: str | None = None  # of the tables here and below; None to detect it
+    ignored: tuple[str, ...] = ()  # patterns of the files and folders that listings leave out
     # Shared by all places that derive from one, so that their connections are too.
     _buckets: dict[str, Store] = field(default_factory=dict, compare=False)
 
@@ -40,9 +42,10 @@ class SourcePath:
         url: str | os.PathLike[str],
         options: Mapping[str, Any] | None = None,
         encoding: str | None = None,
+        ignored: Iterable[str] = (),
     ) -> "SourcePath":
         url = os.fspath(url).removeprefix("file://")
-        return cls("", options, encoding=encoding) / (
+        return cls("", options, encoding=encoding, ignored=tuple(ignored)) / (
             url if "://" in url else os.path.abspath(os.path.expanduser(url))
         )
 
@@ -52,7 +55,7 @@ class SourcePath:
             raise SampleError(f"{path!r} is not a path. Correct it in the table.")
         path = path.removeprefix("file://")
         if "://" in path:
-            url = _without_query(path)
+            url = without_query(path)
             return replace(self, url=url.rstrip("/"), query=path[len(url) :])
         scheme, mark, folder = ("", "", "") if path[:1] == "/" else self.url.rpartition("://")
         joined = posixpath.normpath(posixpath.join(folder, path.replace("\\", "/")))
@@ -98,13 +101,28 @@ class SourcePath:
                 f"{self} can't be listed ({type(error).__name__}). Check the address and your "
                 "access to it."
             ) from None
-        return sorted(name for name in names if not name.startswith("."))
+        names = [name for name in names if not name.startswith(".")]
+        return sorted(name for name in names if not self.ignores(name))
 
     def walk(self) -> list[str]:
         """The relative path of every file below this folder, in order, without litter."""
         if self.is_local and not os.path.isdir(self.url):
             return []
-        return [path for path in Store(self.url, self.options).list() if not is_litter(path)]
+        paths = Store(self.url, self.options).list()
+        return [path for path in paths if not (is_litter(path) or self.ignores(path))]
+
+    def ignores(self, path: str) -> bool:
+        """Whether a pattern matches the end of a path below here, or of one of its folders."""
+        if not self.ignored:
+            return False
+        parts = path.lower().split("/")
+        ways = ["/".join([self.url.lower(), *parts[:stop]]) for stop in range(1, len(parts) + 1)]
+        for pattern in self.ignored:
+            ending = posixpath.normpath(pattern.lower().replace("\\", "/")).strip("/").split("/")
+            for way in ways:
+                if all(map(fnmatch.fnmatchcase, way.split("/")[::-1], ending[::-1])):
+                    return True
+        return False
 
     def size(self) -> int:
         with self._required():
@@ -233,10 +251,10 @@ def is_litter(path: str) -> bool:
 
 
 def suffix(name: str) -> str:
-    return posixpath.splitext(_without_query(name))[1].lower()
+    return posixpath.splitext(without_query(name))[1].lower()
 
 
-def _without_query(url: str) -> str:
+def without_query(url: str) -> str:
     return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
 
 

@@ -10,7 +10,7 @@ from streamdata.errors import SampleError
 from streamdata.format.intervals import Interval
 from streamdata.media import MediaFile
 from streamdata.sources.readers.media_files import IMAGE_SUFFIXES, open_media
-from streamdata.sources.readers.paths import SourcePath, suffix
+from streamdata.sources.readers.paths import SourcePath, suffix, without_query
 
 _HELD_BYTES = 16 << 20  # A larger member of a tar waits on disk while it is read.
 
@@ -26,6 +26,14 @@ class ClipFile(NamedTuple):
     @property
     def suffix(self) -> str:
         return suffix(self.member or self.path)
+
+    @property
+    def base(self) -> str:
+        return posixpath.basename(self.member or without_query(self.path))
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.member or without_query(self.path))
 
     @property
     def is_still(self) -> bool:
@@ -84,6 +92,7 @@ class Clip(NamedTuple):
     end: float | None = None
     group: str | None = None
     intervals: tuple[tuple[str, Sequence[Interval]], ...] = ()  # by field, on the file's clock
+    lists: tuple[ClipFile, ...] = ()  # that gave its text or intervals, among those of other clips
 
 
 ClipRow = tuple[str, str, Callable[[], Clip]]  # as `items_of_rows` takes them
@@ -95,7 +104,16 @@ class ClipList(NamedTuple):
     lasting: bool = True  # Unzipped tars go with the job.
     seen: Sequence[ClipFile] = ()  # the files and members that the listing came across
     read: Sequence[ClipFile] = ()  # the lists and manifests that it read
+    paired: bool = False  # Its clips already have all their side files.
 
 
 def without_suffix(path: str) -> str:
     return posixpath.splitext(path)[0]
+
+
+def shortenings(name: str) -> Iterator[str]:
+    """`a.en`, then `a`. But `a.1` is another clip than `a`."""
+    yield name
+    stem, ending = posixpath.splitext(name)
+    if ending[1:2].isalpha():
+        yield from shortenings(stem)

@@ -14,9 +14,10 @@ from streamdata.format.fields import STILL_FPS
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, Recording
 from streamdata.sources.corpora.clips.clip_format import ClipFormat, SizeEstimate
 from streamdata.sources.corpora.clips.clip_streams import AnySound, Faults, Streams
+from streamdata.sources.corpora.clips.side_files import SideLabels, read_labels
 from streamdata.sources.corpora.clips.sightings import Seen, Sightings
 from streamdata.sources.corpora.clips.stills import Still
-from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES, TextFile, member_meta
+from streamdata.sources.corpora.clips.timed_labels import with_intervals
 from streamdata.sources.corpora.clips.video_cutter import SPARE_SECONDS, VideoCutter, past_the_end
 from streamdata.sources.readers.in_place import Sighting
 from streamdata.sources.readers.paths import SourcePath
@@ -60,9 +61,10 @@ class ClipReader:
             for clip, following in itertools.zip_longest(clips, clips[1:]):
                 faults = list(recording.faults)
                 try:
-                    meta = self._meta(clip, faults)
+                    meta, intervals, _ = self._labels(clip, faults)
                     later = None if following is None else following.start or 0.0
                     sample = recording.sample(clip, meta, later, faults)
+                    sample = with_intervals(sample, clip, intervals, self.schema, faults)
                 except SampleError as error:
                     yield about(clip.id, error)
                 else:
@@ -91,22 +93,18 @@ class ClipReader:
             seconds = None if clip.end is None else clip.end - (clip.start or 0)
             yield round(whole if seconds is None else seconds * estimate.a_second)
 
-    def _meta(self, clip: Clip, faults: Faults) -> dict[str, Any]:
-        meta = dict(clip.meta)
-        for file in clip.notes:
-            if file.suffix not in TEXT_SUFFIXES:
-                meta |= member_meta(file, self.root, [*self.schema.index_columns, "folder"])
-                continue
-            transcript = TextFile(file, self.root)
-            meta["text"] = transcript.words()
-            if transcript.is_guessed:
-                kind = "the transcript is not Unicode, and is read as cp1252 (see --encoding)"
-                faults.append((kind, f"in {transcript.name}"))
+    def _labels(self, clip: Clip, faults: Faults) -> SideLabels:
+        labels = read_labels(clip, self.root, [*self.schema.index_columns, "folder"])
+        meta = labels.meta
+        for name in labels.guessed:
+            kind = "the transcript is not Unicode, and is read as cp1252 (see --encoding)"
+            faults.append((kind, f"in {name}"))
         if meta["text"] is None and self.expects_text:
             name = clip.recording.media.name(self.root)
             faults.append(("there is no transcript, so the text is empty", f"from {name}"))
         # The folder is spelled as in the id, which is a path.
-        return {key: cell if key == "folder" else _composed(cell) for key, cell in meta.items()}
+        meta = {key: cell if key == "folder" else _composed(cell) for key, cell in meta.items()}
+        return labels._replace(meta=meta)
 
 
 def _composed(cell: Any) -> Any:

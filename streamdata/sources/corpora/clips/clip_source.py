@@ -2,8 +2,8 @@
 
 import contextlib
 import math
+import posixpath
 import re
-import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,7 +11,7 @@ from streamdata.errors import ConfigError, SampleError
 from streamdata.format import Audio, Frames, Schema
 from streamdata.packs.jobs.tars.tar_listing import locate
 from streamdata.packs.jobs.tars.unzipping import names_tars, plain_tars
-from streamdata.sources.corpora.clips.clip import Clip, ClipList, Recording
+from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipList, Recording
 from streamdata.sources.corpora.clips.clip_folders import folder_clips
 from streamdata.sources.corpora.clips.clip_format import (
     ClipFormat,
@@ -22,10 +22,13 @@ from streamdata.sources.corpora.clips.clip_format import (
 from streamdata.sources.corpora.clips.clip_reader import ClipReader
 from streamdata.sources.corpora.clips.clip_tables import read_clip_table, table_clips
 from streamdata.sources.corpora.clips.clip_tars import tar_clips
+from streamdata.sources.corpora.clips.kaldi import RECORDINGS, kaldi_clips, kaldi_lists
 from streamdata.sources.corpora.clips.lhotse import is_lhotse, lhotse_clips
+from streamdata.sources.corpora.clips.lost_labels import has_transcript, refuse_lost_labels
+from streamdata.sources.corpora.clips.neighbours import unused_files, urls_of, with_interval_files
 from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
 from streamdata.sources.corpora.clips.sightings import Sightings
-from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES
+from streamdata.sources.corpora.clips.timed_labels import excerpts_of, with_interval_fields
 from streamdata.sources.readers.media_files import IMAGE_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.source import BadItem, Codecs, Source, items_of_rows
@@ -35,7 +38,6 @@ _TAKEN = Schema(
     {"video": Frames("uint8", (None, None), optional=True), "audio": Audio()}
 ).index_columns
 _SIGHTED_TOGETHER = 128
-_TABLE_NAME = re.compile(r"[^/]+\.(csv|tsv|jsonl|parquet)(\.gz)?", re.IGNORECASE)
 _SUPERVISIONS = re.compile(r"[^/]*supervisions[^/]*\.jsonl?(\.gz)?", re.IGNORECASE)
 
 
@@ -48,6 +50,7 @@ def clips_source(
     codecs: Codecs,
     root: SourcePath | None = None,
     earlier: Schema | None = None,
+    excerpts: bool = False,
 ) -> Iterator[Source]:
     """`source` is a folder, a table, a tar or a brace pattern of tars. `out` is the pack's URL.
 
@@ -55,14 +58,15 @@ def clips_source(
     schema of a pack that is added to, whose sound keeps its codec.
     """
     with contextlib.ExitStack() as stack:
-        root, rows, lasting, *_ = _list(source, out, root, form, stack)
-        if not rows:
+        listed = _list(source, out, root, form, stack)
+        root, lasting = listed.root, listed.lasting
+        if not listed.rows:
             kinds = "video or sound files" if form.audio else "videos"
             raise SampleError(
                 f"{source} is missing, or has no {kinds} with a usual suffix. Correct the path, "
                 "or list the files in a table with the column path."
             )
-        found = items_of_rows(rows)
+        found, unused = _with_labels(listed, excerpts=excerpts)
         clips = [clip for clip in found if isinstance(clip, Clip)]
         by_recording: dict[Recording, list[Clip]] = {}
         for clip in clips:
@@ -80,13 +84,14 @@ def clips_source(
                 f"{schema[other[0]].codec or 'none'}. Leave out --in-place, or --codec."
             )
         estimate = SizeEstimate.of(form, schema, probes)
+        schema = with_interval_fields(schema, clips)
         reader = ClipReader(
             root=root,
             form=form,
             schema=schema,
             must_copy=list(codecs),
             sightings=sightings,
-            expects_text=any(map(_has_text, clips)),
+            expects_text=any(map(has_transcript, clips)),
         )
         groups = [
             sorted(group, key=lambda clip: clip.start or 0) for group in by_recording.values()
@@ -101,11 +106,25 @@ def clips_source(
             # Rounded, so that mending a file seldom moves the units that a stopped run finished.
             item_bytes=2 ** round(math.log2(estimate.a_file * step + 1)),
             attrs={"kind": "clips"} | form.attrs(),
+            unused=partial(urls_of, unused, root),
         )
 
 
-def _has_text(clip: Clip) -> bool:
-    return clip.meta["text"] is not None or any(f.suffix in TEXT_SUFFIXES for f in clip.notes)
+def _with_labels(
+    listed: ClipList, *, excerpts: bool
+) -> tuple[list[Clip | BadItem], list[ClipFile]]:
+    """The clips with all their side files, and the files that none of them uses."""
+    found = items_of_rows(listed.rows)
+    if not listed.paired:
+        found, beside = with_interval_files(found, listed.root)
+        listed = listed._replace(seen=[*listed.seen, *beside])
+    clips = [clip for clip in found if isinstance(clip, Clip)]
+    unused = unused_files(listed, clips)
+    refuse_lost_labels(unused, clips, listed.root)
+    if excerpts and clips:
+        bad = [item for item in found if isinstance(item, BadItem)]
+        found = [*excerpts_of(clips, listed.root, [*_TAKEN, "folder"]), *bad]
+    return found, unused
 
 
 def _list(
@@ -129,8 +148,9 @@ def _list(
     else:
         pack = f"{(source / SourcePath.at(out).url).url.removeprefix(source.url + '/')}/"
         paths = [path for path in source.walk() if not path.startswith(pack)]
+        seen = [ClipFile(posixpath.join(source.url, path)) for path in paths]
         if table := _own_table(source, paths):
-            return _from_table(table, root)
+            return _from_table(table, root)._replace(seen=seen)
         if not paths and source.is_file():
             return _from_table(source, root)
         tars = [(source / path).url for path in paths if names_tars(path)]
@@ -139,8 +159,8 @@ def _list(
         listed = folder_clips(source, own, form)
         if tars and not listed.rows:
             listed = from_tars(tars)
-        else:
-            _warn_of_unread(source, paths)
+            seen = [file for file in seen if not names_tars(file.path)]
+        listed = listed._replace(seen=[*listed.seen, *seen])
     if root is not None:
         raise ConfigError(
             f"--root is for the paths in a table, and {source} is none. Leave it out."
@@ -149,28 +169,19 @@ def _list(
 
 
 def _from_table(place: SourcePath, root: SourcePath | None) -> ClipList:
-    table = read_clip_table(place)
-    return (lhotse_clips if is_lhotse(table) else table_clips)(table, place, root, _TAKEN)
+    if place.name.lower() == RECORDINGS:
+        listed = kaldi_clips(place, root, _TAKEN)
+    else:
+        table = read_clip_table(place)
+        listed = (lhotse_clips if is_lhotse(table) else table_clips)(table, place, root, _TAKEN)
+    return listed._replace(read=[*listed.read, ClipFile(place.url)])
 
 
 def _own_table(folder: SourcePath, paths: list[str]) -> SourcePath | None:
-    """The table that the folder of Common Voice, or one of Lhotse's manifests, is read through."""
-    tables = [path for path in paths if _SUPERVISIONS.fullmatch(path)]
+    """The table that a folder of Common Voice, Lhotse or Kaldi is read through."""
+    tables = [path for path in paths if _SUPERVISIONS.fullmatch(path)] or kaldi_lists(paths)
     if not tables and any(path.startswith("clips/") for path in paths):
         tables = [path for path in paths if "/" not in path and suffix(path) == ".tsv"]
     if len(tables) > 1:
         raise ConfigError(f"{folder} has the tables {', '.join(tables)}. Give one as the source.")
     return folder / tables[0] if tables else None
-
-
-def _warn_of_unread(folder: SourcePath, paths: list[str]) -> None:
-    for tar in [path for path in paths if names_tars(path)][:1]:
-        message = f"{folder} has clips of its own, so tars such as {tar} are left out."
-        warnings.warn(message, stacklevel=2)
-    tables = [path for path in paths if _TABLE_NAME.fullmatch(path)]
-    if tables and not any(suffix(path) in TEXT_SUFFIXES for path in paths):
-        warnings.warn(
-            f"{folder} is packed as a folder, without {tables[0]}. For that table's text and "
-            "columns, give it as the source.",
-            stacklevel=2,
-        )

@@ -177,10 +177,9 @@ def _clip(paths: TablePaths, row: _Row) -> Clip:
     media, key = paths.media(row.path), paths.key(row.path)
     sound = ClipFile(row.sound) if row.sound else paths.sound(media)
     meta = row.meta | {"folder": posixpath.dirname(key)}
-    notes: tuple[ClipFile, ...] = ()
-    if meta["text"] is None and start is None and meta.get("end") is None:
-        meta["text"], notes = paths.text(media)  # They are of the whole file, so of no excerpt.
-    return Clip(row.id, Recording(media, sound), meta, notes, start, end, row.group or key)
+    clip = Clip(row.id, Recording(media, sound), meta, (), start, end, row.group or key)
+    is_whole = start is None and meta.get("end") is None  # A transcript is of no excerpt.
+    return paths.with_text(clip) if is_whole and meta["text"] is None else clip
 
 
 def check_span(start: float | None, end: float | None) -> None:

@@ -4,9 +4,10 @@ import os
 import posixpath
 from collections.abc import Sequence
 
-from streamdata.sources.corpora.clips.clip import ClipFile, without_suffix
-from streamdata.sources.corpora.clips.clip_folders import text_path
-from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES, NamedFiles
+from streamdata.sources.corpora.clips.clip import Clip, ClipFile, without_suffix
+from streamdata.sources.corpora.clips.folders import Folders
+from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
+from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES
 from streamdata.sources.readers.media_files import SOUND_SUFFIXES, VIDEO_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, suffix
 
@@ -40,7 +41,7 @@ class TablePaths:
 
     def __init__(self, root: SourcePath, paths: Sequence[str]) -> None:
         self._root = root
-        self._folders: dict[str, NamedFiles] = {}
+        self._folders = Folders.below(root)
         outside = [path for path in map(self._from_root, paths) if _is_absolute(path)]
         # A common beginning that ends within a name is cut back to its folder.
         self._shared = posixpath.dirname(os.path.commonprefix(outside))  # noqa: RUF071
@@ -56,34 +57,24 @@ class TablePaths:
         """A path may lack its suffix, but not an image's: that may be a lost video's thumbnail."""
         if suffix(path) in MEDIA_SUFFIXES or ClipFile(path).is_still:
             return ClipFile(path)
-        files = self._beside(path)
-        found = files.of(path, VIDEO_SUFFIXES) or files.of(path, SOUND_SUFFIXES)
+        files, name = self._folders.named(posixpath.dirname(path)), posixpath.basename(path)
+        found = files.of(name, VIDEO_SUFFIXES) or files.of(name, SOUND_SUFFIXES)
         return found[0] if len(found) == 1 else ClipFile(path)
 
     def sound(self, file: ClipFile) -> ClipFile | None:
         if file.suffix in SOUND_SUFFIXES or file.is_still:
             return None
-        return self._beside(file.path).sound(without_suffix(file.path))
+        return self._folders.named(file.folder).sound(without_suffix(file.base))
 
-    def text(self, file: ClipFile) -> tuple[str | None, tuple[ClipFile, ...]]:
-        """The clip's line in a list of transcripts, and its own transcript."""
-        key, files = without_suffix(file.path), self._beside(file.path)
-        own = files.transcript(key) or self._beside(text_path(key)).transcript(text_path(key))
-        return files.listed_text(key), own
+    def with_text(self, clip: Clip) -> Clip:
+        """With its own transcript, or its line in a list of them."""
+        notes = self._folders.side_files(clip.recording.media, TEXT_SUFFIXES)
+        return self._folders.with_listed_text(clip._replace(notes=notes))
 
     def _from_root(self, path: str) -> str:
         if path.startswith(("http://", "https://")):
             path = str(self._root / path)  # An id must not hold a login or a signature.
         return path.removeprefix(f"{self._root.url}/")
-
-    def _beside(self, path: str) -> NamedFiles:
-        folder = posixpath.dirname(path)
-        if folder not in self._folders:
-            place = self._root / (folder or ".")
-            names = [] if place.url.startswith(("http://", "https://")) else place.names()
-            files = (ClipFile(posixpath.join(folder, name)) for name in names)
-            self._folders[folder] = NamedFiles(files, self._root, without_suffix)
-        return self._folders[folder]
 
 
 def _stem(path: str) -> str:

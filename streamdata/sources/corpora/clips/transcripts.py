@@ -1,8 +1,10 @@
-"""The small files that say what is in a clip: transcripts, and a tar's JSON and class members."""
+"""The small files that say what is in a clip: transcripts, lists of them, JSON and classes."""
 
 import json
 import re
-from collections.abc import Collection
+import unicodedata
+import warnings
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from streamdata.errors import SampleError, StreamDataError
@@ -10,59 +12,72 @@ from streamdata.format.members import decode_member
 from streamdata.format.text import decode_text
 from streamdata.sources.corpora.clips.clip import ClipFile
 from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.readers.tables import clean_cell
+from streamdata.sources.readers.tables import MAX_TABLE_BYTES, clean_cell
 
 MAX_TEXT_BYTES = 16 << 20
 TEXT_SUFFIXES = (".txt", ".text", ".transcript", ".lab", ".align")  # in order of preference
-META_SUFFIXES = (".json", ".cls")
-LIST_ENDING = ".trans.txt"
+META_SUFFIXES = (".json", ".cls", ".spk")
+LIST_NAME = re.compile(r"(?i).*\.trans\.txt|.*transcript.*\.txt|text")
 TEXT_COLUMNS = ("text", "sentence", "transcript", "transcription", "caption", "utterance")
 _GRID_SILENCES = ("sil", "sp")
 
 
 class TextFile:
-    """A file's lines that aren't blank, cleaned as a table's cells are."""
+    """A file's `lines` that aren't blank, cleaned as a table's cells are.
 
-    def __init__(self, file: ClipFile, root: SourcePath) -> None:
-        self.name, data = file.name(root), file.read(root, limit=MAX_TEXT_BYTES)
+    One that `is_list` speaks of many clips, so it may be large, and warns of its encoding itself.
+    """
+
+    def __init__(self, file: ClipFile, root: SourcePath, *, is_list: bool = False) -> None:
+        self.name, self.suffix = file.name(root), file.suffix
+        data = file.read(root, limit=MAX_TABLE_BYTES if is_list else MAX_TEXT_BYTES)
         doubts: list[str] = []
         try:
-            text = decode_text(data, self.name, root.encoding, doubts.append)
+            warn = warnings.warn if is_list else doubts.append
+            text = decode_text(data, self.name, root.encoding, warn)
         except StreamDataError as error:
             raise SampleError(str(error)) from None
-        self.is_guessed = bool(doubts)
-        self.lines = [line for line in map(clean_cell, re.split("[\r\n]", text)) if line]
-        self._is_alignment = file.suffix == ".align"
+        self._text, self.is_guessed = text, bool(doubts)
+        self.all_lines = list(map(clean_cell, re.split("\r*\n|\r", text)))
+        self.lines = [line for line in self.all_lines if line]
 
-    def words(self) -> str:
+    def numbered(self) -> Iterator[tuple[str, str]]:
+        """Each of `lines`, after its place for an error."""
+        lines = enumerate(self.all_lines, 1)
+        return ((f"{self.name}, line {number}", line) for number, line in lines if line)
+
+    def words(self) -> str | None:
         """What is said in one clip."""
-        if self._is_alignment:  # GRID: a start, an end and a word on each line.
+        if self.suffix == ".align":  # GRID: a start, an end and a word on each line.
             words = (line.split()[-1] for line in self.lines)
             return " ".join(word for word in words if word not in _GRID_SILENCES)
         if self.lines and (labelled := re.match(r"(?i)text\s*:\s*(.*)", self.lines[0])):
             return labelled[1]  # LRS2 and LRS3. The other lines are scores and timings.
-        return " ".join(self.lines)
+        if self.lines and re.match(r"Identity\s*:\s*id\d+$", self.lines[0]):
+            return None  # VoxCeleb's boxes
+        # TIMIT begins with the first and the last sample's number.
+        return re.sub(r"^0\s+\d{4,6}\s+(?=[^\d\s])", "", " ".join(self.lines))
 
-    def words_by_clip(self) -> dict[str, str]:
-        """From LibriSpeech's lines of `<id> THE WORDS`, by the id in lower case."""
-        found: dict[str, str] = {}
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """From lines of `<id> THE WORDS`. An id may hold spaces if a tab follows it."""
+        has_tabs = all("\t" in line for line in self.lines if " " in line)
         for line in self.lines:
-            name, *rest = line.split(maxsplit=1)
-            words = "".join(rest)
-            if found.setdefault(name.casefold(), words) != words:
-                raise SampleError(f"{self.name} has two texts for {name!r}. Remove one.")
-        return found
+            name, *words = line.split("\t" if has_tabs else None, 1)
+            yield name.strip(), "".join(words).strip()
+
+    def record(self) -> dict[str, Any]:
+        """A JSON object, or any other value under the name of the suffix."""
+        try:
+            value = decode_member(self._text.encode(), self.suffix[1:])
+        except SampleError as error:
+            raise SampleError(f"{self.name}: {error} Correct or remove it.") from None
+        return value if isinstance(value, dict) else {self.suffix[1:]: value}
 
 
-def member_meta(file: ClipFile, root: SourcePath, taken: Collection[str]) -> dict[str, Any]:
-    """A JSON object's keys, or a class, as columns. A name that is taken gets a suffix."""
-    extension, data = file.suffix[1:], file.read(root, limit=MAX_TEXT_BYTES)
-    try:
-        value = decode_member(data, extension)
-    except SampleError as error:
-        raise SampleError(f"{file.name(root)}: {error} Correct or remove it.") from None
+def as_meta(record: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]:
+    """Its keys as columns. A name that is taken gets a suffix."""
     meta = {}
-    for key, cell in (value if isinstance(value, dict) else {extension: value}).items():
+    for key, cell in record.items():
         name = re.sub(r"\W+", "_", key.lower()).strip("_")
         if name and not key.startswith("@"):  # Such keys place the members of our own tars.
             is_nested = isinstance(cell, dict | list)
@@ -73,3 +88,8 @@ def member_meta(file: ClipFile, root: SourcePath, taken: Collection[str]) -> dic
             meta["text"] = meta.pop(name)
             break
     return meta
+
+
+def folded(name: str) -> str:
+    """macOS spells an accent as a second letter."""
+    return unicodedata.normalize("NFC", name).casefold()
