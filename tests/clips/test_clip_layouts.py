@@ -188,4 +188,4 @@ def test_a_source_that_is_wrong_says_what_is_expected(tmp_path):
     )
     assert "--root is for" in refusal("clips", root, out, "--root", root)
     (root / "list.txt").unlink()
-    assert "1 .csv: 'metadata.csv'" in run("clips", root, out).output
+    assert "metadata.csv holds labels" in refusal("clips", root, out)

@@ -17,7 +17,7 @@ from streamdata.sources.corpora.clips.transcripts import LIST_NAME, TEXT_SUFFIXE
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.threads import in_parallel
 
-_UNREAD_FORMS = (".ctm", ".stm", ".ass", ".ssa", ".sbv", ".ttml", ".eaf", ".trs", ".cha")
+_UNREAD_FORMS = (".ctm", ".stm", ".ass", ".ssa", ".sbv", ".ttml", ".eaf", ".trs", ".cha", ".jams")
 _ANY_LIST = re.compile(
     r"(?i)(?!readme|licen[cs]e|changelog)([^.]+|.*\.(csv|tsv|txt|jsonl?|lst|list|scp|ctm|stm)(\.gz)?)"
 )
@@ -35,40 +35,46 @@ def refuse_lost_labels(unused: Sequence[ClipFile], clips: Sequence[Clip], root: 
 def _lost(
     unused: Sequence[ClipFile], clips: Sequence[Clip], root: SourcePath
 ) -> Iterator[tuple[ClipFile, str]]:
+    """Each such file, with what is wrong and the fix."""
     if not unused or not clips:
         return
-    media = [clip.recording.media for clip in clips]
-    media += [file for file in unused if file.suffix in MEDIA_SUFFIXES]
-    recordings = {(file.folder, _stem(file)) for file in media}
-    read = {_stem(file) for clip in clips for file in clip.notes}
     bare = {_stem(clip.recording.media) for clip in clips if _is_bare(clip)}
-    # An orphan, or a second form, is no loss where every clip has the field.
-    whole = set.intersection(*({f.partition("_")[0] for f in interval_fields(c)} for c in clips))
-    folders, has_text = {folder for folder, _ in recordings}, any(map(has_transcript, clips))
+    untimed = {_stem(clip.recording.media) for clip in clips if not interval_fields(clip)}
     for file in unused:
-        names = set(shortenings(_stem(file)))
-        if file.suffix in _UNREAD_FORMS and names & bare:
+        if file.suffix in _UNREAD_FORMS and untimed.intersection(shortenings(_stem(file))):
             yield file, "its form is not read. Convert it to RTTM, SRT, VTT or TextGrid"
-        if any((file.folder, name) in recordings for name in names) or _stem(file) in read:
-            continue
-        is_text = file.suffix in TEXT_SUFFIXES and not has_text and bool(bare)
-        if (file.suffix in FIELDS and FIELDS[file.suffix] not in whole) or (
-            is_text and any(map(LABEL_FOLDER.fullmatch, file.folder.split("/")))
-        ):
-            yield file, "no recording goes with it. Put it beside one, under that one's name"
-        elif names & bare and file.suffix in SIDE_SUFFIXES and file.folder not in folders:
-            yield file, "it lies apart from the clip of its name. Move it there"
-        elif is_text and LIST_NAME.fullmatch(file.base):
-            yield (
-                file,
-                "it names no clip at or below it. Begin each line with a clip's name",
-            )
+    yield from _strays(unused, clips, bare)
     lists = [file for file in unused if bare and _ANY_LIST.fullmatch(file.base)]
     lists = [file for file in lists if not (file.member or _stem(file) in bare)]
     lists = sorted(lists, key=lambda file: file.path.count("/"))[:_MOST_LISTS]
     for file, lines in zip(lists, in_parallel(lambda f: _head(root / f.path), lists), strict=True):
         if any(_labels_a_clip(line, bare) for line in lines):
             yield file, "the clips would be packed without them. Give it as the source"
+
+
+def _strays(
+    unused: Sequence[ClipFile], clips: Sequence[Clip], bare: set[str]
+) -> Iterator[tuple[ClipFile, str]]:
+    """Side files that found no clip. They are no loss where the clips have their like."""
+    media = [clip.recording.media for clip in clips]
+    media += [file for file in unused if file.suffix in MEDIA_SUFFIXES]
+    recordings = {(file.folder, _stem(file)) for file in media}
+    folders = {folder for folder, _ in recordings}
+    read = {(_stem(file), FIELDS.get(file.suffix)) for clip in clips for file in clip.notes}
+    in_all = set.intersection(*({f.partition("_")[0] for f in interval_fields(c)} for c in clips))
+    lacks_text = bare and not any(map(has_transcript, clips))
+    for file in (file for file in unused if file.suffix in SIDE_SUFFIXES):
+        names, field = set(shortenings(_stem(file))), FIELDS.get(file.suffix)
+        if any((file.folder, name) in recordings or (name, field) in read for name in names):
+            continue
+        is_lost_text = lacks_text and file.suffix in TEXT_SUFFIXES
+        is_among_labels = any(map(LABEL_FOLDER.fullmatch, file.folder.split("/")))
+        if is_lost_text and LIST_NAME.fullmatch(file.base):
+            yield file, "no line of it begins with the name of a clip at or below it. Correct that"
+        elif (field and field not in in_all) or (is_lost_text and is_among_labels):
+            yield file, "no recording goes with it. Put it beside one, under that one's name"
+        elif names & bare and file.folder not in folders:
+            yield file, "it lies apart from the clip of its name. Move it there"
 
 
 def has_transcript(clip: Clip) -> bool:
@@ -98,12 +104,15 @@ def _head(place: SourcePath) -> list[str]:
 def _labels_a_clip(line: str, names: set[str]) -> bool:
     """Whether it names one clip, and says more of it than a checksum.
 
-    A name counts as the first word, or anywhere with a suffix. A small number may be anything.
+    Without a suffix, a word or a number may be anything. It counts only as a line's first cell.
     """
-    words = re.findall(r"""[^\s,;|"'{}\[\]:]+""", folded(line[:2000]).replace("\\", "/"))
-    bases = [posixpath.basename(word) for word in words]
-    named = {without_suffix(base) for base in bases if re.search(r"\.[a-z]\w+$", base)} & names
-    if words and bases[0] in names and not re.fullmatch(r"\d{1,3}|[a-z]", words[0]):
+    line = folded(line[:2000]).replace("\\", "/")
+    words = re.findall(r"""[^\s,;|"'{}\[\]:]+""", line)
+    bases = list(map(posixpath.basename, words))
+    named = {without_suffix(base) for base in bases if re.search(r"\.[a-z]\w+$", base)}
+    named |= {base for base in bases if not (base.isalpha() or base.isdigit())}
+    if words and (len(words[0]) > 3 or re.match(r"\S+?[,;|\t]", line)):
         named.add(bases[0])
+    named &= names
     is_checksum = len(words) == 2 and re.fullmatch(r"[0-9a-f]{32,}", words[0])
     return len(named) == 1 and len(words) > 1 and not is_checksum
