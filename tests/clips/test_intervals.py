@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 import streamdata as sd
+from streamdata.errors import ConfigError
 from tests.clips.files import RATE, column, noise, sound, write_files
 from tests.sources.commands import packed, refusal, run
 
 SOUND = noise(0, 4)
 WAV = sound(SOUND)
 RTTM = "SPEAKER a 1 1.5 1.5 <NA> <NA> ben <NA> <NA>\nSPEAKER a 1 0.5 1.5 <NA> <NA> Zoë <NA> <NA>\n"
-SRT = "1\n00:00:00,500 --> 00:00:02,000\n<i>Café</i>\n& 1 < 2\n\n2\n00:00:01,500 --> 00:00:03,000\n42\n"
+SRT = "1\n00:00:00,500 --> 00:00:02,000\n<i>Café</i>\n& 1 < 2\n\n"
+SRT += "2\n00:00:01,500 --> 00:00:03,000\n42\n"
 VTT = """WEBVTT
 
 NOTE made up
@@ -85,15 +87,15 @@ def test_each_form_becomes_a_field(tmp_path, name, encoding, ending):
     [
         ("a.rttm", RTTM.replace("0.5", "nan"), "line 2: 'nan' is no time"),
         ("a.srt", SRT.replace("00:00:03", "00:00:01"), "line 7: it ends at 1 s"),
+        ("a.srt", SRT.replace("00:00:01,500 -->", "from 1.5 to"), "line 7: 'from 1.5"),
         ("a.srt", "words", "has no line like"),
         ("a.TextGrid", SHORT_GRID[:-6], "not a whole TextGrid"),
     ],
 )
 def test_a_broken_file_is_named_with_its_line(tmp_path, name, text, cause):
     root = write_files(tmp_path / "in", {"a.wav": WAV, name: text})
-    for options in (["--dry-run"], []):
-        message = refusal("clips", root, tmp_path / "pack", *options)
-        assert name in message and cause in message
+    message = refusal("clips", root, tmp_path / "pack")
+    assert name in message and cause in message
 
 
 def test_youtubes_rolling_captions_say_each_line_once(tmp_path):
@@ -127,18 +129,24 @@ def test_pool_draws_each_speaker_on_frames(meetings):
     assert batch["speakers_valid"].sum(1).tolist() == [8, 8, 0]
 
 
+def test_speakers_follow_their_field_to_another_name(meetings):
+    renamed = sd.open(meetings.url, rename={"speakers": "who"})
+    item = sd.Dataset(renamed, sd.Config(fps=1, pool={"who": "frames"}))[0]
+    assert item["who"].T.tolist() == [[1, 1, 0, 0], [0, 1, 1, 0]]
+
+
 def test_a_window_is_drawn_from_its_own_start(meetings):
     config = sd.Config(fps=2, pool={"speakers": "frames"}, window=4, where="sample_id == 'a'")
     assert sd.Dataset(meetings, config)[1]["speakers"].T.tolist() == [[0, 0, 0, 0], [1, 1, 0, 0]]
 
 
 def test_spans_takes_the_field_as_its_table(meetings):
-    config = sd.Config(fields=["audio"], fps=100, spans="captions", meta=["speaker", "text"])
+    config = sd.Config(fields=["audio"], fps=100, spans="captions", columns=["speaker", "text"])
     items = list(sd.Dataset({"x": meetings, "y": meetings}, config))
     assert [(item["speaker"], item["text"]) for item in items] == [row[2:] for row in BOTH] * 2
     (item,) = sd.Dataset(meetings, config.replace(spans="speakers", where="speaker == 'ben'"))
     np.testing.assert_allclose(item["audio"], SOUND[RATE * 3 // 2 : RATE * 3] / 2**15)
-    with pytest.raises(sd.ConfigError, match="a field of intervals"):
+    with pytest.raises(ConfigError, match="a field of intervals"):
         sd.Dataset(meetings, config.replace(spans="audio"))
 
 

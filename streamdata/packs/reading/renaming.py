@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Schema, changing_text
+from streamdata.format.intervals import is_labelled
 from streamdata.layouts.locations import Locations, source_of
 
 
@@ -31,6 +32,9 @@ def renamed(contents: Contents, names: Mapping[str, str], url: str) -> Contents:
         raise ConfigError(f"rename, for {url}: {error}") from None
 
     in_index = dict(zip(schema.index_columns, new_schema.index_columns, strict=True))
+    for old in names.keys() & schema.keys():
+        if is_labelled(old, schema[old], table):
+            in_index |= {f"{old}_{end}": f"{names[old]}_{end}" for end in ("labels", "texts")}
     for old in names.keys() & meta:
         in_index[old + changing_text.SUFFIX] = names[old] + changing_text.SUFFIX
     in_index |= {old: names[old] for old in names.keys() & meta}

@@ -88,7 +88,13 @@ def _interval(where: str, start: float, end: float, speaker: str, text: str = ""
 
 def _captions(file: TextFile) -> Iterator[Interval]:
     lines = file.all_lines
-    cues = [at for at, line in enumerate(lines) if re.search(r"-->|^\d+:\d+:\d+[.,]\d+\s", line)]
+    # Times are also due after a number that begins a block.
+    cues = [
+        at
+        for at, line in enumerate(lines)
+        if re.search(r"-->|^\d+:\d+:\d+[.,]\d+\s", line)
+        or (line and at and lines[at - 1].isdigit() and (at == 1 or not lines[at - 2]))
+    ]
     head = [line for line in lines[: cues[0] if cues else None] if line]
     if head and not cues and not head[0].upper().startswith("WEBVTT"):
         raise SampleError(f"{file.name} has no line like {_USUAL_TIMING}. Replace it.")
