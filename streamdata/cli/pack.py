@@ -82,8 +82,11 @@ def _place(url: str, job: dict[str, Any]) -> "SourcePath":
 
 
 def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
+    from streamdata.format import Schema
     from streamdata.format.text import format_size
+    from streamdata.packs.writing.transaction import require_schema
     from streamdata.sources.unused import account_of
+    from streamdata.storage.files import redact
 
     for name in ("encoding", "ignore"):  # The source's paths carry these.
         job.pop(name, None)
@@ -92,6 +95,9 @@ def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
         for line in [*source.account, *account_of(source.unused, out)]:
             click.echo(line)
         return
+    if earlier := _earlier(job | {"out": out}):
+        schema = Schema(source.schema).with_codecs(job["codec"] or {})
+        require_schema(schema, earlier.pack_schema, "the new samples", redact(out))
     samples, size, problems = source.survey(job["codec"])
     for problem in problems:
         click.echo(problem, err=True)
@@ -402,10 +408,14 @@ def lerobot(source: str, size: "PictureSize | None", dataset: str | None, **job:
       streamdata pack lerobot data/so101_pick packs/pick
       streamdata pack lerobot data/so101_pick packs/pick-224 --size 224 --workers 8
     """
+    from streamdata.layouts.shards import read_index
     from streamdata.sources.corpora.lerobot import lerobot_source
+    from streamdata.storage import Store
 
     root, codec = _place(source, job), job.pop("codec")
     own = {name: job.pop(name) for name in ("in_place", "scan", "exclude")}
     if earlier := _earlier(job):
+        index = read_index(Store(job["out"], job["storage_options"]), earlier).table()
         own["earlier"] = earlier.attrs.get("source")
+        own["taken"] = set(index["sample_id"].to_pylist())
     _run(lerobot_source(root, size=size, codec=codec, dataset=dataset, **own), codec={}, **job)

@@ -164,6 +164,16 @@ def test_datasets_share_a_pack_and_keep_their_tasks(originals, copy_of, tmp_path
         assert pack.meta(sample_id)["task"] == text
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [([], "its own --dataset NAME"), (["--dataset", "b", "--size", 32], "schemas must be equal")],
+)
+def test_what_cannot_be_appended_is_foreseen(originals, tmp_path, options, message):
+    packed("lerobot", originals["v3.0"], tmp_path)
+    for more in ([*options, "--dry-run"], options):
+        assert message in refusal("lerobot", originals["v2.1"], tmp_path, "--append", *more)
+
+
 def test_a_missing_video_is_named_and_the_job_goes_on_once_it_is_back(copy_of, originals, tmp_path):
     root, out = copy_of("v3.0"), tmp_path / "out"
     video = root / "videos/observation.images.wrist/chunk-001/file-000.mp4"

@@ -21,6 +21,7 @@ from tests.sources.test_lerobot import (
     edit_tables,
     shown,
 )
+from tests.storage.servers import FileServer
 from tools.lerobot_corpus import CAMERAS, write_dataset, write_video
 
 WAYS = pytest.mark.parametrize("options", [[], ["--in-place"], ["--size", 32]])
@@ -160,8 +161,24 @@ def test_video_that_cannot_be_copied_is_encoded(old_root, out, options):
 def test_rows_are_found_in_whichever_file_has_them(root, out, options):
     (root / "data/chunk-000/file-001.parquet").rename(root / "data/chunk-000/file-007.parquet")
     said = run("lerobot", root, out, "--dry-run", *options).output
-    assert "0 bad" in said and "Not used" not in said
+    assert "0 bad" in said and "not used" not in said
     assert_whole(packed("lerobot", root, out, *options))
+
+
+def test_long_groups_are_copied_with_advice(tmp_path, out):
+    encoder = ("libx264", {"g": "250", "preset": "ultrafast"})
+    root = write_dataset(tmp_path / "data", [70], lambda *_: draw(0, 0, 0), encoder=encoder)
+    assert "has one for 70 frames" in run("lerobot", root, out).output
+
+
+def test_a_dataset_on_a_web_server_needs_no_listing(old_root, out):
+    files = {
+        f"/{path.relative_to(old_root)}": path.read_bytes()
+        for path in old_root.rglob("*.*")
+        if path.is_file()
+    }
+    with FileServer(files) as server:
+        assert_whole(packed("lerobot", server.endpoint, out))
 
 
 def test_rows_that_no_file_has_are_missed(root, out):
@@ -221,13 +238,14 @@ def test_a_job_ends_with_what_it_made_and_what_it_left(root, out, options):
     (root / "meta/modality.json").write_text("{}")
     said = run("lerobot", root, out, "--exclude", CAMERAS[1], *options).output
     assert "  next.done: the field next_done (bool)\n" in said
-    assert said.partition("Not used:\n")[2].rstrip().splitlines() == [
-        f"  features: {CAMERAS[1]}",
-        "  columns in data/: grasped",
-        "  columns of the episodes in meta/: success",
-        "  1 .parquet file: data/chunk-001/file-001.parquet",
-        "  1 .json file: meta/modality.json",
-        f"  3 .mp4 files, such as videos/{CAMERAS[1]}/chunk-000/file-000.mp4",
+    assert said.rstrip().splitlines()[-7:] == [
+        f"Features not used: {CAMERAS[1]}",
+        "Columns of data/ not used: grasped",
+        "Columns of meta/episodes not used: success",
+        "Files not used:",
+        "  3 .mp4, such as 'file-000.mp4'",
+        "  1 .json: 'modality.json'",
+        "  1 .parquet: 'file-001.parquet'",
     ]
 
 

@@ -29,7 +29,10 @@ def stats_in_packs(corpus: Corpus, per: Mapping[str, str | None]) -> Stats:
             raise ConfigError(
                 f"stats is 'pack', but the dataset {name!r} came with none. Use stats='fit'."
             )
-    owners = {"dataset": datasets, PACK: [corpus.labels[at] for at, _ in sets]}
+    owners: dict[str, list[Any]] = {
+        "dataset": datasets,
+        PACK: [corpus.labels[at] for at, _ in sets],
+    }
     parts: dict[str, dict[str, Any]] = {part: {} for part in PARTS}
     for name, column in per.items():
         holders = [name in corpus.schemas[at] for at, _ in sets]

@@ -25,7 +25,6 @@ from streamdata.sources.corpora.lerobot_stats import plain_name, read_stats
 from streamdata.sources.corpora.lerobot_survey import (
     as_in_files,
     bad_episodes,
-    files_in,
     unused_files,
     without,
 )
@@ -33,6 +32,7 @@ from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.source import BadItem, Codecs, Source, about
 
 _NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+_TAKEN = "the pack has this id already. Give each dataset its own --dataset NAME."
 _ITEM_BYTES, _WANTED_ITEMS = 512 << 20, 16
 
 
@@ -46,16 +46,17 @@ def lerobot_source(
     scan: bool = False,
     exclude: Collection[str] = (),
     earlier: Mapping[str, Any] | None = None,
+    taken: Collection[str] = (),
 ) -> Source:
     """Every episode. `codec` is by field, and under "" for every camera that it does not name.
 
-    `earlier` is what a pack that is added to says of its source.
+    `earlier` is what a pack that is added to says of its source, and `taken` are its ids.
     """
-    info, files = read_info(root), files_in(root)
+    info = read_info(root)
     listed = _readable(without(info.features, exclude))
     videos = [key for key, feature in listed.items() if feature.dtype == "video"]
     episodes, episode_columns = read_episodes(root, info, videos)
-    found, columns = as_in_files(root, listed, episodes, files)
+    found, columns = as_in_files(root, listed, episodes)
     episodes = [
         one._replace(videos={key: part for key, part in one.videos.items() if key in found})
         for one in episodes
@@ -103,6 +104,7 @@ def lerobot_source(
         scan=scan,
     )
     frame_bytes, bad = sum(map(reader.frame_bytes, schema)), bad_episodes(episodes, reader.info)
+    bad |= {one.number: _TAKEN for one in episodes if reader.sample_id(one) in taken}
     encodes = any(schema[names[k]].codec != "copy" for k, f in features.items() if f.is_camera)
     good = [episode for episode in episodes if episode.number not in bad]
     refused = [about(reader.sample_id(e), bad[e.number]) for e in episodes if e.number in bad]
@@ -114,9 +116,9 @@ def lerobot_source(
     for episode in episodes:
         frames_in.update({part.file: episode.length for part in episode.videos.values()})
     unused = {
-        "features": [key for key in info.features if key not in (*found, *RowFiles.NEEDED)],
-        "columns in data/": [c for c in columns if c not in (*info.features, *RowFiles.NEEDED)],
-        "columns of the episodes in meta/": episode_columns,
+        "Features": [key for key in info.features if key not in (*found, *RowFiles.NEEDED)],
+        "Columns of data/": [c for c in columns if c not in (*info.features, *RowFiles.NEEDED)],
+        "Columns of meta/episodes": episode_columns,
     }
     return Source(
         schema=schema,
@@ -132,7 +134,8 @@ def lerobot_source(
             "tasks": all_tasks,
             **({"stats": stats} if stats else {}),
         },
-        account=_account(reader, unused, unused_files(root, files, episodes)),
+        account=_account(reader, unused),
+        unused=partial(unused_files, root, episodes),
     )
 
 
@@ -149,26 +152,16 @@ def _readable(features: Mapping[str, Feature]) -> dict[str, Feature]:
     return kept
 
 
-def _account(
-    reader: EpisodeReader, unused: Mapping[str, Sequence[str]], files: Sequence[str]
-) -> list[str]:
-    made = dict.fromkeys(reader.info.features, "")
+def _account(reader: EpisodeReader, unused: Mapping[str, Sequence[str]]) -> list[str]:
+    lines = ["Features:"]
     for key, name in reader.names.items():
-        field, unit = cast(Frames, reader.schema[name]), reader.info.features[key].is_depth
-        form = [
-            f"{field.dtype} {list(field.shape) or ''}".strip(),
-            "millimetres" * unit,
-            field.codec,
-        ]
-        made[key] = f"the field {name} ({', '.join(filter(None, form))})"
-    made |= {key: f"the meta column {name}" for key, name in reader.text_columns().items()}
-    left = [*(f"{kind}: {', '.join(keys)}" for kind, keys in unused.items() if keys), *files]
-    return [
-        "Features:",
-        *(f"  {key}: {what}" for key, what in made.items()),
-        *["Not used:"] * bool(left),
-        *(f"  {line}" for line in left),
-    ]
+        field = cast(Frames, reader.schema[name])
+        form = [f"{field.dtype} {list(field.shape)}" if field.shape else field.dtype]
+        form += ["millimetres"] if reader.info.features[key].is_depth else []
+        form += [field.codec] if field.codec else []
+        lines.append(f"  {key}: the field {name} ({', '.join(form)})")
+    lines += [f"  {key}: the meta column {name}" for key, name in reader.text_columns().items()]
+    return lines + [f"{kind} not used: {', '.join(keys)}" for kind, keys in unused.items() if keys]
 
 
 def _joined_tasks(

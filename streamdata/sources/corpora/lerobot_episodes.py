@@ -28,6 +28,8 @@ _Cameras = Mapping[str, CameraVideos]
 _OWN_META = ("task", "episode_index", "split", "dataset")
 _STORED = "a camera can't be read in place, and is stored in the pack"
 _ENCODED = "a camera can't be copied, and is encoded"
+_SLOW = "a camera has few key frames, and loads slowly without --codec h264:group=2"
+_LONG_GROUP = 60  # frames
 _SHORT_GROUPS = H264(group=2)  # An item takes a frame or two.
 _IN_PLACE_SHARE = 0.02  # of a video's bytes, for the addresses of its packets
 
@@ -168,6 +170,8 @@ class EpisodeReader:
                     self._require_size(key, file.shape[1:3])
                 if self.in_place and not file.origin:
                     concerns.append(Concern(_STORED, f"since {key}'s packets have no address"))
+                if (rows := file.groups["rows"].max()) > _LONG_GROUP and not self.in_place:
+                    concerns.append(Concern(_SLOW, f"where {key} has one for {rows} frames"))
                 return file
         pictures = self._fitted(key, (one.rgb() for one in videos.decoded(part, stamps)))
         with _of(key):

@@ -1,12 +1,11 @@
 """A LeRobot dataset's metadata, held against its files."""
 
 import contextlib
-import itertools
 import math
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -19,19 +18,12 @@ from streamdata.sources.corpora.lerobot_depth import VIDEO_BITS, bits_of
 from streamdata.sources.corpora.lerobot_files import RowFiles, images_of, numbers_of
 from streamdata.sources.corpora.lerobot_meta import Episode, Feature, Info
 from streamdata.sources.corpora.lerobot_stats import plain_name
-from streamdata.sources.readers.paths import SourcePath, suffix
+from streamdata.sources.readers.paths import SourcePath
 
 _TRIED_EPISODES = 8
 _READ_META = re.compile(
     r"meta/((info|stats)\.json|(tasks|episodes|episodes_stats)\.jsonl|(tasks|episodes/.*)\.parquet)"
 )
-
-
-def files_in(root: SourcePath) -> set[str]:
-    """Nothing where the store can't list them, as a web server can't."""
-    with contextlib.suppress(StorageError):
-        return set(root.walk())
-    return set()
 
 
 def without(features: Mapping[str, Feature], patterns: Collection[str]) -> dict[str, Feature]:
@@ -51,7 +43,6 @@ def as_in_files(
     root: SourcePath,
     features: Mapping[str, Feature],
     episodes: Sequence[Episode],
-    files: Collection[str],
 ) -> tuple[dict[str, Feature], list[str]]:
     """The features as the files have them, and the columns of the data files.
 
@@ -59,13 +50,16 @@ def as_in_files(
     """
     tried = episodes[:: math.ceil(len(episodes) / _TRIED_EPISODES)]
     rows, found = _some_rows(root, tried), {}
-    listed = {key for one in episodes for key, part in one.videos.items() if part.file in files}
     videos = {
         key: [root / one.videos[key].file for one in tried if key in one.videos]
         for key, feature in features.items()
         if feature.dtype == "video"
     }
-    absent = [k for k in videos if k not in listed and not any(map(SourcePath.exists, videos[k]))]
+    absent = [key for key, places in videos.items() if not any(map(SourcePath.exists, places))]
+    with contextlib.suppress(StorageError):  # A web server can't list its files.
+        files = set(root.walk() if absent else ())
+        filmed = {key for one in episodes for key, part in one.videos.items() if part.file in files}
+        absent = [key for key in absent if key not in filmed]
     if absent and len(absent) == len(videos):
         raise SampleError(
             f"{root} lists the camera {absent[0]}, but has no video. Download the rest, or leave "
@@ -156,36 +150,30 @@ def bad_episodes(episodes: Sequence[Episode], info: Info) -> dict[int, str]:
 
 
 def _sharing_frames(episodes: Sequence[Episode], fps: float) -> dict[int, str]:
-    by_file, reasons = defaultdict(list), {}
+    by_file, reasons = defaultdict[tuple[str, str], list[tuple[float, float, int]]](list), {}
     for episode in episodes:
         for key, part in episode.videos.items():
             by_file[key, part.file].append((part.start, part.end, episode.number))
     for (_, file), parts in by_file.items():
-        parts.sort()
-        furthest = itertools.accumulate(parts, lambda a, b: max(a, b, key=lambda part: part[1]))
-        for (_, end, earlier), (start, _, number) in zip(furthest, parts[1:], strict=False):
-            if start < end - 0.5 / fps:
-                for one, other in [(earlier, number), (number, earlier)]:
+        reached, holder = -math.inf, -1  # the furthest end so far, and its episode
+        for start, end, number in sorted(parts):
+            if start < reached - 0.5 / fps:
+                for one, other in [(holder, number), (number, holder)]:
                     reasons[one] = (
                         f"meta/ gives it frames of {file} that episode {other} has too, as a "
                         "faulty merge does. Correct meta/episodes."
                     )
+            reached, holder = max((reached, holder), (end, number))
     return reasons
 
 
-def unused_files(
-    root: SourcePath, files: Collection[str], episodes: Sequence[Episode]
-) -> list[str]:
-    """A line for each suffix."""
+def unused_files(root: SourcePath, episodes: Sequence[Episode]) -> Iterator[str]:
+    """Their URLs. A data file that meta/ does not name may yet hold an episode's rows."""
     named = {part.file for episode in episodes for part in episode.videos.values()}
     named |= {episode.data_file for episode in episodes}
-    numbers, by_suffix = {episode.number for episode in episodes}, defaultdict(list)
-    for path in sorted(set(files) - named):
+    numbers = {episode.number for episode in episodes}
+    for path in set(root.walk()) - named:
         is_data = path.startswith("data/") and path.endswith(".parquet")
         has_rows = is_data and not numbers.isdisjoint(RowFiles(root, []).episodes_in(path))
         if not (has_rows or _READ_META.fullmatch(path)):
-            by_suffix[suffix(path)].append(path)
-    return [
-        f"{len(paths):,} {kind or 'other'} {'files, such as' if paths[1:] else 'file:'} {paths[0]}"
-        for kind, paths in by_suffix.items()
-    ]
+            yield f"{root.url}/{path}"
