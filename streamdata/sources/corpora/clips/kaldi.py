@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import warnings
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
@@ -81,11 +82,15 @@ def kaldi_clips(place: SourcePath, root: SourcePath | None, taken: Collection[st
     where = str(place if segments is None else place.parent / names["segments"])
     rows: list[ClipRow] = [(n, where, partial(clip, n, one)) for n, one in listed.items()]
     for kind, values in lists.items():
-        if values and not kind.startswith("spk2") and values.keys().isdisjoint(listed):
-            raise SampleError(
-                f"{files[kind].name(place)} has ids such as {shorten(next(iter(values)))}, and "
-                f"{where} has none of them. Correct the ids, or add the file segments."
+        strangers = [] if kind.startswith("spk2") else [n for n in values if n not in listed]
+        if strangers:
+            problem = (
+                f"{files[kind].name(place)} has {len(strangers):,} ids that {where} lacks, such "
+                f"as {shorten(strangers[0])}."
             )
+            if len(strangers) == len(values):
+                raise SampleError(f"{problem} Correct the ids, or add the file segments.")
+            warnings.warn(f"{problem} Their lines are left out.", stacklevel=2)
     seen = [ClipFile((place.parent / name).url) for name in place.parent.names()]
     seen = [file for file in seen if (root / file.path).is_file()]
     return ClipList(root, rows, seen=seen, read=list(files.values()))

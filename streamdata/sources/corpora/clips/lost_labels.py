@@ -4,6 +4,7 @@ import posixpath
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from streamdata.errors import ConfigError, StreamDataError
 from streamdata.format.text import decode_text
@@ -45,11 +46,12 @@ def _lost(
             yield file, "its form is not read. Convert it to RTTM, SRT, VTT or TextGrid"
     yield from _strays(unused, clips, bare)
     lists = [file for file in unused if bare and _ANY_LIST.fullmatch(file.base)]
-    lists = [file for file in lists if not (file.member or _stem(file) in bare)]
-    lists = sorted(lists, key=lambda file: file.path.count("/"))[:_MOST_LISTS]
-    for file, lines in zip(lists, in_parallel(lambda f: _head(root / f.path), lists), strict=True):
+    lists = [file for file in lists if _stem(file) not in bare]
+    lists = sorted(lists, key=lambda file: file.folder.count("/"))[:_MOST_LISTS]
+    for file, lines in zip(lists, in_parallel(partial(_head, root), lists), strict=True):
         if any(_labels_a_clip(line, bare) for line in lines):
-            yield file, "the clips would be packed without them. Give it as the source"
+            fix = "Extract it, and give it" if file.member else "Give it"
+            yield file, f"the clips would be packed without them. {fix} as the source"
 
 
 def _strays(
@@ -90,12 +92,15 @@ def _is_bare(clip: Clip) -> bool:
     return not (has_meta or clip.notes or clip.intervals)
 
 
-def _head(place: SourcePath) -> list[str]:
+def _head(root: SourcePath, file: ClipFile) -> list[str]:
     try:
-        with place.open() as file:
-            data = file.read(_HEAD_BYTES)
+        with (place := root / file.path).open() as stream:
+            stream.seek(file.offset)
+            data = stream.read(min(file.size, _HEAD_BYTES) if file.member else _HEAD_BYTES)
         if data.startswith(b"\x1f\x8b"):
             data = zlib.decompressobj(31).decompress(data, _HEAD_BYTES)
+        if len(data) == _HEAD_BYTES and b"\0" not in data:  # The last letter may be cut in two.
+            data = data.rpartition(b"\n")[0] or data
         return decode_text(data, str(place)).splitlines()[:_HEAD_LINES]
     except (StreamDataError, zlib.error):
         return []

@@ -61,6 +61,10 @@ class TextFile:
     def pairs(self) -> Iterator[tuple[str, str]]:
         """From lines of `<id> THE WORDS`. An id may hold spaces if a tab follows it."""
         has_tabs = all("\t" in line for line in self.lines if " " in line)
+        if self.lines and all(re.search(r"\t.*\S.*\t", line) for line in self.lines):
+            raise SampleError(
+                f"{self.name} has more columns than a name and a text. Give it as the source."
+            )
         for line in self.lines:
             name, *words = line.split("\t" if has_tabs else None, 1)
             yield name.strip(), "".join(words).strip()
@@ -70,7 +74,7 @@ class TextFile:
         try:
             value = decode_member(self._text.encode(), self.suffix[1:])
         except SampleError as error:
-            raise SampleError(f"{self.name}: {error} Correct or remove it.") from None
+            raise SampleError(f"{self.name}: {error} Correct it, or give --ignore.") from None
         return value if isinstance(value, dict) else {self.suffix[1:]: value}
 
 
@@ -85,7 +89,7 @@ def as_meta(record: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]
             meta[name + "_table" * (name in taken)] = cell
     for name in TEXT_COLUMNS:
         if isinstance(meta.get(name), str):
-            meta["text"] = meta.pop(name)
+            meta["text"] = clean_cell(meta.pop(name))
             break
     return meta
 
