@@ -1,29 +1,38 @@
 """What a new sample must respect, so that it fits into one index with the earlier ones."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdata.errors import SampleError
+from streamdata.format.id_hashes import IdHashes
+
+HELD_IDS = 100_000
 
 # A "number" is an integer that a float holds exactly, so it can share a column with either kind.
 _NUMBER, _FLOAT, _LARGE = "number", "float", "large integer"
 
 
 class Ledger:
-    """Keeps the ids of a pack unique, its columns few, and each of those to one type."""
+    """Keeps the ids of a pack unique, its columns few, and each of those to one type.
+
+    After `shrink`, some of its ids are `hashed`, and only the others can be listed. The `other`
+    ledger of a method has none of those.
+    """
 
     def __init__(
         self,
         ids: Iterable[str] = (),
         types: Mapping[str, str] | None = None,
         columns: Iterable[str] = (),
+        hashed: IdHashes | None = None,
     ) -> None:
         self.ids, self.types = set(ids), dict(types or {})
         self.columns = set(columns)  # also those that hold only nulls, and so have no type
+        self.hashed = hashed or IdHashes()
 
     @classmethod
     def of(cls, *tables: pa.Table) -> "Ledger":
@@ -39,6 +48,26 @@ class Ledger:
                     ledger._note(name, _column_type(column))
         return ledger
 
+    @classmethod
+    def in_slices(cls, table: pa.Table) -> Iterator["Ledger"]:
+        """A ledger for each stretch of a table that may be long."""
+        starts = range(0, max(len(table), 1), HELD_IDS)
+        return (cls.of(table.slice(start, HELD_IDS)) for start in starts)
+
+    def copy(self) -> "Ledger":
+        return Ledger(self.ids, self.types, self.columns, self.hashed)
+
+    def shrink(self) -> None:
+        """Move the ids out of memory, if they are many."""
+        if len(self.ids) >= HELD_IDS:
+            self.hashed, self.ids = self.hashed.plus(self.ids), set()
+
+    def has(self, sample_id: str) -> bool:
+        return sample_id in self.ids or (bool(self.hashed.runs) and sample_id in self.hashed)
+
+    def _among(self, ids: set[str]) -> set[str]:
+        return (self.ids & ids).union(self.hashed.among(ids))
+
     def update(self, other: "Ledger") -> None:
         self.ids |= other.ids
         self.columns |= other.columns
@@ -51,7 +80,7 @@ class Ledger:
 
     def covers(self, other: "Ledger") -> bool:
         """Whether this ledger refuses all that the other does."""
-        return self.ids >= other.ids and all(
+        return self._among(other.ids) == other.ids and all(
             _includes(self.types.get(name), kind) for name, kind in other.types.items()
         )
 
@@ -62,7 +91,7 @@ class Ledger:
             for name, kind in self.types.items()
             if not _can_share(kind, other.types.get(name, kind))
         }
-        return Ledger(self.ids & other.ids, types)
+        return Ledger(self._among(other.ids), types)
 
     def __bool__(self) -> bool:
         return bool(self.ids or self.types)
@@ -70,7 +99,7 @@ class Ledger:
     def admit(self, row: Mapping[str, Any], max_columns: float = math.inf) -> None:
         """Note the row, or raise a SampleError and note nothing."""
         sample_id = row["sample_id"]
-        if sample_id in self.ids:
+        if self.has(sample_id):
             raise SampleError(f"Sample {sample_id!r} is already in the pack. Ids must be unique.")
         row = {name: value for name, value in row.items() if not name.startswith("@")}
         new = row.keys() - self.columns

@@ -5,6 +5,7 @@ rename, so a reader that has the old file mapped is not disturbed.
 """
 
 import contextlib
+import itertools
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from typing import Any, BinaryIO
@@ -14,9 +15,11 @@ from streamdata.format import Row, checksums, index
 from streamdata.format.manifest import FileEntry, Shard
 from streamdata.layouts import tar
 from streamdata.layouts.blueprint import Blueprint, Literal, Payload, placed
-from streamdata.layouts.shards import blueprint_of, columns_of
+from streamdata.layouts.shards import blueprint_of, columns_of, read_part
 from streamdata.packs.integrity.verifying import Findings, Indexes, verify
 from streamdata.packs.reading.pack import Url
+from streamdata.packs.writing.index_assembly import stored_columns
+from streamdata.packs.writing.index_files import Piece
 from streamdata.packs.writing.transaction import Transaction
 from streamdata.storage import Store
 from streamdata.threads import in_parallel
@@ -37,17 +40,25 @@ def repair(url: Url, *, progress: bool = False, **options: Any) -> Findings:
         rebuilt: dict[str, FileEntry] = {}
         for files in in_parallel(partial(_repair_shard, pack, damaged), shards, bar=bar):
             rebuilt |= files
-        repaired = list(rebuilt)
-        if described.index in damaged or any(described.files[n] != e for n, e in rebuilt.items()):
-            table = pack.assembled()
-            if table is not None and described.index in damaged:
-                repaired.append(described.index)
-            if (table := pack.stored if table is None else table) is not None:
-                table = index.checked(table, pack.schema, store.url)
-                transaction.commit(pack.schema, described.layouts, table, [], rebuilt, {})
+        lost = [
+            part.name
+            for part, start in pack.parts()
+            if part.name in damaged and pack.can_assemble(start, part.samples)
+        ]
+        repaired = [*rebuilt, *lost]
+        has_columns = not isinstance(described.index, str) or described.index not in damaged
+        if lost or (has_columns and any(described.files[n] != e for n, e in rebuilt.items())):
+            columns = [stored_columns(store, described)] if has_columns else []
+            pieces = itertools.chain(columns, _index_pieces(pack, lost))
+            transaction.commit(pack.schema, described.layouts, pieces, [], rebuilt, {})
     findings = verify(url, progress=progress, intact=described.files.keys() - damaged, **options)
     findings.repaired = repaired
     return findings
+
+
+def _index_pieces(pack: Indexes, lost: Container[str]) -> Iterator[Piece]:
+    for part, start in pack.parts():
+        yield pack.assembled(start, part.samples) if part.name in lost else part
 
 
 def _repair_shard(pack: Indexes, damaged: Container[str], shard: Shard) -> dict[str, FileEntry]:
@@ -56,7 +67,7 @@ def _repair_shard(pack: Indexes, damaged: Container[str], shard: Shard) -> dict[
     if plan is None:
         if (plan := _recovered(pack, shard, damaged)) is None:
             return {}
-        pack.tables[shard.name] = plan.table
+        pack.tables.add(shard, plan.table)
         # Recovered rows may spell a cell differently, so their index gets a digest of its own.
         respelled = [layout.index_file(shard) for layout in pack.layouts]
     rebuilt = {}
@@ -109,20 +120,26 @@ def _recovered(pack: Indexes, shard: Shard, damaged: Container[str]) -> Blueprin
         if any(name in damaged for name in layout.data_files(shard, pack.schema)):
             continue
         with contextlib.suppress(PackError, *index.BAD_ROWS):
-            indexed = None if pack.manifest.index in damaged else _indexed_rows(pack, shard)
+            indexed = _indexed_rows(pack, shard, damaged)
             if (rows := layout.recover_rows(shard, indexed)) is not None:
                 return blueprint_of(shard, rows, pack.layouts)
     return None
 
 
-def _indexed_rows(pack: Indexes, shard: Shard) -> list[Row] | None:
+def _indexed_rows(pack: Indexes, shard: Shard, damaged: Container[str]) -> list[Row] | None:
     """A shard's rows as far as the Parquet index has them. It can't tell those of a side shard."""
-    if shard.side or pack.stored is None:
+    if shard.side:
         return None
     number, names = pack.manifest.shards.index(shard), pack.manifest.layouts
     first = sum(earlier.samples for earlier in pack.manifest.shards[:number] if not earlier.side)
-    columns, rows = columns_of(shard, pack.schema), list[Row]()
-    for cells in pack.stored.slice(first, shard.samples).to_pylist():
+    columns, stored, rows = columns_of(shard, pack.schema), list[Row](), list[Row]()
+    for part, start in pack.parts():
+        if start < first + shard.samples and start + part.samples > first:
+            if part.name in damaged:
+                return None
+            table = read_part(pack.store, pack.manifest, part).table(private=True)
+            stored += table.slice(max(first - start, 0), shard.samples - len(stored)).to_pylist()
+    for cells in stored:
         held = [column for column in columns if cells[index.shard_column(column.field)] == number]
         rows.append(
             dict.fromkeys(pack.schema.index_columns)

@@ -1,8 +1,10 @@
 """Checking every byte of a pack."""
 
 import contextlib
+import itertools
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,15 @@ import pyarrow.compute as pc
 
 from streamdata.errors import DamageError, MissingFileError, PackError
 from streamdata.format import index, manifest
-from streamdata.format.manifest import Shard
+from streamdata.format.id_hashes import IdHashes
+from streamdata.format.manifest import IndexPart, Shard
 from streamdata.layouts import layouts_of
 from streamdata.layouts.base import Inspection, PackFolder
 from streamdata.layouts.blueprint import Blueprint, Damage, check_file, repeated_ids
-from streamdata.layouts.shards import ShardLayout, blueprint_of, read_index, read_shard_index
+from streamdata.layouts.shards import ShardLayout, blueprint_of, read_part, read_shard_index
 from streamdata.packs.integrity.sources import verify_sources
 from streamdata.packs.reading.pack import Pack, Url
-from streamdata.packs.writing.index_assembly import assemble_index
+from streamdata.packs.writing.index_assembly import Numbered, ShardTables, Sides
 
 
 @dataclass
@@ -71,13 +74,8 @@ class Indexes:
     def __init__(self, layouts: Sequence[ShardLayout]) -> None:
         self.layouts, first = layouts, layouts[0]
         self.store, self.manifest, self.schema = first.store, first.manifest, first.schema
-        self.tables: dict[str, pa.Table] = {}  # of the shards whose rows are known, by name
-        self.stored: pa.Table | None = None  # the Parquet index, once it has been verified
-
-    @property
-    def names(self) -> list[str]:
-        """Of the verified index's columns."""
-        return [] if self.stored is None else self.stored.column_names
+        self.tables = ShardTables(self.schema, self.manifest.layouts)  # those that are known
+        self.names: list[str] = []  # of the index's columns, once it has been verified
 
     def files_of(self, shard: Shard) -> list[str]:
         return [name for layout in self.layouts for name in layout.files_of(shard, self.schema)]
@@ -88,39 +86,81 @@ class Indexes:
             file = layout.file(layout.index_file(shard))
             with contextlib.suppress(DamageError, MissingFileError):
                 plan = blueprint_of(shard, read_shard_index(self.store, file), self.layouts)
-                self.tables[shard.name] = plan.table
+                if shard not in self.tables:
+                    self.tables.add(shard, plan.table)
                 return plan
         return None
 
-    def assembled(self) -> pa.Table | None:
-        """The index that the shards' own indexes make, unless one of them is lost."""
+    def parts(self) -> Iterator[tuple[IndexPart, int]]:
+        """Each file of the index, and the place of its first sample."""
+        parts = self.manifest.index_files
+        return zip(parts, itertools.accumulate((p.samples for p in parts), initial=0), strict=False)
+
+    def can_assemble(self, start: int, count: int) -> bool:
+        """Whether the shards' own indexes that these rows need are all known."""
+        return all(shard in self.tables for shard in self._needed(start, count))
+
+    def assembled(self, start: int, count: int) -> pa.Table:
+        """These rows of the index, as the shards' own indexes give them."""
+        own, columns = self._holding(start, count), self.tables.columns(self._needed(start, count))
+        rows = index.concatenate([columns, *self.tables.rows(own)], self.schema)
+        rows = rows.slice(start - self._edges[own[0][0]], count) if own else rows
+        return self._sides.joined(rows, start)
+
+    def _holding(self, start: int, count: int) -> Numbered:
+        shards, edges = self.manifest.shards, self._edges
+        places = np.flatnonzero((edges[:-1] < start + count) & (edges[1:] > start)).tolist()
+        return [(place, shards[place]) for place in places if not shards[place].side]
+
+    def _needed(self, start: int, count: int) -> list[Shard]:
+        """A side shard's rows find their places by the ids of all samples."""
+        if any(shard.side for shard in self.manifest.shards):
+            return self.manifest.shards
+        return [shard for _, shard in self._holding(start, count)]
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.cumsum([0, *(0 if s.side else s.samples for s in self.manifest.shards)])
+
+    @cached_property
+    def _sides(self) -> Sides:
         shards = self.manifest.shards
-        if len(self.tables) < len(shards):
-            return None
-        pairs = ((shard, self.tables[shard.name]) for shard in shards)
-        return assemble_index(pairs, self.schema, self.manifest.layouts)
+        ids = self.tables.ids(shard for shard in shards if not shard.side)
+        return Sides(self.tables, list(enumerate(shards)), ids)
 
     def verify(self) -> Iterator[Damage]:
         """Check the files that belong to no shard. Call it after the layouts' `verify`."""
-        name, file = self.manifest.index, self.layouts[0].file
-        in_shards = {name for shard in self.manifest.shards for name in self.files_of(shard)}
-        for other in sorted(self.manifest.files.keys() - in_shards - {name}):
+        file, seen = self.layouts[0].file, IdHashes()
+        known = {name for shard in self.manifest.shards for name in self.files_of(shard)}
+        known |= {part.name for part in self.manifest.index_files}
+        for other in sorted(self.manifest.files.keys() - known):
             yield from check_file(self.store, file(other))
-        if damage := list(check_file(self.store, file(name))):
-            yield from damage
-            return
-        try:
-            stored = read_index(self.store, self.manifest)
-            table = index.checked(stored.table(private=True), self.schema, self.store.url)
-            for layout in self.layouts:
-                layout.locations(stored, table)
-        except DamageError as error:
-            yield Damage(name, f"can't be opened ({str(error).partition('. Run')[0]})")
-            return
-        self.stored = table
-        yield from repeated_ids(table["sample_id"], name)
-        if (expected := self.assembled()) is not None:
-            yield from _disagreements(table, expected, name)
+        for part, start in self.parts():
+            if damage := list(check_file(self.store, file(part.name))):
+                yield from damage
+                continue
+            try:
+                table = self._opened(part)
+            except DamageError as error:
+                yield Damage(part.name, f"can't be opened ({str(error).partition('. Run')[0]})")
+                continue
+            self.names, ids = table.column_names, table["sample_id"].to_pylist()
+            again = pa.array(seen.among(ids), table["sample_id"].type)
+            yield from repeated_ids(
+                pa.chunked_array([*table["sample_id"].chunks, again]), part.name
+            )
+            seen = seen.plus(ids)
+            if self.can_assemble(start, part.samples):
+                yield from _disagreements(table, self.assembled(start, part.samples), part.name)
+            del table, ids  # before the next part is read
+
+    def _opened(self, part: IndexPart) -> pa.Table:
+        """A file of the index, which has passed the checks of a reader."""
+        stored = read_part(self.store, self.manifest, part)
+        table = index.checked(stored.table(private=True), self.schema, self.store.url)
+        for layout in self.layouts:
+            layout.locations(stored, table)
+        return table
 
 
 def _disagreements(stored: pa.Table, expected: pa.Table, name: str) -> Iterator[Damage]:

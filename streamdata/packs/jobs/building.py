@@ -1,15 +1,15 @@
 """Packing a corpus of your own."""
 
 import errno
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from streamdata.errors import Concern, ConfigError, MissingFileError, SampleError, StorageError
-from streamdata.format import Field, Record, Sample, Schema, values
+from streamdata.format import Field, Record, Sample, Schema
 from streamdata.format.samples import encode_sample
 from streamdata.format.text import parse_size
+from streamdata.packs.jobs.items import in_units
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.units import Job, Outcome
 from streamdata.packs.reading.pack import Url
@@ -56,7 +56,7 @@ def build(
         sd.build(sorted(folder.glob("*.wav")), make, {"audio": sd.Audio(16_000)}, "pack", workers=4)
 
     Args:
-        items: Plain data, such as paths, in a fixed order.
+        items: Plain data, such as paths, in a fixed order. A generator is read as the work goes on.
         make: A function of one item. It is pickled for the workers.
         schema: The fields by name.
         url: Where the pack goes.
@@ -90,19 +90,8 @@ def build(
         encode = partial(encode_sample, schema=target.schema)
         job = Job(target, partial(records_of, make, encode), transaction.ledger(), skip_bad, files)
         written, summary = runner.run(transaction, job, groups, [make, notes])
-        transaction.commit_samples(target.schema, target.layouts, written, notes)
+        transaction.commit_samples(written, notes)
     return summary
-
-
-def in_units(items: Iterable[Any], size: int | None) -> list[list[Any]]:
-    if isinstance(items, str | os.PathLike | set | frozenset) or not isinstance(items, Iterable):
-        raise ConfigError(f"items is a {type(items).__name__}. Give a list, in a fixed order.")
-    listed = list(items)
-    if size is None:  # A power of two, so that a few items more or fewer move no earlier unit.
-        size = 1 << (max(1, len(listed)).bit_length() - 1) // 2
-    if not values.is_count(size):
-        raise ConfigError(f"unit_size is {size!r}. Give a positive number of items.")
-    return [listed[first : first + size] for first in range(0, len(listed), size)]
 
 
 def records_of(make: Make, encode: Callable[[Sample], Record], item: Any) -> Iterator[Outcome]:

@@ -1,27 +1,34 @@
 """Adding fields and meta columns to the samples that a pack has."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
 from streamdata.errors import ConfigError, PackError, SampleError
-from streamdata.format import Field, Record, Sample, Schema, index
+from streamdata.format import Field, Record, Row, Sample, Schema
+from streamdata.format.id_hashes import IdHashes
 from streamdata.format.ledger import Ledger
+from streamdata.format.manifest import Manifest
 from streamdata.format.samples import encode_addition
 from streamdata.format.schema import SAMPLE_COLUMNS
 from streamdata.format.text import parse_size
 from streamdata.layouts.base import PackFolder
-from streamdata.packs.jobs.building import Make, in_units, records_of
+from streamdata.layouts.shards import index_parts
+from streamdata.packs.jobs.building import Make, records_of
+from streamdata.packs.jobs.items import in_units
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.kept_shards import KeepingTarget
 from streamdata.packs.jobs.units import Job, Outcome
 from streamdata.packs.reading.pack import Url
+from streamdata.packs.writing.index_assembly import WrittenShards
 from streamdata.packs.writing.shard_series import PackTarget, ShardSeries
-from streamdata.packs.writing.shard_writer import WrittenShard
+from streamdata.packs.writing.table_spool import mapped
 from streamdata.packs.writing.transaction import Transaction, json_attrs
 from streamdata.storage import Store
+
+_ROWS_AT_ONCE = 10_000
 
 
 def extend(
@@ -68,41 +75,89 @@ def extend(
         raise ConfigError("For workers or ray, give a function from a sample id to its sd.Sample.")
     PackFolder(url, storage_options)  # The lock would make a folder of a mistyped path.
     with Transaction(store, "append") as transaction:
-        base, table = transaction.base, transaction.base_table()
-        if base is None or table is None:
+        if (base := transaction.base) is None:
             raise PackError(f"The pack at {store.url} has just been removed.")
-        joined = _joined_schema(base.pack_schema, added, table, store.url)
+        known = transaction.ledger()
+        ledger = Ledger((), known.types, known.columns)  # An addition has the id of a sample.
+        joined = _joined_schema(base.pack_schema, added, ledger.columns, store.url)
         form = store, joined, base.layouts, transaction.generation, limit, list(added)
-        additions = _Additions(index.public(table), joined, added)
+        additions = _Additions(joined, added)
         if callable(samples):
             records = partial(additions.records, samples)
-            job = Job(PackTarget(*form), records, additions.ledger(), skip_bad=None)
-            ids = in_units(table["sample_id"].to_pylist(), None)
+            job = Job(PackTarget(*form), records, ledger, skip_bad=None)
+            ids = in_units(_stored_ids(store, base), None, base.samples)
             written = runner.run(transaction, job, ids, [samples, list(added), notes])[0]
-            additions.require_complete(written)
+            additions.require_complete(written, store, base)
         else:
-            written = _write_each(samples, additions, KeepingTarget(*form), transaction)
-        transaction.commit_samples(joined, base.layouts, written, notes)
-    return Summary(store.url, sum(shard.shard.samples for shard in written))
+            written = _write_each(samples, additions, ledger, KeepingTarget(*form), transaction)
+        transaction.commit_samples(written, notes)
+    return Summary(store.url, written.samples)
+
+
+class _StoredId(str):
+    """An item of the job: an id that brings its row along, so that no worker needs the index."""
+
+    row: Row
+
+
+def _stored_ids(store: Store, base: Manifest) -> Iterator[_StoredId]:
+    for part in index_parts(store, base):
+        for rows in part.table().to_batches(_ROWS_AT_ONCE):
+            for row in rows.to_pylist():
+                sample_id = _StoredId(row["sample_id"])
+                # Of the other cells, it only matters that they are filled.
+                sample_id.row = {
+                    name: cell if name in SAMPLE_COLUMNS else True
+                    for name, cell in row.items()
+                    if cell is not None
+                }
+                yield sample_id
+
+
+class _StoredRows:
+    """The rows of the index by id, from temporary files."""
+
+    def __init__(self, store: Store, base: Manifest) -> None:
+        self._table, self._ids = mapped(p.table() for p in index_parts(store, base)), IdHashes()
+        for ids in self._table["sample_id"].chunks:
+            self._ids = self._ids.plus(ids.to_pylist())
+        self._columns = dict(zip(self._table.column_names, self._table.columns, strict=True))
+
+    def of(self, sample: Sample) -> Row:
+        at = int(self._ids.places([sample.id])[0]) if isinstance(sample.id, str) else -1
+        if at < 0:
+            raise SampleError(f"Sample {sample.id!r} is not in the pack. To add it, append.")
+        return {name: column[at].as_py() for name, column in self._columns.items()}
 
 
 def _write_each(
-    samples: Iterable[Sample], additions: "_Additions", target: PackTarget, transaction: Transaction
-) -> list[WrittenShard]:
-    series, written = ShardSeries(target, transaction.flusher), list[WrittenShard]()
-    ledger = additions.ledger()
+    samples: Iterable[Sample],
+    additions: "_Additions",
+    ledger: Ledger,
+    target: PackTarget,
+    transaction: Transaction,
+) -> WrittenShards:
+    assert transaction.base
+    series, stored = (
+        ShardSeries(target, transaction.flusher),
+        _StoredRows(target.store, transaction.base),
+    )
+    written = WrittenShards(target.schema, target.layouts)
     transaction.on_release(series.discard)
     try:
         for sample in samples:
-            record = additions.encode(sample)
-            if sample.id in ledger.ids:
+            if not isinstance(sample, Sample):
+                raise ConfigError(f"Got a {type(sample).__name__}. Give sd.Sample(id, fields).")
+            record = additions.encode(sample, stored.of(sample))
+            if ledger.has(sample.id):
                 raise SampleError(
                     f"Sample {sample.id!r} is given twice. Give all its additions once."
                 )
             ledger.admit(record.row, target.max_columns)
-            series.add(record, written.append)
-        series.finish(written.append)
-        additions.require_complete(written)
+            ledger.shrink()
+            series.add(record, written.add)
+        series.finish(written.add)
+        additions.require_complete(written, target.store, transaction.base)
     except (SampleError, ConfigError):  # The call is wrong, so it won't be run again as it is.
         series.discard()
         transaction.flusher.wait()
@@ -111,11 +166,11 @@ def _write_each(
     return written
 
 
-def _joined_schema(base: Schema, added: Mapping[str, Field], table: pa.Table, url: str) -> Schema:
+def _joined_schema(base: Schema, added: Mapping[str, Field], columns: set[str], url: str) -> Schema:
     for name, field in added.items():
         if name in base and not (field.optional and field == base[name]):
             raise ConfigError(f"{url} has a field {name!r} already. Choose another name.")
-        if name not in base and (taken := set(field.index_columns(name)) & set(table.column_names)):
+        if name not in base and (taken := set(field.index_columns(name)) & columns):
             raise ConfigError(
                 f"Field {name!r} needs the column {min(taken)!r}, which {url} has already. "
                 "Choose another name."
@@ -126,48 +181,43 @@ def _joined_schema(base: Schema, added: Mapping[str, Field], table: pa.Table, ur
 class _Additions:
     """Checks what is added against the index that is there."""
 
-    def __init__(self, table: pa.Table, schema: Schema, added: Mapping[str, Field]) -> None:
-        self._table, self._schema, self._added = table, schema, added
-        self._places = {name: at for at, name in enumerate(table["sample_id"].to_pylist())}
-        self._columns = dict(zip(table.column_names, table.columns, strict=True))
+    def __init__(self, schema: Schema, added: Mapping[str, Field]) -> None:
+        self._schema, self._added = schema, added
 
-    def ledger(self) -> Ledger:
-        """The pack's columns, which the additions must respect."""
-        return Ledger(types=Ledger.of(self._table).types, columns=self._columns)
+    def records(self, make: Make, stored: _StoredId) -> Iterator[Outcome]:
+        sample_id = str(stored)
 
-    def records(self, make: Make, sample_id: str) -> Iterator[Outcome]:
         def encode(sample: Sample) -> Record:
             if sample.id != sample_id:
                 raise ConfigError(
                     f"Asked for {sample_id!r}, the function gave {sample.id!r}. Keep the id."
                 )
-            return self.encode(sample)
+            return self.encode(sample, stored.row)
 
         return records_of(make, encode, sample_id)
 
-    def encode(self, sample: Sample) -> Record:
-        if not isinstance(sample, Sample):
-            raise ConfigError(f"Got a {type(sample).__name__}. Give sd.Sample(id, fields).")
-        at = self._places.get(sample.id) if isinstance(sample.id, str) else None
-        if at is None:
-            raise SampleError(f"Sample {sample.id!r} is not in the pack. To add it, append.")
-        earlier = {name: self._columns[name][at].as_py() for name in SAMPLE_COLUMNS}
+    def encode(self, sample: Sample, row: Row) -> Record:
+        """`row` is what the index has of the sample."""
+        earlier = {name: row.get(name) for name in SAMPLE_COLUMNS}
         record = encode_addition(sample, self._schema, self._added, earlier)
         for name, cell in record.row.items():
-            new = cell is not None and name not in SAMPLE_COLUMNS
-            if new and name in self._columns and self._columns[name][at].is_valid:
+            if cell is not None and name not in SAMPLE_COLUMNS and row.get(name) is not None:
                 raise SampleError(
                     f"Sample {sample.id!r} has {name!r} already, and nothing is replaced. "
                     "Choose another name."
                 )
         return record
 
-    def require_complete(self, written: Sequence[WrittenShard]) -> None:
+    def require_complete(self, written: WrittenShards, store: Store, base: Manifest) -> None:
         required = [name for name, field in self._added.items() if not field.optional]
-        lacking = len(self._places) - sum(shard.shard.samples for shard in written)
-        if required and lacking:
-            given = Ledger.of(*(shard.table for shard in written)).ids
-            sample_id = next(name for name in self._places if name not in given)
+        if required and (lacking := base.samples - written.samples):
+            given = IdHashes()
+            for ids in written.tables.ids(written.shards):
+                given = given.plus(ids.to_pylist())
+            each = (part.column("sample_id").to_pylist() for part in index_parts(store, base))
+            sample_id = next(
+                ids[at] for ids in each for at in np.flatnonzero(given.places(ids) < 0)
+            )
             raise SampleError(
                 f"{lacking:,} samples, such as {sample_id!r}, were given no {required[0]!r}. "
                 "Give it for all, or declare it with optional=True."

@@ -2,34 +2,37 @@
 
 The result is that of one process going through the items in order. A unit can't know the ids of
 the units before it, so it is checked against them when its turn comes, and redone if they clash.
+Items are asked for only when a worker is free, and a unit that is accepted leaves memory.
 """
 
 import contextlib
 import heapq
 import itertools
 import json
+import math
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from streamdata.errors import Concern, ConfigError, DamageError, SampleError, StreamDataError
+from streamdata.errors import ConfigError, DamageError, SampleError, StreamDataError
 from streamdata.format.ledger import Ledger
-from streamdata.packs.jobs import source_files
 from streamdata.packs.jobs.cluster import Cluster
-from streamdata.packs.jobs.fingerprint import fingerprint
+from streamdata.packs.jobs.items import Groups
 from streamdata.packs.jobs.pools import UNPICKLING, InProcess, Processes, UnitPool, WorkerDied
-from streamdata.packs.jobs.units import Job, Unit, recover
-from streamdata.packs.writing.shard_writer import WrittenShard
+from streamdata.packs.jobs.resuming import Resumption
+from streamdata.packs.jobs.units import Job, Skip, Unit, with_checkpoints, with_shards
+from streamdata.packs.writing.index_assembly import WrittenShards
 from streamdata.packs.writing.transaction import Transaction
 from streamdata.storage import Store
-from streamdata.threads import in_parallel
 
 TRIES = 3  # for a unit whose worker dies
+MAX_BACKLOG = 1_000_000  # samples or items, in finished units that wait for an earlier one
+MAX_SENT_IDS = 1_000_000  # of a pack that is added to. More count as those of earlier units.
 
 
 class Summary(NamedTuple):
@@ -47,15 +50,15 @@ class Summary(NamedTuple):
         )
 
 
-def progress_bar(label: str, total: int, shown: bool, initial: int = 0) -> "tqdm[Any]":
+def progress_bar(label: str, total: int | None, shown: bool) -> "tqdm[Any]":
+    of_total = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
     return tqdm(
         desc=label,
         total=total,
-        initial=initial,
-        disable=not (shown and total),
+        disable=not shown or total == 0,
         mininterval=0.1 if sys.stderr and sys.stderr.isatty() else 10,
         smoothing=0.05,
-        bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left",
+        bar_format=of_total if total else "{desc}: {n:,} items, {elapsed} spent",
     )
 
 
@@ -82,26 +85,31 @@ class JobRunner:
             )
 
     def run(
-        self, transaction: Transaction, job: Job, groups: Sequence[Sequence[Any]], origin: Any
-    ) -> tuple[list[WrittenShard], Summary]:
+        self, transaction: Transaction, job: Job, groups: Groups, origin: Any
+    ) -> tuple[WrittenShards, Summary]:
         """Write a unit for each group of items. `origin` is all else that decides the samples."""
-        units = _resumed(transaction, job, groups, origin, self.storage_options)
-        total, done = sum(map(len, groups)), sum(unit.done for unit in units)
+        units = Resumption(transaction, job, origin, self.storage_options).units(groups)
+        written, skipped = WrittenShards(job.target.schema, job.target.layouts), list[Skip]()
+        concerns, examples = Counter[str](), dict[str, str]()
         try:
             with (
-                contextlib.closing(self._pool(transaction, job, len(units))) as pool,
-                progress_bar(self.label, total, self.progress, done) as bar,
+                contextlib.closing(self._pool(transaction, job, groups.units)) as pool,
+                progress_bar(self.label, groups.items, self.progress) as bar,
             ):
-                _UnitQueue(job, units, pool, bar).finish()
+                for unit in _UnitQueue(job, units, pool, bar).accepted():
+                    for shard in unit.written:
+                        written.add(shard)
+                    skipped += unit.skipped
+                    for concern in unit.concerns:
+                        concerns[concern.kind] += 1
+                        examples.setdefault(concern.kind, concern.example)
         except (SampleError, DamageError):  # After other errors, the store may be out of reach.
             transaction.flusher.wait()
             self.store.clear_debris()
             raise
         self.store.clear_debris()  # of workers that died
 
-        written = [shard for unit in units for shard in unit.written]
-        skipped = [skip for unit in units for skip in unit.skipped]
-        if skipped and not written:
+        if skipped and not written.shards:
             transaction.discard()
             raise SampleError(
                 f"Nothing was written, since all {len(skipped):,} samples were skipped. "
@@ -110,84 +118,79 @@ class JobRunner:
         lines = [{k: v for k, v in skip._asdict().items() if v is not None} for skip in skipped]
         text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
         report = transaction.add_report(text.encode()) if skipped else None
-        samples = sum(shard.shard.samples for shard in written)
-        _warn_of([concern for unit in units for concern in unit.concerns], samples)
-        return written, Summary(self.store.url, samples, len(skipped), report)
+        for kind, count in concerns.items():
+            share = f"In {count:,} of {written.samples:,} samples"
+            warnings.warn(f"{share}, {kind}. The first is {examples[kind]}.", stacklevel=3)
+        return written, Summary(self.store.url, written.samples, len(skipped), report)
 
-    def _pool(self, transaction: Transaction, job: Job, units: int) -> UnitPool:
+    def _pool(self, transaction: Transaction, job: Job, units: int | None) -> UnitPool:
+        if not self.ray and self.workers <= 1:
+            return InProcess(job, transaction.flusher)
+        if len(job.base.hashed) > MAX_SENT_IDS:
+            job = job._replace(base=Ledger((), job.base.types, job.base.columns))
         if self.ray:
             return Cluster(job, self.ray, self.workers)
-        if self.workers > 1:
-            return Processes(job, max(1, min(self.workers, units)))
-        return InProcess(job, transaction.flusher)
-
-
-def _warn_of(concerns: list[Concern], samples: int) -> None:
-    for kind, count in Counter(concern.kind for concern in concerns).items():
-        first = next(concern.example for concern in concerns if concern.kind == kind)
-        message = f"In {count:,} of {samples:,} samples, {kind}. The first is {first}."
-        warnings.warn(message, stacklevel=4)
-
-
-def _resumed(
-    transaction: Transaction,
-    job: Job,
-    groups: Sequence[Sequence[Any]],
-    origin: Any,
-    options: Mapping[str, Any] | None,
-) -> list[Unit]:
-    """The units, with what is valid of earlier runs. The rest of those is removed."""
-    target, units, first = job.target, list[Unit](), 0
-    form = type(target).__name__, target.schema.to_json(), list(target.layouts), target.shard_size
-    common = fingerprint([form, origin, transaction.base and transaction.base.to_bytes()])
-    all_items = [item for items in groups for item in items]
-    notes = source_files.of_items(all_items, job.files, target.store.url, options)
-    for number, items in enumerate(groups):
-        key, stop = fingerprint([common, first, items]), first + len(items)
-        units.append(Unit(number, first, items, key, notes[first:stop]))
-        first = stop
-    sizes = transaction.store.list()
-    units = list(in_parallel(lambda unit: recover(job, unit, sizes), units))
-
-    earlier = {note for unit in units for one in unit.checkpoints for note in one.notes}
-    if changed := source_files.changed(earlier, dict(itertools.chain(*notes)), options):
-        units = [unit.before(changed) for unit in units]
-        warnings.warn(
-            f"Some source files may have changed since the last run, such as {min(changed)[0]}. "
-            "The shards that were made from them are made again.",
-            stacklevel=4,
-        )
-    transaction.clear(kept={name for unit in units for name in unit.files(target)})
-    return units
+        return Processes(job, min(self.workers, units or self.workers))
 
 
 class _UnitQueue:
-    """Keeps a pool busy with the earliest units, and accepts them in order, in `units`."""
+    """Keeps a pool busy with the earliest units, and accepts them in order."""
 
-    def __init__(self, job: Job, units: list[Unit], pool: UnitPool, bar: "tqdm[Any]") -> None:
-        self._job, self._units, self._pool, self._bar = job, units, pool, bar
-        self._waiting = [unit.number for unit in units if unit.done < len(unit.items)]
-        self._running = 0
-        self._shown = [unit.done for unit in units]
+    def __init__(self, job: Job, coming: Iterator[Unit], pool: UnitPool, bar: "tqdm[Any]") -> None:
+        self._job, self._coming, self._pool, self._bar = job, coming, pool, bar
+        self._units: dict[int, Unit] = {}  # that have come, and are not accepted yet
+        self._shown: dict[int, int] = {}
+        self._waiting: list[int] = []
+        self._running = self._backlog = 0
         self._deaths = Counter[int]()
         self._errors: dict[int, Exception] = {}
 
-    def finish(self) -> None:
-        earlier = Ledger()
-        for number in range(len(self._units)):
+    def accepted(self) -> Iterator[Unit]:
+        earlier = self._job.base.copy()
+        for number in itertools.count():
+            if number not in self._units and not self._take_next():
+                return
             while not self._accept(self._await(number), earlier):
                 heapq.heappush(self._waiting, number)
+            del self._shown[number]
+            yield self._units.pop(number)
+
+    def _take_next(self) -> bool:
+        if (unit := next(self._coming, None)) is None:
+            return False
+        self._shown[unit.number] = unit.done
+        if not self._bar.disable:  # What an earlier run did says nothing about the time left.
+            self._bar.n += unit.done
+            self._bar.last_print_n += unit.done
+            self._bar.initial += unit.done
+        self._place(unit)
+        return True
+
+    def _place(self, unit: Unit) -> None:
+        """Note the state of a unit that is not running."""
+        self._units[unit.number] = unit
+        if unit.is_done:
+            self._backlog += _weight(unit)
+            self._tick(unit.number, unit.done)
+        else:
+            heapq.heappush(self._waiting, unit.number)
 
     def _await(self, number: int) -> Unit:
-        while (unit := self._units[number]).done < len(unit.items):
+        while not (unit := self._units[number]).is_done:
             if number in self._errors:
                 raise self._errors[number]
-            last = min(self._errors, default=len(self._units))  # Nothing starts past an error.
-            while self._waiting and self._waiting[0] < last and self._running < self._pool.size:
+            while self._running < self._pool.size and self._has_work():
                 self._pool.submit(self._units[heapq.heappop(self._waiting)])
                 self._running += 1
             self._collect()
+        self._backlog -= _weight(unit)
         return unit
+
+    def _has_work(self) -> bool:
+        while not self._waiting:
+            if self._errors or self._backlog >= MAX_BACKLOG or not self._take_next():
+                return False
+        return self._waiting[0] < min(self._errors, default=math.inf)  # None starts past an error.
 
     def _collect(self) -> None:
         number, result = self._pool.next_result(self._tick)
@@ -198,18 +201,14 @@ class _UnitQueue:
         elif isinstance(result, Exception):
             self._errors[number] = result
         else:
-            self._units[number] = replace(
-                unit, written=result.written, checkpoints=result.checkpoints
-            )
-            self._tick(number, len(unit.items))
+            self._place(replace(unit, written=result.written, checkpoints=result.checkpoints))
 
     def _retry(self, unit: Unit, death: WorkerDied) -> None:
-        unit = self._units[unit.number] = recover(self._job, unit, self._job.target.store.list())
+        job = self._job
+        unit = with_shards(job, with_checkpoints(job, unit, job.target.store.list()))
         self._deaths[unit.number] += 1
-        if unit.done == len(unit.items):
-            self._tick(unit.number, unit.done)
-        elif self._deaths[unit.number] < TRIES:
-            heapq.heappush(self._waiting, unit.number)
+        if unit.is_done or self._deaths[unit.number] < TRIES:
+            self._place(unit)
         else:
             self._errors[unit.number] = StreamDataError(
                 f"A worker died {TRIES} times ({death}) on items {unit.first + unit.done} to "
@@ -224,6 +223,7 @@ class _UnitQueue:
         if earlier.covers(unit.taken):  # It may not, if earlier items changed between runs.
             if not taken:
                 earlier.update(own)
+                earlier.shrink()
                 return True
             taken.update(unit.taken)
         self._job.target.store.remove(unit.files(self._job.target))
@@ -234,3 +234,7 @@ class _UnitQueue:
         if done > self._shown[number]:
             self._bar.update(done - self._shown[number])
             self._shown[number] = done
+
+
+def _weight(unit: Unit) -> int:
+    return max(len(unit.items), sum(shard.shard.samples for shard in unit.written))

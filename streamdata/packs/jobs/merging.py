@@ -17,6 +17,7 @@ from streamdata.packs.jobs.kept_shards import KeptShards
 from streamdata.packs.reading.pack import Pack, Url
 from streamdata.packs.reading.scanning import read_once
 from streamdata.packs.writing.file_names import shard_name
+from streamdata.packs.writing.index_assembly import WrittenShards
 from streamdata.packs.writing.shard_writer import WRITABLE, WrittenShard, read_shard
 from streamdata.packs.writing.transaction import Transaction, mode_of, require_schema
 from streamdata.storage import File, Store
@@ -80,16 +81,14 @@ def merge(
                     kept.note(move.unit, move.number, content, files)
             return WrittenShard(move.shard.model_copy(update={"name": new}), files, found.table)
 
-        written = []
+        written = WrittenShards(schema, layouts)
         with progress_bar("Merging", len(shards), progress) as bar:
             for shard in in_parallel(copy, shards):
-                written.append(shard)
+                written.add(shard)
                 bar.update()
         for pack in sources:
             transaction.carry_reports(pack)
-        transaction.commit_samples(
-            schema, layouts, written, _agreed([pack.attrs for pack in sources])
-        )
+        transaction.commit_samples(written, _agreed([pack.attrs for pack in sources]))
     return Summary(store.url, sum(map(len, sources)))
 
 
@@ -151,18 +150,22 @@ def _check_fit(packs: Sequence[Pack]) -> None:
         if not all(data.checksums or data.is_source for data in pack.reader.files):
             raise PackError(f"The shards of {pack.url} are in another format. Convert it first.")
         require_schema(pack.schema, packs[0].schema, pack.url, packs[0].url)
-        clash = earlier.clashes(own := Ledger.of(pack.index))
-        if clash.ids:
+        shared, example = 0, ""
+        for own in Ledger.in_slices(pack.index):
+            clash = earlier.clashes(own)
+            shared, example = shared + len(clash.ids), example or min(clash.ids, default="")
+            for name, kind in () if shared else clash.types.items():
+                raise PackError(
+                    f"Meta {name!r} is a {own.types[name]} in {pack.url}, but a {kind} in an "
+                    f"earlier pack. {advice_on_types(kind, own.types[name])}"
+                )
+            earlier.update(own)
+            earlier.shrink()
+        if shared:
             raise PackError(
-                f"Sample {min(clash.ids)!r} of {pack.url} is in an earlier pack too "
-                f"({len(clash.ids):,} ids are). Leave them out with `streamdata convert --where`."
+                f"Sample {example!r} of {pack.url} is in an earlier pack too "
+                f"({shared:,} ids are). Leave them out with `streamdata convert --where`."
             )
-        for name, kind in clash.types.items():
-            raise PackError(
-                f"Meta {name!r} is a {own.types[name]} in {pack.url}, but a {kind} in an earlier "
-                f"pack. {advice_on_types(kind, own.types[name])}"
-            )
-        earlier.update(own)
 
 
 def _agreed(all_attrs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from streamdata.layouts.locations import listed
 from streamdata.layouts.shards import read_shard_index
 from streamdata.packs.reading.pack import Pack
 from streamdata.packs.writing.file_names import MUVAP_CLAIM
+from streamdata.packs.writing.index_assembly import WrittenShards
 from streamdata.packs.writing.shard_series import PackTarget
 from streamdata.packs.writing.shard_writer import ShardWriter, WrittenShard
 from streamdata.packs.writing.transaction import Transaction
@@ -63,7 +64,7 @@ def begin(transaction: Transaction, schema: Schema) -> PackTarget:
     return MuvapTarget(transaction.store, schema, ["memmap"], transaction.generation, 2**63)
 
 
-def commit(transaction: Transaction, schema: Schema, written: Sequence[WrittenShard]) -> None:
+def commit(transaction: Transaction, schema: Schema, written: WrittenShards) -> None:
     document = {
         "format": muvap.FORMAT,
         "version": muvap.VERSION,
@@ -75,11 +76,10 @@ def commit(transaction: Transaction, schema: Schema, written: Sequence[WrittenSh
         "face_dtype": "uint8",
         "audio_dtype": "int16",
         "label_dtype": "uint8",
-        "shards": len(written),
-        "samples": sum(shard.shard.samples for shard in written),
+        "shards": len(written.shards),
+        "samples": written.samples,
     }
-    files = {name: entry for shard in written for name, entry in shard.files.items()}
-    transaction.publish(json.dumps(document, indent=2).encode(), files, ())
+    transaction.publish(json.dumps(document, indent=2).encode(), written.files, ())
 
 
 class MuvapShardWriter(ShardWriter):

@@ -80,6 +80,10 @@ class Unit:
         return self.checkpoints[-1].items if self.checkpoints else 0
 
     @property
+    def is_done(self) -> bool:
+        return self.done == len(self.items)
+
+    @property
     def skipped(self) -> list[Skip]:
         return self.checkpoints[-1].skipped if self.checkpoints else []
 
@@ -88,12 +92,10 @@ class Unit:
         return self.checkpoints[-1].concerns if self.checkpoints else []
 
     def before(self, changed: Container[Note]) -> "Unit":
-        """The unit as it was before it first read one of these files."""
+        """The unit as it was before it first read one of these files. It has no shards yet."""
         for count, checkpoint in enumerate(self.checkpoints):
             if any(note in changed for note in checkpoint.notes):
-                written, checkpoints = self.written[:count], self.checkpoints[:count]
-                taken = self.taken if count else Ledger()
-                return replace(self, taken=taken, written=written, checkpoints=checkpoints)
+                return replace(self, checkpoints=self.checkpoints[:count])
         return self
 
     def ledger(self) -> Ledger:
@@ -113,21 +115,31 @@ class UnitResult(NamedTuple):
     checkpoints: list[ShardCheckpoint]
 
 
-def recover(job: Job, unit: Unit, sizes: Mapping[str, int]) -> Unit:
-    """The unit with the shards that earlier tries finished. `sizes` lists the store."""
-    target, (written, checkpoints), taken = job.target, UnitResult([], []), unit.taken
+def with_checkpoints(job: Job, unit: Unit, sizes: Mapping[str, int]) -> Unit:
+    """The unit with the checkpoints of earlier tries that still hold. `sizes` lists the store."""
+    target, checkpoints = job.target, list[ShardCheckpoint]()
     while (name := checkpoint_name(target.generation, unit.number, len(checkpoints))) in sizes:
         try:
             data = target.store.read_bytes(name, limit=MAX_JSON_BYTES)
             checkpoint = ShardCheckpoint.model_validate(parse_json(data, name))
-            whole = all(sizes.get(file) == entry.size for file, entry in checkpoint.files.items())
-            if checkpoint.key != unit.key or not whole or (checkpoint.skipped and not job.skip_bad):
-                break
-            written += [target.read(checkpoint.shard, checkpoint.files)] if checkpoint.shard else []
         except (PackError, pydantic.ValidationError):
             break
+        whole = all(sizes.get(file) == entry.size for file, entry in checkpoint.files.items())
+        if checkpoint.key != unit.key or not whole or (checkpoint.skipped and not job.skip_bad):
+            break
         checkpoints.append(checkpoint)
-        taken = Ledger(checkpoint.taken_ids, checkpoint.taken_types)
+    return replace(unit, checkpoints=checkpoints)
+
+
+def with_shards(job: Job, unit: Unit) -> Unit:
+    """The unit with the shards of its checkpoints, as far as those can be read."""
+    (written, checkpoints), taken = UnitResult([], []), unit.taken
+    with contextlib.suppress(PackError):
+        for checkpoint in unit.checkpoints:
+            if checkpoint.shard:
+                written.append(job.target.read(checkpoint.shard, checkpoint.files))
+            checkpoints.append(checkpoint)
+            taken = Ledger(checkpoint.taken_ids, checkpoint.taken_types)
     return replace(unit, taken=taken, written=written, checkpoints=checkpoints)
 
 
@@ -144,8 +156,8 @@ class _Mark(NamedTuple):
 def run_unit(job: Job, unit: Unit, flusher: Flusher, tick: Callable[[int], None]) -> UnitResult:
     """Finish the unit. `tick` is told how many of its items are done."""
     target, progress = job.target, UnitResult(list(unit.written), list(unit.checkpoints))
-    ledger, skipped, concerns = unit.ledger(), list(unit.skipped), list(unit.concerns)
-    ledger.update(job.base)
+    ledger, skipped, concerns = job.base.copy(), list(unit.skipped), list(unit.concerns)
+    ledger.update(unit.ledger())
     ledger.update(unit.taken)
     notebook, signed_notes = Notebook(opens=job.files is None), 0
 

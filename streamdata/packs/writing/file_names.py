@@ -24,6 +24,12 @@ def shard_of(name: str) -> str:
     return re.split("[./]", name)[0]
 
 
+def unit_of(name: str) -> int | None:
+    """Of a shard's file, or a checkpoint."""
+    match = re.match(r"(?:shard|side|job)-\d+-(\d+)-", name)
+    return int(match[1]) if match else None
+
+
 def checkpoint_name(generation: int, unit: int, number: int) -> str:
     return f"job-{generation:05d}-{unit:06d}-{number:04d}.json"
 

@@ -26,6 +26,7 @@ class WrittenIndex(NamedTuple):
     """What the manifest says of the index. `files` are the new ones."""
 
     index: str | SplitIndex
+    parts: list[IndexPart]
     files: dict[str, FileEntry]
     samples: int
     version: int
@@ -68,9 +69,10 @@ def write_index(
         parts.append(part)
     samples = sum(part.samples for part in parts)
     if len(parts) == 1:
-        return WrittenIndex(parts[0].name, files, samples, index.version_needed(columns, schema))
+        version = index.version_needed(columns, schema)
+        return WrittenIndex(parts[0].name, parts, files, samples, version)
     types = {field.name: str(field.type) for field in columns.schema}
-    return WrittenIndex(SplitIndex(parts=parts, columns=types), files, samples, 3)
+    return WrittenIndex(SplitIndex(parts=parts, columns=types), parts, files, samples, 3)
 
 
 def in_parts(tables: Iterable[pa.Table], schema: Schema) -> Iterator[pa.Table]:

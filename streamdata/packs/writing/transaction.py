@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
-import pyarrow as pa
 from pydantic_core import from_json
 
 from streamdata.errors import ConfigError, MissingFileError, PackError, StreamDataError
@@ -14,7 +13,7 @@ from streamdata.format import Schema, manifest
 from streamdata.format.ledger import Ledger
 from streamdata.format.manifest import FileEntry, LayoutName, Manifest, Shard
 from streamdata.layouts import muvap
-from streamdata.layouts.shards import read_index
+from streamdata.layouts.shards import index_parts
 from streamdata.packs.reading.pack import Pack
 from streamdata.packs.writing.file_names import (
     MUVAP_CLAIM,
@@ -24,10 +23,10 @@ from streamdata.packs.writing.file_names import (
     report_name,
     shard_of,
 )
-from streamdata.packs.writing.index_assembly import assemble_index
-from streamdata.packs.writing.index_files import would_not_open, write_index
+from streamdata.packs.writing.index_assembly import WrittenShards, grown_index
+from streamdata.packs.writing.index_files import Piece, would_not_open, write_index
 from streamdata.packs.writing.shard_series import Flusher, PackTarget
-from streamdata.packs.writing.shard_writer import WrittenShard, parse_layouts, write_file
+from streamdata.packs.writing.shard_writer import parse_layouts, write_file
 from streamdata.storage import Store
 
 Mode = Literal["create", "overwrite", "append"]
@@ -158,9 +157,9 @@ class Transaction:
         self.store.remove(name for name in doomed if name not in checkpoints and name not in claims)
         self.store.remove(claims)
 
-    def clear(self, kept: Collection[str] = ()) -> None:
-        """Remove what earlier tries at this generation have left."""
-        self._remove(self.store.list(), [self.generation], kept)
+    def clear(self, names: Iterable[str] | None = None, kept: Collection[str] = ()) -> None:
+        """Remove what earlier tries at this generation have left, among `names` or all files."""
+        self._remove(self.store.list() if names is None else names, [self.generation], kept)
 
     def target(self, schema: Schema, layout: str | None, shard_size: int) -> PackTarget:
         """Where new samples go. Those added to a pack take its layouts, and need its schema."""
@@ -175,13 +174,14 @@ class Transaction:
             schema, layouts = self.base.pack_schema, self.base.layouts
         return PackTarget(self.store, schema, layouts, self.generation, shard_size)
 
-    def base_table(self) -> pa.Table | None:
-        """The index being added to, with its private columns."""
-        return read_index(self.store, self.base).table(private=True) if self.base else None
-
     def ledger(self) -> Ledger:
         """The ids and column types that new samples must respect."""
-        return Ledger.of(read_index(self.store, self.base).table()) if self.base else Ledger()
+        ledger = Ledger()
+        for part in index_parts(self.store, self.base) if self.base else ():
+            for some in Ledger.in_slices(part.table()):
+                ledger.update(some)
+                ledger.shrink()
+        return ledger
 
     def add_report(self, data: bytes) -> str:
         """Have the commit store this list of skipped samples. Returns its path."""
@@ -193,40 +193,35 @@ class Transaction:
             self.add_report(pack.store.read_bytes(name, limit=manifest.MAX_JSON_BYTES))
 
     def commit_samples(
-        self,
-        schema: Schema,
-        layouts: Sequence[LayoutName],
-        written: Sequence[WrittenShard],
-        attrs: Mapping[str, Any],
+        self, written: WrittenShards, attrs: Mapping[str, Any], **more: Any
     ) -> Manifest:
         """Commit new shards, after those of `base`."""
-        first = len(self.base.shards) if self.base else 0
-        tables = [(shard.shard, shard.table) for shard in written]
-        table = assemble_index(tables, schema, layouts, base=self.base_table(), first=first)
-        files = {name: entry for shard in written for name, entry in shard.files.items()}
-        return self.commit(schema, layouts, table, [s.shard for s in written], files, attrs)
+        schema, layouts = written.tables.schema, written.tables.layouts
+        pieces = grown_index(self.store, self.base, written)
+        return self.commit(schema, layouts, pieces, written.shards, written.files, attrs, **more)
 
     def commit(
         self,
         schema: Schema,
         layouts: Sequence[LayoutName],
-        table: pa.Table,
+        pieces: Iterable[Piece],
         shards: Sequence[Shard],
         files: Mapping[str, FileEntry],
         attrs: Mapping[str, Any],
         **more: Any,
     ) -> Manifest:
-        """Write the whole index `table`, then a manifest that adds these shards to `base`.
+        """Write the index from all its `pieces`, then a manifest that adds these shards to `base`.
 
         `more` are further keys of the manifest. Those of `base` carry over.
         """
-        base, written = self.base, write_index(self.store, self.generation, schema, [table])
+        base, written = self.base, write_index(self.store, self.generation, schema, pieces)
         reports = {report_name(self.generation, n): data for n, data in enumerate(self._reports)}
         new = dict(files)
         for file, data in reports.items():
             new |= write_file(self.store, file, data)
         new |= written.files
         replaced = {part.name for part in base.index_files} if base else set()
+        replaced -= {part.name for part in written.parts}
         kept = {n: entry for n, entry in base.files.items() if n not in replaced} if base else {}
         keys = (base.model_dump(by_alias=True) if base else {}) | more
         keys.update(

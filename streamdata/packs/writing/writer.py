@@ -9,8 +9,8 @@ from streamdata.format import Field, Sample, Schema
 from streamdata.format.samples import encode_sample
 from streamdata.format.text import parse_size
 from streamdata.packs.reading.pack import Url
+from streamdata.packs.writing.index_assembly import WrittenShards
 from streamdata.packs.writing.shard_series import ShardSeries
-from streamdata.packs.writing.shard_writer import WrittenShard
 from streamdata.packs.writing.transaction import Transaction, json_attrs, mode_of
 from streamdata.storage import Store
 
@@ -58,7 +58,7 @@ class Writer:
             raise
         self._shards = ShardSeries(self._target, self._transaction.flusher)
         self._transaction.on_release(self._shards.discard)
-        self._written: list[WrittenShard] = []
+        self._written = WrittenShards(self._target.schema, self._target.layouts)
         self._state = "open"
 
     def add(
@@ -86,7 +86,8 @@ class Writer:
         record = encode_sample(sample, self._target.schema)
         self._ledger.admit(record.row, self._target.max_columns)
         with self._stopping_on_error():  # Half a sample may be in the shard.
-            self._shards.add(record, self._written.append)
+            self._shards.add(record, self._written.add)
+            self._ledger.shrink()
 
     def close(self) -> None:
         """Commit the pack. The end of a `with` block does this, and a second call does nothing."""
@@ -94,9 +95,8 @@ class Writer:
             return
         self._require_open()
         with self._stopping_on_error():
-            self._shards.finish(self._written.append)
-            schema, layouts = self._target.schema, self._target.layouts
-            self._transaction.commit_samples(schema, layouts, self._written, self._attrs)
+            self._shards.finish(self._written.add)
+            self._transaction.commit_samples(self._written, self._attrs)
         self._state = "closed"
         self._transaction.release()
 

@@ -5,20 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamdata.errors import ConfigError, PackError
 from streamdata.format import Encoded, Frames, Row, Schema
+from streamdata.format.id_hashes import IdHashes
 from streamdata.format.manifest import FileEntry, Manifest, Shard
 from streamdata.layouts import Tar
 from streamdata.layouts.shards import shard_index_bytes, shard_table
 from streamdata.packs.jobs.tars import tar_schema
-from streamdata.packs.jobs.tars.tar_listing import Listing, list_tar, locate
+from streamdata.packs.jobs.tars.tar_listing import Listing, Listings, list_tar, locate
 from streamdata.packs.reading.pack import Url
 from streamdata.packs.writing.file_names import generation_of, shard_name
-from streamdata.packs.writing.index_assembly import assemble_index
-from streamdata.packs.writing.shard_writer import MAX_SAMPLES, write_file
+from streamdata.packs.writing.index_assembly import WrittenShards
+from streamdata.packs.writing.shard_writer import MAX_SAMPLES, WrittenShard, write_file
 from streamdata.packs.writing.transaction import Transaction, mode_of
 from streamdata.storage import Store
 from streamdata.threads import in_parallel
@@ -57,27 +56,21 @@ def index_tars(
         scans = in_parallel(
             lambda name: list_tar(source, name), names, bar="tar" if progress else ""
         )
-        listings = list(scans)
-        if not any(len(listing.keys) for listing in listings):
+        listings = Listings(scans)
+        if not listings.samples:
             raise PackError("These tars hold no samples. Members are named like 0001.jpg.")
         schema, suffixes = tar_schema.infer(listings, framed=fps is not None)
-        shards, tables, files = [], [], dict[str, FileEntry]()
+        written, tars = WrittenShards(schema, ["tar"]), listings.heads
         for shard, rows in _shards(listings, schema, suffixes, fps, transaction.generation):
-            files |= write_file(store, Tar.index_file(shard), shard_index_bytes(rows))
-            shards.append(shard)
-            tables.append(shard_table(shard, {Tar: rows}, schema))
-        table = assemble_index(zip(shards, tables, strict=True), schema, ["tar"])
-        described = transaction.commit(
-            schema,
-            ["tar"],
-            table,
-            shards,
-            files,
+            files = write_file(store, Tar.index_file(shard), shard_index_bytes(rows))
+            written.add(WrittenShard(shard, files, shard_table(shard, {Tar: rows}, schema)))
+        described = transaction.commit_samples(
+            written,
             {},
             external_root="." if source is store else source.url,
-            external_files={t.name: FileEntry(size=t.size, digest=t.digest) for t in listings},
+            external_files={t.name: FileEntry(size=t.size, digest=t.digest) for t in tars},
         )
-    return Indexed(described, suffixes, sum(listing.skipped for listing in listings))
+    return Indexed(described, suffixes, sum(tar.skipped for tar in tars))
 
 
 def _refuse_lookalikes(store: Store) -> None:
@@ -90,32 +83,35 @@ def _refuse_lookalikes(store: Store) -> None:
             )
 
 
-def _ids(listings: Sequence[Listing]) -> pa.Array:
+def _with_ids(listings: Listings) -> Iterator[tuple[Listing, list[str]]]:
     """A sample's id is its key. Where tars share a key, the tar's name goes before it."""
-    keys = pa.concat_arrays([listing.keys for listing in listings])
-    counts = pc.value_counts(keys)
-    shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    if not len(shared):
-        return keys
-    long = [pc.binary_join_element_wise(listing.name, listing.keys, "/") for listing in listings]
-    ids = pc.if_else(pc.is_in(keys, shared), pa.concat_arrays(long), keys)
-    if pc.count_distinct(ids).as_py() < len(ids):
-        raise PackError("Some keys begin with the name of a tar, and would clash. Rename the tars.")
-    return ids
+    seen, shared, given = IdHashes(), IdHashes(), IdHashes()
+    for listing in listings:
+        keys = listing.keys.to_pylist()
+        seen, shared = seen.plus(keys), shared.plus(seen.among(keys))
+    for listing in listings:
+        ids = listing.keys.to_pylist()
+        if shared:
+            again = set(shared.among(ids))
+            ids = [f"{listing.name}/{key}" if key in again else key for key in ids]
+            if given.among(ids) or len(set(ids)) < len(ids):
+                raise PackError(
+                    "Some keys begin with the name of a tar, and would clash. Rename the tars."
+                )
+            given = given.plus(ids)
+        yield listing, ids
 
 
 def _shards(
-    listings: Sequence[Listing],
+    listings: Listings,
     schema: Schema,
     suffixes: Mapping[str, str],
     fps: float | None,
     generation: int,
 ) -> Iterator[tuple[Shard, list[Row]]]:
     """A long tar is several shards, so that no shard's own index grows without bound."""
-    ids, first = _ids(listings), 0
-    for unit, listing in enumerate(listings):
-        rows = _rows(listing, ids[first : first + len(listing.keys)], schema, suffixes, fps)
-        first += len(rows)
+    for unit, (listing, ids) in enumerate(_with_ids(listings)):
+        rows = _rows(listing, ids, schema, suffixes, fps)
         for number, start in enumerate(range(0, len(rows), MAX_SAMPLES)):
             part, name = rows[start : start + MAX_SAMPLES], shard_name(generation, unit, number)
             fields = list(schema)
@@ -123,12 +119,11 @@ def _shards(
 
 
 def _rows(
-    listing: Listing, ids: pa.Array, schema: Schema, suffixes: Mapping[str, str], fps: float | None
+    listing: Listing, ids: list[str], schema: Schema, suffixes: Mapping[str, str], fps: float | None
 ) -> list[Row]:
     blank = dict.fromkeys(schema.index_columns) | {"tar": listing.name}
     rows: list[Row] = [
-        blank | {"sample_id": name, "group": name, "@checksums": {}, "@offsets": {}}
-        for name in ids.to_pylist()
+        blank | {"sample_id": name, "group": name, "@checksums": {}, "@offsets": {}} for name in ids
     ]
     for name, suffix in suffixes.items():
         if (found := listing.members.get(suffix)) is None:

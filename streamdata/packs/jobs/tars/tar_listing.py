@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
@@ -22,6 +22,7 @@ from streamdata.format.schema import MAX_FIELDS
 from streamdata.layouts import tar_scan
 from streamdata.layouts.foreign_tars import TarDigest
 from streamdata.packs.reading.pack import Url
+from streamdata.packs.writing.table_spool import TableSpool
 from streamdata.storage import Store
 
 MAX_TARS = 1_000_000
@@ -51,6 +52,39 @@ class Listing(NamedTuple):
     keys: pa.Array
     members: dict[str, Members]  # by suffix
     skipped: int
+
+
+class Listings:
+    """The listings of many tars, out of memory. They can be gone through several times."""
+
+    _ARRAYS = ("sample", "offset", "size", "rows")
+
+    def __init__(self, listings: Iterable[Listing]) -> None:
+        self._spool = TableSpool()
+        self.heads: list[Listing] = []  # without keys, and with only the row types of members
+        self.samples = 0
+        for listing in listings:
+            self._spool[listing.name] = pa.table({"keys": listing.keys})
+            for suffix, found in listing.members.items():
+                columns = {name: np.asarray(getattr(found, name)) for name in self._ARRAYS}
+                classes = {"classes": pa.array(found.classes, pa.int64())} if found.classes else {}
+                self._spool[listing.name, suffix] = pa.table(columns | classes)
+            types = {s: Members(row_types=found.row_types) for s, found in listing.members.items()}
+            self.heads.append(listing._replace(keys=pa.nulls(0), members=types))
+            self.samples += len(listing.keys)
+
+    def __iter__(self) -> Iterator[Listing]:
+        for head in self.heads:
+            members = {}
+            for suffix, found in head.members.items():
+                table = self._spool[head.name, suffix]
+                sample, offset, size, rows = (
+                    array("q", table[name].to_numpy().tobytes()) for name in self._ARRAYS
+                )
+                classes = table["classes"].to_pylist() if "classes" in table.column_names else []
+                members[suffix] = Members(sample, offset, size, rows, found.row_types, classes)
+            keys = self._spool[head.name]["keys"].combine_chunks()
+            yield head._replace(keys=keys, members=members)
 
 
 def locate(urls: Sequence[Url], options: Mapping[str, Any] | None) -> tuple[Store, list[str]]:
@@ -173,4 +207,4 @@ def _class(data: bytes) -> int | None:
         value = decode_member(data, "cls")
     except SampleError:
         return None
-    return value if isinstance(value, int) else None
+    return value if isinstance(value, int) and -(2**63) <= value < 2**63 else None

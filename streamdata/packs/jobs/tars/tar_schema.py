@@ -1,26 +1,30 @@
 """From the suffixes of members in other people's tars to a schema."""
 
 import contextlib
-import dataclasses
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from streamdata.errors import ConfigError
 from streamdata.format import Array, Encoded, Field, Frames, Schema
 from streamdata.format.fields import EXTENSION
-from streamdata.packs.jobs.tars.tar_listing import Listing, check_suffixes
+from streamdata.packs.jobs.tars.tar_listing import Listing, Listings, check_suffixes
 
 
-def infer(listings: Sequence[Listing], *, framed: bool) -> tuple[Schema, dict[str, str]]:
+def infer(listings: Listings, *, framed: bool) -> tuple[Schema, dict[str, str]]:
     """The schema, and each field's suffix. With `framed`, arrays that agree become Frames."""
-    suffixes = sorted({suffix for listing in listings for suffix in listing.members})
+    suffixes = sorted({suffix for listing in listings.heads for suffix in listing.members})
     check_suffixes(suffixes, "This set of tars")
-    fields = {suffix: _field(listings, suffix) for suffix in suffixes}
-    for suffix, array in _agreeing(listings, fields).items() if framed else ():
+    lengths = {suffix: set[int]() for suffix in suffixes}
+    for listing in listings:
+        for suffix in suffixes:
+            lengths[suffix].update(np.unique(_rows(listing, suffix)).tolist())
+    fields = {suffix: _field(listings, suffix, lengths[suffix]) for suffix in suffixes}
+    never_empty = {s: field for s, field in fields.items() if 0 not in lengths[s]}
+    for suffix, array in _agreeing(listings, never_empty).items() if framed else ():
         fields[suffix] = Frames(array.dtype, array.shape[1:], optional=array.optional)
 
     named: dict[str, Field] = {}
@@ -31,55 +35,49 @@ def infer(listings: Sequence[Listing], *, framed: bool) -> tuple[Schema, dict[st
     return Schema(named), dict(zip(named, suffixes, strict=True))
 
 
-def _rows(listings: Sequence[Listing], suffix: str) -> np.ndarray:
+def _rows(listing: Listing, suffix: str) -> np.ndarray:
     """Each sample's rows in its member of this suffix, or -1 where it has none."""
-    parts = [np.full(len(listing.keys), -1) for listing in listings]
-    for part, listing in zip(parts, listings, strict=True):
-        if found := listing.members.get(suffix):
-            part[found.sample] = found.rows
-    return np.concatenate(parts)
+    rows = np.full(len(listing.keys), -1)
+    if found := listing.members.get(suffix):
+        rows[found.sample] = found.rows
+    return rows
 
 
-def _field(listings: Sequence[Listing], suffix: str) -> Field:
-    rows = _rows(listings, suffix)
-    optional, lengths = bool((rows < 0).any()), np.unique(rows[rows >= 0])
-    held = [listing.members[suffix] for listing in listings if suffix in listing.members]
+def _field(listings: Listings, suffix: str, counts: set[int]) -> Field:
+    optional, lengths = -1 in counts, list(counts - {-1})
+    held = [listing.members[suffix] for listing in listings.heads if suffix in listing.members]
     row_type, *others = set().union(*(found.row_types for found in held))
     if row_type and not others:
-        fixed = [int(lengths[0])] if len(lengths) == 1 else []
+        fixed = lengths if len(lengths) == 1 else []
         for first in (*fixed, None):
             with contextlib.suppress(ConfigError):  # A dtype or shape that no Array can have.
                 return Array(row_type[0], (first, *row_type[1]), optional=optional)
     return Encoded(_extension(suffix) or "bin", optional=optional)
 
 
-def _agreeing(listings: Sequence[Listing], fields: Mapping[str, Field]) -> dict[str, Array]:
+def _agreeing(listings: Listings, fields: Mapping[str, Field]) -> dict[str, Array]:
     """The most arrays whose first axes agree in every sample; of equally many, the largest."""
-    groups: list[_AgreeingArrays] = []
-    for suffix, field in fields.items():
-        if isinstance(field, Array) and (rows := _rows(listings, suffix)).all():
-            group = next((group for group in groups if group.agrees(rows)), None)
-            if group is None:
-                groups.append(group := _AgreeingArrays(rows, {}))
-            group.rows = np.maximum(group.rows, rows)
-            group.arrays[suffix] = field
-            group.size += float(rows[rows > 0].sum()) * field.columns(suffix)[0].row_bytes
+    arrays = {suffix: field for suffix, field in fields.items() if isinstance(field, Array)}
+    sizes, differing = dict.fromkeys(arrays, 0), set[tuple[str, str]]()
+    for listing in listings:
+        rows = {suffix: _rows(listing, suffix) for suffix in arrays}
+        for suffix, own in rows.items():
+            sizes[suffix] += int(own[own > 0].sum()) * arrays[suffix].columns(suffix)[0].row_bytes
+        for (one, a), (other, b) in itertools.combinations(rows.items(), 2):
+            if ((a != b) & (a >= 0) & (b >= 0)).any():
+                differing.add((one, other))
+    groups: list[dict[str, Array]] = []
+    for suffix, array in arrays.items():
+        fitting = (g for g in groups if not any((one, suffix) in differing for one in g))
+        if (group := next(fitting, None)) is None:
+            groups.append(group := {})
+        group[suffix] = array
     if not groups:
         raise ConfigError(
             "fps is given, but no .npy members hold frames: each sample needs some rows, of one "
             "dtype and shape. Leave fps out."
         )
-    return max(groups, key=lambda group: (len(group.arrays), group.size)).arrays
-
-
-@dataclasses.dataclass
-class _AgreeingArrays:
-    rows: np.ndarray
-    arrays: dict[str, Array]
-    size: float = 0
-
-    def agrees(self, rows: np.ndarray) -> bool:
-        return bool(((self.rows == rows) | (self.rows < 0) | (rows < 0)).all())
+    return max(groups, key=lambda group: (len(group), sum(sizes[suffix] for suffix in group)))
 
 
 def _extension(suffix: str) -> str:
