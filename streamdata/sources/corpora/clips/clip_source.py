@@ -84,7 +84,7 @@ def clips_source(
                 f"{schema[other[0]].codec or 'none'}. Leave out --in-place, or --codec."
             )
         estimate = SizeEstimate.of(form, schema, probes)
-        schema = with_interval_fields(schema, clips)
+        schema = with_interval_fields(schema, clips, earlier)
         reader = ClipReader(
             root=root,
             form=form,
@@ -124,6 +124,8 @@ def _with_labels(
     if excerpts and clips:
         bad = [item for item in found if isinstance(item, BadItem)]
         found = [*excerpts_of(clips, listed.root, [*_TAKEN, "folder"]), *bad]
+        cut = {item.recording for item in found if isinstance(item, Clip)}
+        unused += {clip.recording.media for clip in clips if clip.recording not in cut}
     return found, unused
 
 

@@ -22,8 +22,16 @@ def interval_fields(clip: Clip) -> set[str]:
     return {role(file, clip.recording.media) for file in files} | dict(clip.intervals).keys()
 
 
-def with_interval_fields(schema: Schema, clips: Iterable[Clip]) -> Schema:
+def with_interval_fields(schema: Schema, clips: Iterable[Clip], earlier: Schema | None) -> Schema:
+    """A pack that is added to keeps those of its `earlier` schema."""
     names = sorted({name for clip in clips for name in interval_fields(clip)})
+    if earlier:
+        for name in (name for name in names if name not in earlier):
+            raise ConfigError(
+                f"The new clips have {name}, and the pack has no such field. Pack them apart, or "
+                "leave those files out with --ignore."
+            )
+        names = [name for name, field in earlier.items() if field == LABELLED]
     return Schema({**schema, **dict.fromkeys(names, LABELLED)})
 
 

@@ -84,9 +84,12 @@ def as_meta(record: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]
     for key, cell in record.items():
         name = re.sub(r"\W+", "_", key.lower()).strip("_")
         if name and not key.startswith("@"):  # Such keys place the members of our own tars.
-            is_nested = isinstance(cell, dict | list)
-            cell = json.dumps(cell, ensure_ascii=False) if is_nested else cell
+            is_huge = isinstance(cell, int) and not -(2**63) <= cell < 2**63  # an id, no doubt
+            as_text = is_huge or isinstance(cell, dict | list)
+            cell = json.dumps(cell, ensure_ascii=False) if as_text else cell
             meta[name + "_table" * (name in taken)] = cell
+    if isinstance(meta.get("text"), int | float):
+        meta["text"] = str(meta["text"])
     for name in TEXT_COLUMNS:
         if isinstance(meta.get(name), str):
             meta["text"] = clean_cell(meta.pop(name))
