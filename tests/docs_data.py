@@ -29,6 +29,10 @@ def write_speech(data):
     files = {f"{name}.flac": sound(noise(n, 0.75 + n / 8), "flac") for n, name in enumerate(names)}
     files["19-198.trans.txt"] = "".join(f"{name} {WORDS}\n" for name in names)
     write_files(data / "LibriSpeech/train-clean-100/19/198", files)
+    turns = "SPEAKER monday 1 0.5 1.5 <NA> <NA> ana <NA> <NA>\n"
+    files = {"monday.wav": sound(noise(7, 4)), "monday.rttm": turns + turns.replace("ana", "ben")}
+    files["monday.vtt"] = "WEBVTT\n\n00:00.500 --> 00:02.000\n<v ana>So we begin.\n"
+    write_files(data / "meetings", files)
     write_files(data / "noise", {"babble.wav": sound(noise(9, 2))})
     write_files(data / "rooms", {"hall.wav": sound(noise(8, 0.2))})
 

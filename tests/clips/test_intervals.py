@@ -172,3 +172,11 @@ def test_an_excerpt_of_a_table_has_its_own_part_of_the_intervals(tmp_path, made)
 def test_intervals_after_the_end_are_told_of(tmp_path):
     root = write_files(tmp_path / "in", {"a.wav": sound(noise(0, 1)), "a.rttm": RTTM})
     assert "begin after the recording's end" in run("clips", root, tmp_path / "pack").output
+
+
+def test_clips_without_intervals_can_be_added_to_a_pack_with_them(tmp_path):
+    pack_of(tmp_path, {"a.rttm": RTTM})
+    more = write_files(tmp_path / "more", {"b.wav": WAV, "b.srt": SRT})
+    assert "--ignore" in refusal("clips", more, tmp_path / "pack", "--append")
+    pack = packed("clips", more, tmp_path / "pack", "--append", "--ignore", "*.SRT")
+    assert column(pack, "speakers_labels") == {"a": '["Zoë", "ben"]', "b": None}

@@ -4,15 +4,15 @@ import contextlib
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from streamdata.errors import StorageError
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, shortenings, without_suffix
 from streamdata.sources.corpora.clips.interval_files import FIELDS, turns_by_recording
 from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES, NamedFiles
-from streamdata.sources.corpora.clips.shared_lists import SharedLists
+from streamdata.sources.corpora.clips.shared_lists import SharedLists, upwards
 from streamdata.sources.corpora.clips.side_files import SIDE_SUFFIXES, best_of, role
 from streamdata.sources.corpora.clips.transcripts import LIST_NAME, TextFile
 from streamdata.sources.readers.paths import SourcePath
@@ -22,6 +22,8 @@ LABEL_FOLDER = re.compile(
     r"|srt|vtt|textgrid|json)s?"
 )
 _MEDIA_FOLDER = re.compile(r"(?i)(wave?|flac|mp[34]|audio|sound|video|clip|recording)s?([\d_-].*)?")
+
+T = TypeVar("T")
 
 
 class Entries(NamedTuple):
@@ -58,7 +60,7 @@ class Folders:
         found: dict[str, Entries] = defaultdict(lambda: Entries([], []))
         for file in files:
             found[file.folder].files.append(file)
-        for folder in {above for own in list(found) for above in _upwards(own) if above}:
+        for folder in {above for own in list(found) for above in upwards(own) if above}:
             found[posixpath.dirname(folder)].folders.append(posixpath.basename(folder))
         return cls(root, found.__getitem__, name_of)
 
@@ -80,28 +82,31 @@ class Folders:
         self, media: ClipFile, suffixes: Collection[str] = SIDE_SUFFIXES
     ) -> tuple[ClipFile, ...]:
         files = self.named(media.folder).side_files(self.name_of(media.base))
-        return best_of((file for file in files if file.suffix in suffixes), media, self.root)
+        return best_of([file for file in files if file.suffix in suffixes], media, self.root)
 
     def with_listed_text(self, clip: Clip) -> Clip:
         """With its line in a list of transcripts, unless it has a transcript of its own."""
-        media = clip.recording.media
-        if any(role(file, media) == "text" for file in clip.notes):
-            return clip
-        names = [self.name_of(media.base), media.base]
-        if not (found := self._texts.find(media, names, _upwards(media.folder))):
+        if not (found := self._listed(self._texts, "text", clip)):
             return clip
         return clip._replace(meta=clip.meta | {"text": found[1]}, lists=(*clip.lists, found[0]))
 
     def with_listed_turns(self, clip: Clip) -> Clip:
-        """With its turns in an RTTM file that speaks of many, unless it has one of its own."""
-        media, field = clip.recording.media, FIELDS[".rttm"]
-        if field in dict(clip.intervals) or any(role(file, media) == field for file in clip.notes):
-            return clip
-        # AMI's ES2002a.Mix-Headset.wav is the recording ES2002a.
-        if not (found := self._turns.find(media, shortenings(media.base), _upwards(media.folder))):
+        """With its turns in an RTTM file that speaks of many, unless it has turns of its own."""
+        field = FIELDS[".rttm"]
+        if field in dict(clip.intervals) or not (found := self._listed(self._turns, field, clip)):
             return clip
         intervals = (*clip.intervals, (field, found[1]))
         return clip._replace(intervals=intervals, lists=(*clip.lists, found[0]))
+
+    def _listed(self, lists: SharedLists[T], kind: str, clip: Clip) -> tuple[ClipFile, T] | None:
+        media = clip.recording.media
+        if not (folders := lists.above(media.folder)):
+            return None
+        if any(role(file, media) == kind for file in clip.notes):
+            return None
+        # The microphones of AMI's ES2002a, such as ES2002a.Mix-Headset.wav, share their turns.
+        shorter = () if kind == "text" else shortenings(media.base)
+        return lists.find(media, [self.name_of(media.base), media.base, *shorter], folders)
 
     def _named(self, folder: str) -> NamedFiles:
         """A folder's files, and the side files of its twins."""
@@ -115,7 +120,7 @@ class Folders:
     def _twins(self, folder: str) -> list[str]:
         """For `wav/ana`: `txt/ana`, `txt/wav/ana`, `wav/txt/ana`, `wav/ana/txt` and the like."""
         twins = [re.sub(r"_video_seg(\d+s)(?=/|$)", r"_text_seg\1", folder)]  # auto_avsr's
-        for above in _upwards(folder):
+        for above in upwards(folder):
             rest = [part for part in folder[len(above) :].split("/") if part]
             for labels in self._label_folders(above):
                 twins.append(posixpath.join(labels, *rest))
@@ -134,11 +139,3 @@ class Folders:
             return [file for file in files if not self.named(folder).owner(self.name_of(file.base))]
 
         return in_folder
-
-
-def _upwards(folder: str) -> Iterator[str]:
-    """A folder and those above it, up to the root. Outside the root, only itself."""
-    yield folder
-    if not (folder.startswith(("/", "../")) or folder == ".." or "://" in folder):
-        while folder:
-            yield (folder := posixpath.dirname(folder))

@@ -62,7 +62,7 @@ def _strays(
     media += [file for file in unused if file.suffix in MEDIA_SUFFIXES]
     recordings = {(file.folder, _stem(file)) for file in media}
     folders = {folder for folder, _ in recordings}
-    read = {(_stem(file), FIELDS.get(file.suffix)) for clip in clips for file in clip.notes}
+    read = {(_stem(file), FIELDS.get(file.suffix)) for c in clips for file in (*c.notes, *c.lists)}
     in_all = set.intersection(*({f.partition("_")[0] for f in interval_fields(c)} for c in clips))
     lacks_text = bare and not any(map(has_transcript, clips))
     for file in (file for file in unused if file.suffix in SIDE_SUFFIXES):

@@ -1,13 +1,16 @@
 """The files around listed clips: those that hold their intervals, and those that no clip uses."""
 
-import posixpath
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from streamdata.errors import SampleError
+from streamdata.format.intervals import Interval
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipList
 from streamdata.sources.corpora.clips.folders import Folders
-from streamdata.sources.corpora.clips.interval_files import FIELDS
-from streamdata.sources.readers.paths import SourcePath
+from streamdata.sources.corpora.clips.interval_files import FIELDS, read_intervals
+from streamdata.sources.corpora.clips.side_files import role
+from streamdata.sources.corpora.clips.transcripts import TextFile
+from streamdata.sources.readers.paths import SourcePath, without_query
 from streamdata.sources.source import BadItem, about
 from streamdata.threads import in_parallel
 
@@ -18,12 +21,21 @@ def with_interval_files(
     """A table's clips with the files of intervals beside them; and all files in their folders."""
     folders = Folders.below(root)
 
+    @cache
+    def read(file: ClipFile, media: ClipFile) -> tuple[str, list[Interval]]:
+        return role(file, media), read_intervals(TextFile(file, root, is_list=True), media.base)
+
     def with_files(clip: Clip | BadItem) -> Clip | BadItem:
         if isinstance(clip, BadItem) or (media := clip.recording.media).member:
             return clip
         try:
             own = folders.side_files(media, FIELDS)
-            return folders.with_listed_turns(clip._replace(notes=(*clip.notes, *own)))
+            if clip.start is None:
+                return folders.with_listed_turns(clip._replace(notes=(*clip.notes, *own)))
+            # A recording may have thousands of excerpts, so its files are read here, once.
+            intervals = (*(read(file, media) for file in own), *clip.intervals)
+            clip = clip._replace(intervals=intervals, lists=(*clip.lists, *own))
+            return folders.with_listed_turns(clip)
         except SampleError as error:
             return BadItem(str(about(clip.id, error)))
 
@@ -48,5 +60,7 @@ def urls_of(files: Iterable[ClipFile], root: SourcePath) -> list[str]:
 
 
 def _url(file: ClipFile, root: SourcePath) -> str:
+    if file.path.startswith(root.url + "/") and "/." not in file.path:
+        return without_query(file.path)
     is_plain = not file.path.startswith(("/", ".")) and ":" not in file.path
-    return posixpath.join(root.url, file.path) if is_plain else (root / file.path).url
+    return f"{root.url.rstrip('/')}/{file.path}" if is_plain else (root / file.path).url

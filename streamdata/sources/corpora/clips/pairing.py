@@ -21,21 +21,23 @@ class NamedFiles:
         self, files: Iterable[ClipFile], root: SourcePath, name_of: Callable[[str], str]
     ) -> None:
         self._root = root
-        self._by_name: dict[str, list[ClipFile]] = defaultdict(list)
+        self._by_name: dict[str, list[tuple[str, ClipFile]]] = defaultdict(list)  # with suffixes
         self._spellings: dict[str, list[str]] = defaultdict(list)
         for file in files:
-            self._by_name[name_of(file.base)].append(file)
+            self._by_name[name_of(file.base)].append((file.suffix, file))
         for name in self._by_name:
             self._spellings[folded(name)].append(name)
 
     def exactly(self, name: str, suffixes: Collection[str]) -> list[ClipFile]:
-        return [file for file in self._by_name.get(name, ()) if file.suffix in suffixes]
+        return [file for suffix, file in self._by_name.get(name, ()) if suffix in suffixes]
 
     def of(self, name: str, suffixes: Collection[str]) -> list[ClipFile]:
         """Letter case makes no difference, unless it tells two clips apart."""
         if found := self.exactly(name, suffixes):
             return found
         alike = self._spellings.get(folded(name), [])
+        if alike == [name]:
+            return []
         clips = [other for other in alike if self.exactly(other, VIDEO_SUFFIXES)] or [
             other for other in alike if self.exactly(other, SOUND_SUFFIXES)
         ]

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Generic, TypeVar
 
@@ -25,20 +25,21 @@ class SharedLists(Generic[T]):
         files_in: Callable[[str], Sequence[ClipFile]],
         parse: Callable[[TextFile], Iterable[tuple[str, T]]],
     ) -> None:
-        self._root, self._files_in, self._parse = root, files_in, parse
-        self._entries = cache(self._read)
+        self._root, self._files_in, self._parse = root, cache(files_in), parse
+        self._entries, self.above = cache(self._read), cache(self._above)
         self._takers: dict[tuple[str, str], ClipFile] = {}
 
+    def _above(self, folder: str) -> list[str]:
+        """This folder and those above it, as far as they have lists."""
+        return list(filter(self._files_in, upwards(folder)))
+
     def find(
-        self, media: ClipFile, names: Iterable[str], folders: Iterable[str]
+        self, media: ClipFile, names: Sequence[str], folders: Iterable[str]
     ) -> tuple[ClipFile, T] | None:
         """The first list with one of the names, alone or after the path; and what it says."""
-        names = list(names)
         for folder in folders:
             if isinstance(entries := self._entries(folder), SampleError):
                 raise SampleError(str(entries))
-            if not entries:
-                continue
             way = media.folder[len(folder) :].lstrip("/")
             for name in [*(posixpath.join(way, name) for name in names), *names]:
                 if found := entries.get(folded(name)):
@@ -80,3 +81,11 @@ class SharedLists(Generic[T]):
         except SampleError as error:  # It is kept, so that not every clip reads the lists again.
             return error
         return entries
+
+
+def upwards(folder: str) -> Iterator[str]:
+    """A folder and those above it, up to the root. Outside the root, only itself."""
+    yield folder
+    if not (folder.startswith(("/", "../")) or folder == ".." or "://" in folder):
+        while folder:
+            yield (folder := posixpath.dirname(folder))

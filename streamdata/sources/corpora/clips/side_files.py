@@ -1,7 +1,7 @@
 """What the files beside a clip say of it: text, meta or intervals."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from streamdata.errors import SampleError
@@ -34,12 +34,14 @@ def role(file: ClipFile, media: ClipFile) -> str:
     return re.sub(r"[^a-z0-9]+", "_", "_".join([kind, *more]))[:40].strip("_")
 
 
-def best_of(files: Iterable[ClipFile], media: ClipFile, root: SourcePath) -> tuple[ClipFile, ...]:
+def best_of(files: list[ClipFile], media: ClipFile, root: SourcePath) -> tuple[ClipFile, ...]:
     """One file for each role. Those in the clip's own folder come first."""
 
     def rank(file: ClipFile) -> tuple[bool, int]:
         return file.folder != media.folder, SIDE_SUFFIXES.index(file.suffix)
 
+    if len(files) < 2:
+        return tuple(files)
     by_role: dict[str, list[ClipFile]] = {}
     for file in sorted(files, key=rank):
         by_role.setdefault(role(file, media), []).append(file)

@@ -63,7 +63,8 @@ class TextFile:
         has_tabs = all("\t" in line for line in self.lines if " " in line)
         if self.lines and all(re.search(r"\t.*\S.*\t", line) for line in self.lines):
             raise SampleError(
-                f"{self.name} has more columns than a name and a text. Give it as the source."
+                f"{self.name} has more columns than a name and a text. Give it as the source, or "
+                "leave it out with --ignore."
             )
         for line in self.lines:
             name, *words = line.split("\t" if has_tabs else None, 1)
