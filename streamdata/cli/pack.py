@@ -43,7 +43,7 @@ def _kind(source: str) -> Callable[[Command], click.Command]:
         click.option(
             "--dry-run",
             is_flag=True,
-            help="Check tables and paths and estimate the size. Nothing is decoded or written.",
+            help="Check tables, paths and headers, and estimate the size. Nothing is written.",
         )(command)
         shared = click.command()(job_options(lambda: None)).params
         command.params += [one for one in shared if one.name not in {mine.name for mine in own}]
@@ -126,6 +126,29 @@ def _channels(_: click.Context, __: click.Parameter, text: str | None) -> int | 
     return int(text)
 
 
+def _column_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        name = re.sub(r"\W+", "_", name.lower()).strip("_")
+        if not (name and equals) or name in columns:
+            raise click.BadParameter("write each name once, as in path=video_id or end=stop_time.")
+        columns[name] = value.strip()
+    return columns
+
+
+def _header(_: click.Context, __: click.Parameter, text: str | None) -> list[str]:
+    if text is None:
+        return []
+    names = [
+        name.strip()
+        for name in re.split(r"[,;|\t]" if re.search(r"[,;|\t]", text) else " +", text.strip())
+    ]
+    if not all(re.search(r"[^\W_]", name) for name in names):
+        raise click.BadParameter("write a name for each column, as in path,label.")
+    return names
+
+
 def _in_place_options(function: Command) -> Command:
     scan = "With --in-place: read every byte once, for checksums and sound levels."
     in_place = "Leave the media where they lie, and store only what is needed to read them."
@@ -174,7 +197,31 @@ def _earlier_schema(job: dict[str, Any]) -> "Schema | None":
 @click.option("--keep-hdr", is_flag=True, help="Serve HDR's stored values, and map no tones.")
 @click.option("--no-video", is_flag=True, help="Store only the sound.")
 @click.option("--no-audio", is_flag=True, help="Store only the video.")
-@click.option("--root", metavar="DIR", help="Where a table's paths start.  [default: its folder]")
+@click.option(
+    "--root",
+    metavar="DIR",
+    help="Where a table's paths start, or the tars that hold its files.  [default: near the table]",
+)
+@click.option(
+    "--column",
+    "columns",
+    metavar="OURS=YOURS",
+    multiple=True,
+    callback=_column_pairs,
+    help="Take path, start, end, text or any other from this column, or from a pattern such as "
+    "'{id}_{start:06d}.mp4'. With nothing after the =, from none. May be repeated.",
+)
+@click.option(
+    "--header",
+    metavar="NAMES",
+    callback=_header,
+    help="The columns of a table that has no header, such as path,label.",
+)
+@click.option(
+    "--meta-from-id",
+    metavar="PATTERN",
+    help="Make columns from each id, as in '{speaker}/{video}/{n:d}'.",
+)
 @click.option(
     "--excerpts",
     is_flag=True,
@@ -190,19 +237,22 @@ def _earlier_schema(job: dict[str, Any]) -> "Schema | None":
 def clips(source: str, root: str | None, **job: Any) -> None:
     """Clips of video, sound or both, with their transcripts.
 
-    SOURCE is a folder, WebDataset tars, or a table with the column path and optionally start, end
-    and text. A sound or text file with a clip's name belongs to it. Video is copied where it can
-    be and encoded as H.264 where not. Lossy sound is copied too, and other sound is FLAC.
+    SOURCE is a folder, WebDataset tars, or tables with the column path and optionally start, end
+    and text. Put a pattern of tars or tables in quotes. A sound or text file with a clip's name
+    belongs to it. Video is copied where it can be and encoded as H.264 where not. Lossy sound is
+    copied too, and other sound is FLAC.
 
     \b
     Example:
       streamdata pack clips s3://bucket/videos packs/videos --in-place
       streamdata pack clips data/lrs3/trainval packs/lrs3 --grey --workers 8
       streamdata pack clips cv/en/train.tsv packs/cv --sample-rate 16000
+      streamdata pack clips epic/val.csv packs/epic --column 'path={video_id}.MP4'
       streamdata pack clips 's3://bucket/k400-{000..127}.tar' packs/k400 --size 256 --no-audio
     """
     from streamdata.sources.corpora.clips.clip_format import ClipFormat
     from streamdata.sources.corpora.clips.clip_source import clips_source
+    from streamdata.sources.corpora.clips.column_options import TableOptions
 
     form = ClipFormat(
         size=job.pop("size"),
@@ -215,13 +265,14 @@ def clips(source: str, root: str | None, **job: Any) -> None:
     )
     if form.in_place:
         _prefer_tars(job)
-    place, folder = _place(source, job), _place(root, job) if root else None
+    folder = _place(root, job) if root else None
     with clips_source(
-        place,
+        _place(source, job),
         job["out"],
         form=form,
         codecs=job["codec"],
-        root=folder,
+        tables=TableOptions(root=folder, columns=job.pop("columns"), header=job.pop("header")),
+        meta_from_id=job.pop("meta_from_id"),
         earlier=_earlier_schema(job),
         excerpts=job.pop("excerpts"),
     ) as found:

@@ -12,6 +12,7 @@ from streamdata.format import Field, Schema
 from streamdata.packs import Summary, build
 from streamdata.packs.jobs.building import Made as Made
 from streamdata.sources.estimates import bytes_a_second
+from streamdata.sources.readers.paths import abridged
 from streamdata.threads import in_parallel
 
 # Units are large enough to make good shards, yet a modest corpus has enough to share out.
@@ -99,7 +100,7 @@ def _unless_refused(function: Callable[[Any], Iterable[T]], item: Any) -> Iterab
 
 
 def about(sample_id: str, problem: object) -> SampleError:
-    return SampleError(f"Sample {sample_id!r}: {problem}")
+    return SampleError(f"Sample {abridged(sample_id)!r}: {problem}")
 
 
 @contextlib.contextmanager

@@ -178,12 +178,12 @@ def test_a_stopped_run_goes_on_and_workers_change_nothing(tmp_path, monkeypatch)
 
 
 def test_a_source_that_is_wrong_says_what_is_expected(tmp_path):
-    files = {"a.wav": sound(noise(0)), "list.txt": "a.wav\n", "metadata.csv": "name,text\na,b\n"}
+    files = {"a.wav": sound(noise(0)), "list.txt": "one\ntwo\n", "metadata.csv": "name,text\na,b\n"}
     root, out = write_files(tmp_path / "in", files), tmp_path / "pack"
     assert "is missing, or has no video or sound files" in refusal("clips", root / "none", out)
     assert "is one clip" in refusal("clips", root / "a.wav", out)
-    assert "no header with the column path" in refusal("clips", root / "list.txt", out)
-    assert "has no column path; its header has 'name'" in refusal(
+    assert "has no column path" in refusal("clips", root / "list.txt", out)
+    assert "has no column path; its header has name, text" in refusal(
         "clips", root / "metadata.csv", out
     )
     assert "--root is for" in refusal("clips", root, out, "--root", root)

@@ -154,7 +154,7 @@ def test_each_bad_clip_is_named_with_its_reason(made, tmp_path):
     }
     root = write_files(tmp_path / "in", files)
     said = refusal("clips", root, tmp_path / "pack", "--dry-run")
-    assert "Would pack 4 samples" in said and "empty.mp4 is empty" in said and "twin.mpg" in said
+    assert "Would pack 3 samples" in said and "empty.mp4 is empty" in said and "twin.mpg" in said
     pack = packed("clips", root, tmp_path / "pack", "--skip-bad", "--no-audio")
     assert list(rows(pack)) == ["fine"]
     causes = ["cut.mkv is truncated", "it is empty", "half.avi is trunc", "page.mp4 is", "Remove"]

@@ -78,8 +78,8 @@ def test_ids_groups_and_paths_without_a_suffix(root, tmp_path):
     assert meta.items() <= rows(pack)["01"].items()
 
 
-def test_a_missing_or_repeated_file_is_named_with_its_row(root, tmp_path):
-    write_files(tmp_path, {"t.csv": "path\nb.wav\n./b.wav\ngone.wav\n"})
+def test_a_missing_file_or_repeated_id_is_named_with_its_row(root, tmp_path):
+    write_files(tmp_path, {"t.csv": "path,sample_id\nb.wav,b\ntalks/a,b\ngone.wav,c\n"})
     said = refusal("clips", tmp_path / "t.csv", tmp_path / "pack", "--root", root, "--dry-run")
     assert "gone.wav does not exist" in said and "row 3: this id is also in" in said
 

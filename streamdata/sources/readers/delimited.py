@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamdata.errors import SampleError
+from streamdata.sources.readers.media_cells import MediaColumn
+from streamdata.sources.readers.media_files import ALL_SUFFIXES
 
 MAX_CELL = 16 << 20
 MAX_COLUMNS = 4096
@@ -22,6 +24,11 @@ _HEAD_LINES = 50
 _BATCH_CELLS = 100_000
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
 _QUOTED_TAB_CELL = re.compile(rb'(?<![^\t\r\n]) *"((?:[^"\t]|"")*+)" *(?![^\t\r\n])')
+_SUFFIX = f"(?i:{'|'.join(map(re.escape, ALL_SUFFIXES))})"
+_AFTER_A_FILE = re.compile(rf'{_SUFFIX}"?(?: *([{_SEPARATORS}])|( ) *\S)')
+_FILE, _WORD = re.compile(rf'[^"]*?{_SUFFIX}(?!\S)'), re.compile(r'"[^"]*"(?!\S)|\S+')
+_FILE_TITLE = re.compile(r"(?i)path|file|video|audio|wav|clip|image")
+_COMMENTS = re.compile(rb'(?:[ \t,;|]*(?:(?:# |"?sep=)[^\r\n]*)?[\r\n])*+')
 
 
 class NoHeaderError(SampleError):
@@ -37,6 +44,8 @@ class Grid(NamedTuple):
     separator: str = ""  # JSON and Parquet have none, and their cells have types.
     in_quotes: bool = False  # cells keep theirs until the file's bytes are freed
     nested: Mapping[int, np.ndarray] = {}  # by column: the cells that are lists or objects as JSON
+    nans: Mapping[int, np.ndarray] = {}  # by column: the cells that are empty for having been NaN
+    media: Mapping[int, MediaColumn] = {}  # columns of files, whose cells here are only their names
 
 
 class _Line(NamedTuple):
@@ -49,6 +58,11 @@ class _Line(NamedTuple):
     @property
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
+
+    @property
+    def names_a_file(self) -> bool:
+        """Then it is no header, whatever else it says."""
+        return any(cell.strip().lower().endswith(ALL_SUFFIXES) for cell in self.cells)
 
 
 def split_delimited(
@@ -63,9 +77,13 @@ def split_delimited(
     """Split UTF-8 text. `order`, unless empty, names the columns of a file without a header."""
     with _long_cells():
         head = list(_head(data))
-        known = [sum(map(is_known, set(line.cells[:MAX_COLUMNS]))) for line in head]
+        titles = [line for line in head if not line.names_a_file]
+        known = [sum(map(is_known, set(line.cells[:MAX_COLUMNS]))) for line in titles]
         if max(known, default=0) >= (2 if order else 1):
-            line = head[known.index(max(known))]
+            line = titles[known.index(max(known))]
+            header, start, first = line.cells, line.stop, line.number + 1
+        elif head and not required:
+            line = max(head[: len(_SEPARATORS)], key=lambda line: line.filled)
             header, start, first = line.cells, line.stop, line.number + 1
         else:
             line = _first_row(head, file, required, headerless=bool(order))
@@ -78,6 +96,55 @@ def split_delimited(
         columns, rows = plain or body.general()
     in_quotes = plain is not None and has_quoting and data.find(b'"', start) >= 0
     return Grid(header[: len(columns)], columns, rows, line.separator, in_quotes)
+
+
+def split_list(data: bytes, file: str, names: Sequence[str]) -> Grid:
+    """Split UTF-8 text that has no header. Without `names`, columns are numbered from 1."""
+    start = match.end() if (match := _COMMENTS.match(data)) else 0
+    first = len(data[:start].splitlines()) + 1
+    with _long_cells():
+        if not (head := list(_head(data[start : start + MAX_CELL]))):
+            raise SampleError(f"{file} is empty. Give a table with at least one row.")
+        texts = [
+            data[start + line.start : start + line.stop].decode(errors="ignore") for line in head
+        ]
+        if (separator := _list_separator(texts)) == " ":
+            width, is_file = len(names) or 2, not names or bool(_FILE_TITLE.search(names[0]))
+            lines = data[start:].splitlines()
+            cells = zip(*(_spaced(line.decode(), width, is_file) for line in lines), strict=True)
+            columns = [pa.chunked_array([column], pa.string()) for column in cells]
+            rows = np.arange(len(lines)) + first
+        else:
+            has_quoting = not _list_quotes_are_text(data, separator)
+            bare = (text.count(separator) + 1 for text in texts)
+            widths = (len(line.cells) for line in head if line.separator == separator)
+            width = min(len(names) or max(widths if has_quoting else bare), MAX_COLUMNS)
+            columns, rows = _Body(data, start, first, separator, width, file, has_quoting).general()
+    return Grid(list(names) or [str(n + 1) for n in range(width)], columns, rows, separator)
+
+
+def _list_separator(lines: Sequence[str]) -> str:
+    """What follows a file's name; else what most lines hold."""
+    if marks := [found[1] or " " for found in map(_AFTER_A_FILE.search, lines) if found]:
+        return max(f"{_SEPARATORS} ", key=marks.count)
+    usual = (mark for mark in "\t|;," if 2 * sum(mark in line for line in lines) > len(lines))
+    return next(usual, " ")
+
+
+def _spaced(line: str, width: int, begins_with_file: bool) -> list[str]:
+    """A file's name in the first cell may hold spaces, and the last cell takes the rest."""
+    line = line.strip()
+    match = (_FILE.match(line) if begins_with_file else None) or _WORD.match(line)
+    first = match[0] if match and width > 1 else line
+    cells = [first, *line[len(first) :].split(None, width - 2), *[""] * width]
+    return [re.sub(r'^"([^"]*)"$', r"\1", cell) for cell in cells[:width]]
+
+
+def _list_quotes_are_text(data: bytes, separator: str) -> bool:
+    """Lists with bars, such as LJSpeech's, have no quoting, unless a spreadsheet saved them."""
+    if separator == "|":
+        return not re.search(rb'(?m)^"|\| *"[^"|]*""[^|]*" *(\||\r?$)', data)
+    return _quotes_are_text(data, _Line(0, 0, 0, separator, []))
 
 
 def _quotes_are_text(data: bytes, header: _Line) -> bool:

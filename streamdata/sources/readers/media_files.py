@@ -17,6 +17,7 @@ SOUND_SUFFIXES = (
     *(".aif", ".aiff", ".au", ".caf", ".sph", ".amr", ".ac3", ".mp2", ".w64", ".wv", ".ape"),
 )
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+ALL_SUFFIXES = (*VIDEO_SUFFIXES, *SOUND_SUFFIXES, *IMAGE_SUFFIXES)
 _NPY_MAGIC = b"\x93NUMPY"
 
 

@@ -1,6 +1,7 @@
 """Where a corpus's files and folders lie, on disk or behind an fsspec URL."""
 
 import contextlib
+import errno
 import fnmatch
 import itertools
 import os
@@ -228,6 +229,8 @@ class SourcePath:
         except PackError as error:  # Over the size limit.
             raise SampleError(str(error)) from None
         except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                raise _missing(self) from None
             raise StorageError(f"{self} can't be read: {error.strerror}.") from None
 
 
@@ -242,7 +245,12 @@ def first_existing(places: Iterable[SourcePath]) -> SourcePath:
 
 
 def _missing(place: SourcePath) -> SampleError:
-    return SampleError(f"{place} does not exist. Restore it, or correct the path.")
+    return SampleError(f"{abridged(str(place))} does not exist. Restore it, or correct the path.")
+
+
+def abridged(name: str) -> str:
+    """A path or an id for a message. In a faulty table, one may be a page of text."""
+    return name if len(name) <= 250 else f"{name[:150]}...{name[-90:]}"
 
 
 def is_litter(path: str) -> bool:

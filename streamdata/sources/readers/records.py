@@ -3,14 +3,14 @@
 import contextlib
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
 from streamdata.errors import SampleError
 from streamdata.sources.readers.delimited import MAX_COLUMNS, Grid
+from streamdata.sources.readers.media_cells import media_columns, open_parquet
 
 
 def split_json(text: str, file: str) -> Grid:
@@ -28,12 +28,14 @@ def split_json(text: str, file: str) -> Grid:
 
 
 def _grid(names: list[str], values: Iterable[list[Any]], rows: np.ndarray) -> Grid:
-    columns, nested = [], {}
+    columns, nested, nans = [], {}, {}
     for position, cells in enumerate(values):
         columns.append(_column(cells))
         if any(are_nested := [isinstance(cell, list | dict) for cell in cells]):
             nested[position] = np.array(are_nested)
-    return Grid(names, columns, rows, nested=nested)
+        if any(are_nan := [cell != cell for cell in cells]):
+            nans[position] = np.array(are_nan)
+    return Grid(names, columns, rows, nested=nested, nans=nans)
 
 
 def _json_records(text: str, file: str) -> Iterator[tuple[int, Any]]:
@@ -52,27 +54,36 @@ def _json_records(text: str, file: str) -> Iterator[tuple[int, Any]]:
         yield from enumerate(value, 1) if isinstance(value, list) else [(row, value)]
 
 
-def split_parquet(data: bytes, file: str, *, limit: int) -> Grid:
-    try:
-        parquet = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+def split_parquet(stream: BinaryIO, file: str, *, limit: int) -> Grid:
+    """Of a column that holds files, only their names are read."""
+    with open_parquet(stream, file) as parquet:
+        media, schema = media_columns(parquet), parquet.schema_arrow
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        unread = {column.leaf for column in media.values()}
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-        cells = parquet.metadata.num_rows * parquet.metadata.num_columns
-        if max(sum(group.total_byte_size for group in groups), 4 * cells) > limit:
+        parts = (group.column(at) for group in groups for at in range(group.num_columns))
+        size = sum(p.total_uncompressed_size for p in parts if p.path_in_schema not in unread)
+        count = parquet.metadata.num_rows
+        if max(size, 4 * count * parquet.metadata.num_columns) > limit:
             raise SampleError(f"{file} unpacks to more than the limit of {limit:,} bytes.")
-        table = parquet.read(use_threads=False)
+        wanted = [media[name].names if name in media else name for name in names]
+        table = parquet.read(list(filter(None, wanted)), use_threads=False)
         table.validate(full=True)
-        names = [name for name in table.column_names if not name.startswith("__index_level_")]
-        values = (_parquet_values(table[name]) for name in names)
-        return _grid(names, values, np.arange(len(table)) + 1)
-    except SampleError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        raise SampleError(f"{file} is damaged Parquet: {error}. Write it again.") from None
+
+        def values(name: str) -> list[Any]:
+            if name not in media:
+                return _parquet_values(table[name])
+            return table[name].flatten()[0].to_pylist() if media[name].names else [None] * count
+
+        grid = _grid(names, map(values, names), np.arange(count) + 1)
+        return grid._replace(media={names.index(name): one for name, one in media.items()})
 
 
 def _parquet_values(column: pa.ChunkedArray) -> list[Any]:
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.float64())
+    if pa.types.is_duration(column.type):
+        return [None if cell is None else cell.total_seconds() for cell in column.to_pylist()]
     if pa.types.is_temporal(column.type) or column.type in (pa.binary(), pa.large_binary()):
         column = column.cast(pa.string())
     return column.to_pylist()

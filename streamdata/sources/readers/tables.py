@@ -1,9 +1,11 @@
 """The one table reader: CSV, TSV, JSON Lines or Parquet, as people and spreadsheets save them."""
 
+import io
+import itertools
 import re
 import string
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +16,8 @@ import pyarrow.compute as pc
 from streamdata.errors import SampleError
 from streamdata.format.members import gunzip
 from streamdata.format.text import decode_text
-from streamdata.sources.readers.delimited import Grid, split_delimited
+from streamdata.sources.readers.delimited import Grid, split_delimited, split_list
+from streamdata.sources.readers.media_cells import MediaColumn
 from streamdata.sources.readers.numbers import UnclearNumber, parse_numbers, shows_decimal_comma
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.records import split_json, split_parquet
@@ -42,6 +45,7 @@ class Columns:
     aliases: Mapping[str, str] = field(default_factory=dict)  # another name -> ours
     headerless: bool = False  # may the file lack a header, its columns being in this order?
     bare_quotes: bool = False  # may a TSV hold quotation marks that are not escaped?
+    header: Sequence[str] | None = None  # of a file that surely has none; if empty, 1, 2 and so on
 
     @property
     def names(self) -> list[str]:
@@ -61,6 +65,11 @@ class Table:
     typed: Collection[str] = ()  # columns whose type is known, and so is not guessed from the text
     comma_is_decimal: bool = False
     nested: Mapping[str, np.ndarray] = field(default_factory=dict)  # as in a `Grid`
+    nans: Mapping[str, np.ndarray] = field(default_factory=dict)
+    media: Mapping[str, MediaColumn] = field(default_factory=dict)
+    separator: str = ""
+    titles: dict[str, str] = field(default_factory=dict)  # each column's name in the file
+    uses: dict[str, str] = field(default_factory=dict)  # what was made of each, for the account
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -166,12 +175,19 @@ class Table:
         """For each row, the columns not in `used`. A name that is taken gets a suffix."""
         columns: dict[str, Sequence[Any]] = {}
         for name in self.columns:
-            if name not in used:
+            if name not in used and name not in self.media:
                 free = name
                 while free in taken or free in columns or (free != name and free in self):
                     free += "_table"
                 columns[free] = self.values(name)
+                is_renamed = name_key(free) != name_key(self.titles.get(name, name))
+                self.uses.setdefault(name, f"meta, as {free}" if is_renamed else "meta")
         return [{name: cells[row] for name, cells in columns.items()} for row in range(len(self))]
+
+    def account(self, **uses: str) -> dict[str, str]:
+        """What was made of each column, by its name in the file. `others` has noted the meta."""
+        uses = self.uses | uses
+        return {title: uses.get(name, "not used") for name, title in self.titles.items()}
 
     def _bad_cell(self, name: str, cell: str, problem: str) -> SampleError:
         position = pc.index(_as_text(self.columns[name]), cell).as_py()
@@ -182,6 +198,23 @@ class Table:
 
 def shorten(cell: str) -> str:
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
+
+
+def listed(names: Iterable[str]) -> str:
+    """As many as fit on about a line."""
+    shown = [name if re.fullmatch(r"[\w.-]{1,40}", name) else shorten(name) for name in names]
+    count = sum(size <= 200 for size in itertools.accumulate(len(name) + 2 for name in shown))
+    return ", ".join(shown[:count]) + (f" and {len(shown) - count:,} more" if shown[count:] else "")
+
+
+def account_lines(accounts: Iterable[Mapping[str, str]], heading: str = "Columns") -> list[str]:
+    """Of several tables, with a line for all columns that were used alike."""
+    by_use: dict[str, dict[str, None]] = {}
+    for account in accounts:
+        for title, use in account.items():
+            by_use.setdefault(use, {})[title] = None
+    lines = [f"  {listed(titles)}: {use}" for use, titles in by_use.items()]
+    return [f"{heading}:", *lines] if lines else []
 
 
 def read_table(place: SourcePath, columns: Columns) -> Table:
@@ -202,7 +235,7 @@ def read_table(place: SourcePath, columns: Columns) -> Table:
             )
 
     # Blank rows go, and so do the further headers of files that were joined.
-    blank, repeated = np.ones(len(grid.rows), bool), np.ones(len(grid.rows), bool)
+    blank, repeated = np.full(len(grid.rows), not grid.media), np.ones(len(grid.rows), bool)
     for name, title in zip(names, grid.header, strict=True):
         if name and blank.any():
             blank &= pc.equal(_as_text(cells[name]), "").to_numpy()
@@ -216,8 +249,18 @@ def read_table(place: SourcePath, columns: Columns) -> Table:
             cells[name] = cells[name].filter(keep)
     typed = () if grid.separator else set(cells)
     commas = _has_decimal_commas(cells, grid.separator)
-    nested = {names[position]: mask[keep] for position, mask in grid.nested.items()}
-    return Table(file, cells, grid.rows[keep], typed, commas, nested)
+    return Table(
+        file,
+        cells,
+        grid.rows[keep],
+        typed,
+        commas,
+        nested={names[position]: mask[keep] for position, mask in grid.nested.items()},
+        nans={names[position]: mask[keep] for position, mask in grid.nans.items()},
+        media={names[position]: column for position, column in grid.media.items()},
+        separator=grid.separator,
+        titles={n: clean_cell(title) for n, title in zip(names, grid.header, strict=True) if n},
+    )
 
 
 def _has_decimal_commas(cells: Mapping[str, pa.ChunkedArray], separator: str) -> bool:
@@ -227,14 +270,19 @@ def _has_decimal_commas(cells: Mapping[str, pa.ChunkedArray], separator: str) ->
 
 
 def _split(place: SourcePath, columns: Columns) -> Grid:
-    file, data = str(place), place.read(limit=MAX_TABLE_BYTES)
+    file = str(place)
+    if place.suffix == ".parquet":  # It may hold media, and be far larger than memory.
+        with place.open() as stream:
+            if stream.read(4) == b"PAR1":
+                return split_parquet(stream, file, limit=MAX_TABLE_BYTES)
+    data = place.read(limit=MAX_TABLE_BYTES)
     if data.startswith(b"\x1f\x8b"):
         try:
             data = gunzip(data, MAX_TABLE_BYTES)
         except ValueError as error:
             raise SampleError(f"{file} can't be unzipped: {error}. Copy it again.") from None
     if data.startswith(b"PAR1"):
-        return split_parquet(data, file, limit=MAX_TABLE_BYTES)
+        return split_parquet(io.BytesIO(data), file, limit=MAX_TABLE_BYTES)
     for mark, kind in _NOT_TABLES.items():
         if data.startswith(mark):
             raise SampleError(f"{file} is {kind}. Save the table as plain CSV.")
@@ -244,40 +292,46 @@ def _split(place: SourcePath, columns: Columns) -> Grid:
         return split_json(text, file)
     data = text.encode(errors="replace")
     del text
-    known = set(map(_key, [*columns.names, *columns.aliases]))
+    if columns.header is not None:
+        return split_list(data, file, columns.header)
+    known = set(map(name_key, [*columns.names, *columns.aliases]))
     return split_delimited(
         data,
         file,
-        is_known=lambda cell: _key(cell) in known,
+        is_known=lambda cell: name_key(cell) in known,
         required=columns.required,
         order=columns.names if columns.headerless else (),
         bare_quotes=columns.bare_quotes,
     )
 
 
-def _key(title: str) -> str:
+def name_key(title: str) -> str:
+    """What is left of a column's name when case, spaces and punctuation make no difference."""
     return re.sub(r"[\W_]", "", title[:200].lower())
 
 
 def _names(header: list[str], columns: Columns, file: str) -> list[str]:
     """Our name for each column that we know, lower_snake_case for the rest, "" for the unnamed."""
-    keys = set(map(_key, header))
-    ours = {_key(name): name for name in columns.names}
+    keys = set(map(name_key, header))
+    ours = {name_key(name): name for name in columns.names}
     for alias, name in columns.aliases.items():
-        if _key(alias) in keys and _key(name) not in keys:
-            ours[_key(alias)] = name
-            keys.add(_key(name))
+        if name_key(alias) in keys and name_key(name) not in keys:
+            ours[name_key(alias)] = name
+            keys.add(name_key(name))
     names = [
-        ours.get(_key(title)) or re.sub(r"\W+", "_", title.lower()).strip("_") for title in header
+        ours.get(name_key(title)) or re.sub(r"\W+", "_", title.lower()).strip("_")
+        for title in header
     ]
     names = ["" if re.fullmatch(r"unnamed_\d+", name) else name for name in names]  # From pandas.
     for position, name in enumerate(names):
         if name and name in names[:position]:
-            raise SampleError(f"{file} has two columns called {name!r}. Rename or remove one.")
+            raise SampleError(
+                f"{file} has two columns called {shorten(name)}. Rename or remove one."
+            )
     if missing := [name for name in columns.required if name not in names]:
         raise SampleError(
-            f"{file} has no column {', '.join(missing)}; its header has "
-            f"{', '.join(map(shorten, header[:20]))}. Add or rename the column."
+            f"{file} has no column {', '.join(missing)}; its header has {listed(header)}. Add or "
+            "rename the column."
         )
     return names
 

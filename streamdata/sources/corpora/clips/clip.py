@@ -9,19 +9,23 @@ from typing import Any, BinaryIO, NamedTuple, cast
 from streamdata.errors import SampleError
 from streamdata.format.intervals import Interval
 from streamdata.media import MediaFile
+from streamdata.sources.readers.media_cells import Cell, read_cell
 from streamdata.sources.readers.media_files import IMAGE_SUFFIXES, open_media
 from streamdata.sources.readers.paths import SourcePath, suffix, without_query
 
 _HELD_BYTES = 16 << 20  # A larger member of a tar waits on disk while it is read.
+_MOST_CELL_BYTES = 2 << 30
+NAMELESS = "<"  # A cell whose table gives it no name goes by its column, as in <audio>.
 
 
 class ClipFile(NamedTuple):
-    """A file, or a member of a tar. A relative `path` starts at the corpus's root."""
+    """A file, a member of a tar, or a table's cell. A relative `path` starts at the root."""
 
     path: str
     member: str = ""
-    offset: int = 0
+    offset: int = 0  # or the number of the cell's row
     size: int = 0  # of the member
+    cell: Cell | None = None
 
     @property
     def suffix(self) -> str:
@@ -40,12 +44,21 @@ class ClipFile(NamedTuple):
         return self.suffix in IMAGE_SUFFIXES
 
     def name(self, root: SourcePath) -> str:
+        if self.cell:
+            return f"{self.member} in {root / self.path}, row {self.offset},"
         return f"{self.member} in {self.path}" if self.member else str(root / self.path)
 
     def byte_count(self, root: SourcePath) -> int:
+        if self.cell:
+            return len(self.read(root, limit=_MOST_CELL_BYTES))
         return self.size if self.member else (root / self.path).size()
 
     def read(self, root: SourcePath, *, limit: int) -> bytes:
+        if self.cell:  # One that holds no bytes names a file.
+            data = read_cell(table := root / self.path, self.cell)
+            if data is None and self.member.startswith(NAMELESS):
+                return b""
+            return (table.parent / self.member).read(limit=limit) if data is None else data
         if not self.member:
             return (root / self.path).read(limit=limit)
         if self.size > limit:
@@ -57,7 +70,10 @@ class ClipFile(NamedTuple):
     @contextlib.contextmanager
     def open(self, root: SourcePath, *, by_range: bool = False) -> Iterator[MediaFile]:
         """A remote file is downloaded first, unless `by_range` says that little will be read."""
-        if self.member:
+        if self.cell:
+            with MediaFile(self.read(root, limit=_MOST_CELL_BYTES), self.name(root)) as file:
+                yield file
+        elif self.member:
             with tempfile.SpooledTemporaryFile(_HELD_BYTES) as copy:
                 with (root / self.path).open() as tar:
                     tar.seek(self.offset)
@@ -105,6 +121,7 @@ class ClipList(NamedTuple):
     seen: Sequence[ClipFile] = ()  # the files and members that the listing came across
     read: Sequence[ClipFile] = ()  # the lists and manifests that it read
     paired: bool = False  # Its clips already have all their side files.
+    account: Sequence[str] = ()  # what was made of its columns
 
 
 def without_suffix(path: str) -> str:

@@ -90,6 +90,10 @@ HeaderOf = Callable[[Recording, ClipFile], tuple[Header, int]]  # and the file's
 
 def probe_some(recordings: Sequence[Recording], header_of: HeaderOf) -> list[Probe]:
     """The readable ones of a few that are spread evenly, and of one for each suffix."""
+    # A cell is reached through all those before it in its group.
+    recordings = [
+        one for one in recordings if not one.media.cell or one.media.cell.row < 2
+    ] or recordings[:1]
     by_kind = {(one.media.suffix, one.sound is None): one for one in recordings}
     chosen = list(by_kind.values())[:_PROBED_FILES]
     for is_still in (
@@ -131,7 +135,7 @@ def choose_schema(
     if has_video:
         is_fixed = form.size is not None and form.size.height is not None
         shape = form.frame_shape(0, 0) if is_fixed else (None, None, *[3] * (not form.grey))
-        copies = form.in_place or any(_may_be_copied(form, header) for header in videos)
+        copies = form.in_place or any(may_be_copied(form, header) for header in videos)
         codec = "copy" if copies else "h264"
         is_mixed = has_sound and len(videos) < len(probes)
         fields["video"] = Frames("uint8", shape, optional=is_mixed, codec=codec)
@@ -144,7 +148,7 @@ def choose_schema(
     return Schema(fields).with_codecs(codecs)
 
 
-def _may_be_copied(form: ClipFormat, header: Header) -> bool:
+def may_be_copied(form: ClipFormat, header: Header) -> bool:
     return (
         header.video_codec in COPIED_CODECS
         and header.height * header.width > 0
@@ -171,11 +175,11 @@ class SizeEstimate(NamedTuple):
 
 def _stored_bytes(form: ClipFormat, schema: Schema, probe: Probe, seconds: float) -> float:
     header, total = probe.header, 0.0
-    if form.in_place and (not header.video_codec or _may_be_copied(form, header)):
+    if form.in_place and (not header.video_codec or may_be_copied(form, header)):
         return _SHARE_IN_PLACE * probe.size
     if "video" in schema and header.height * header.width > 0:
         shape, codec = form.frame_shape(header.height, header.width), schema.columns["video"].codec
-        if schema["video"].codec == "copy" and _may_be_copied(form, header):
+        if schema["video"].codec == "copy" and may_be_copied(form, header):
             total += probe.size
         else:
             ratio = codec.typical_ratio(shape) if codec else 1

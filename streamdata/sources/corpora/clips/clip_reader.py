@@ -12,13 +12,14 @@ from streamdata.errors import Concern, SampleError
 from streamdata.format import Sample, Schema
 from streamdata.format.fields import STILL_FPS
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, Recording
-from streamdata.sources.corpora.clips.clip_format import ClipFormat, SizeEstimate
+from streamdata.sources.corpora.clips.clip_format import ClipFormat, SizeEstimate, may_be_copied
 from streamdata.sources.corpora.clips.clip_streams import AnySound, Faults, Streams
 from streamdata.sources.corpora.clips.side_files import SideLabels, read_labels
 from streamdata.sources.corpora.clips.sightings import Seen, Sightings
 from streamdata.sources.corpora.clips.stills import Still
 from streamdata.sources.corpora.clips.timed_labels import with_intervals
 from streamdata.sources.corpora.clips.video_cutter import SPARE_SECONDS, VideoCutter, past_the_end
+from streamdata.sources.readers import media_cells
 from streamdata.sources.readers.in_place import Sighting
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.sound_files import SoundExcerpt
@@ -74,24 +75,80 @@ class ClipReader:
     def check(
         self, estimate: SizeEstimate, recordings: Sequence[Sequence[Clip]]
     ) -> Iterator[int | SampleError]:
-        for clips in recordings:
-            yield from self._check(estimate, clips)
+        with (
+            media_cells.in_turn()
+            if recordings[0][0].recording.media.cell
+            else contextlib.nullcontext()
+        ):
+            for clips in recordings:
+                yield from self._check(estimate, clips)
 
     def _check(self, estimate: SizeEstimate, clips: Sequence[Clip]) -> Iterator[int | SampleError]:
-        media, sound, _ = clips[0].recording
+        """Headers may be wrong, so the clips on which they cast doubt are really made."""
+        recording = clips[0].recording
         try:
-            size = media.byte_count(self.root)
-            if sound and self.form.audio:
-                sound.byte_count(self.root)
+            size = recording.media.byte_count(self.root)
             if not size:
-                raise SampleError(f"{media.name(self.root)} is empty. Replace it.")
+                raise SampleError(f"{recording.media.name(self.root)} is empty. Replace it.")
         except SampleError as error:
             yield from (about(clip.id, error) for clip in clips)
             return
+        seconds = self._sure_seconds(recording)
+        doubted = [clip for clip in clips if not self._is_sure(clip, seconds)]
+        made = (
+            self._samples(doubted, next(iter(self.sightings.of_each([recording]))))
+            if doubted
+            else ()
+        )
+        outcomes = (one for one in made if not isinstance(one, Concern))
+        errors = {
+            clip.id: one
+            for one, clip in zip(outcomes, doubted, strict=True)
+            if isinstance(one, SampleError)
+        }
         whole = size * estimate.a_source_byte
         for clip in clips:
-            seconds = None if clip.end is None else clip.end - (clip.start or 0)
-            yield round(whole if seconds is None else seconds * estimate.a_second)
+            length = None if clip.end is None else clip.end - (clip.start or 0)
+            yield errors.get(clip.id) or round(
+                whole if length is None else length * estimate.a_second
+            )
+
+    def _sure_seconds(self, recording: Recording) -> float | None:
+        """Its length, unless its headers show something that may make all its clips bad."""
+        form, schema = self.form, self.schema
+        try:
+            media = sound = self.sightings.header(recording.media)
+            if recording.sound and "audio" in schema:
+                sound = self.sightings.header(recording.sound)
+        except SampleError:
+            return None
+        kinds = media.kinds | ({"audio"} if recording.sound else set())
+        wanted = [kind for kind in ("video", "audio") if kind in schema]
+        doubts = [kind not in kinds and not schema[kind].optional for kind in wanted]
+        doubts += [not kinds & set(wanted), not media.seconds]
+        if "video" in kinds and "video" in self.must_copy and schema["video"].codec == "copy":
+            doubts.append(not (recording.media.is_still or may_be_copied(form, media)))
+        if "audio" in kinds and "audio" in schema:
+            channels = form.channels_of(recording) or range(sound.channels)
+            doubts.append(max(channels, default=0) >= sound.channels)
+            if form.channels == "keep":
+                doubts.append(len(channels) not in (1, *schema.columns["audio"].shape))
+        if recording.media.is_still:
+            return None if any(doubts) else math.inf
+        return None if any(doubts) else media.seconds if "video" in wanted else sound.seconds
+
+    def _is_sure(self, clip: Clip, seconds: float | None) -> bool:
+        if (
+            seconds is None
+            or (clip.start or 0) >= seconds
+            or (clip.end or 0) > seconds + _ROUNDED_LENGTH
+        ):
+            return False
+        try:
+            self._labels(clip, [])
+        except SampleError:
+            return False
+        return True
 
     def _labels(self, clip: Clip, faults: Faults) -> SideLabels:
         labels = read_labels(clip, self.root, [*self.schema.index_columns, "folder"])

@@ -1,10 +1,10 @@
 """`streamdata pack clips`: tell what the source is, list its clips, and choose their fields."""
 
 import contextlib
+import itertools
 import math
 import posixpath
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from streamdata.errors import ConfigError, SampleError
@@ -20,15 +20,18 @@ from streamdata.sources.corpora.clips.clip_format import (
     probe_some,
 )
 from streamdata.sources.corpora.clips.clip_reader import ClipReader
-from streamdata.sources.corpora.clips.clip_tables import read_clip_table, table_clips
 from streamdata.sources.corpora.clips.clip_tars import tar_clips
-from streamdata.sources.corpora.clips.kaldi import RECORDINGS, kaldi_clips, kaldi_lists
-from streamdata.sources.corpora.clips.lhotse import is_lhotse, lhotse_clips
+from streamdata.sources.corpora.clips.column_options import TableOptions
+from streamdata.sources.corpora.clips.id_patterns import IdPattern
+from streamdata.sources.corpora.clips.kaldi import RECORDINGS, kaldi_clips
 from streamdata.sources.corpora.clips.lost_labels import has_transcript, refuse_lost_labels
 from streamdata.sources.corpora.clips.neighbours import unused_files, urls_of, with_interval_files
 from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
 from streamdata.sources.corpora.clips.sightings import Sightings
+from streamdata.sources.corpora.clips.table_clips import table_clips
+from streamdata.sources.corpora.clips.table_files import tables_of_folder, tables_of_pattern
 from streamdata.sources.corpora.clips.timed_labels import excerpts_of, with_interval_fields
+from streamdata.sources.readers import media_cells
 from streamdata.sources.readers.media_files import IMAGE_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.source import BadItem, Codecs, Source, items_of_rows
@@ -38,7 +41,6 @@ _TAKEN = Schema(
     {"video": Frames("uint8", (None, None), optional=True), "audio": Audio()}
 ).index_columns
 _SIGHTED_TOGETHER = 128
-_SUPERVISIONS = re.compile(r"[^/]*supervisions[^/]*\.jsonl?(\.gz)?", re.IGNORECASE)
 
 
 @contextlib.contextmanager
@@ -48,17 +50,20 @@ def clips_source(
     *,
     form: ClipFormat,
     codecs: Codecs,
-    root: SourcePath | None = None,
+    tables: TableOptions,
+    meta_from_id: str | None = None,
     earlier: Schema | None = None,
     excerpts: bool = False,
 ) -> Iterator[Source]:
-    """`source` is a folder, a table, a tar or a brace pattern of tars. `out` is the pack's URL.
+    """`source` is a folder, a table, a tar, or a pattern of either. `out` is the pack's URL.
 
     Compressed tars are unzipped into TMPDIR for as long as the context lasts. `earlier` is the
     schema of a pack that is added to, whose sound keeps its codec.
     """
     with contextlib.ExitStack() as stack:
-        listed = _list(source, out, root, form, stack)
+        stack.callback(media_cells.let_go)
+        ids = IdPattern(meta_from_id, _TAKEN) if meta_from_id else None
+        listed = _list(source, out, tables, form, stack)
         root, lasting = listed.root, listed.lasting
         if not listed.rows:
             kinds = "video or sound files" if form.audio else "videos"
@@ -67,6 +72,7 @@ def clips_source(
                 "or list the files in a table with the column path."
             )
         found, unused = _with_labels(listed, excerpts=excerpts)
+        found = ids.apply(found) if ids else found
         clips = [clip for clip in found if isinstance(clip, Clip)]
         by_recording: dict[Recording, list[Clip]] = {}
         for clip in clips:
@@ -74,6 +80,7 @@ def clips_source(
         recordings = list(by_recording)
         sightings = Sightings(root, form, lasting=lasting)
         probes = probe_some(recordings, sightings.probe)
+        media_cells.let_go()
         schema = choose_schema(form, probes, recordings, codecs)
         sounds = [one["audio"].codec for one in (schema, earlier) if one and "audio" in one]
         if set(sounds) == {"copy", "flac"} and not ("audio" in codecs or form.in_place):
@@ -98,6 +105,9 @@ def clips_source(
         ]
         step = _SIGHTED_TOGETHER if form.in_place and not form.scan else 1
         items = [groups[first : first + step] for first in range(0, len(groups), step)]
+        if any(one.media.cell for one in recordings):
+            items = [list(run) for _, run in itertools.groupby(groups, _row_group)]
+            step = len(groups) // len(items)
         yield Source(
             schema=schema,
             items=[*items, *(item for item in found if isinstance(item, BadItem))],
@@ -106,8 +116,15 @@ def clips_source(
             # Rounded, so that mending a file seldom moves the units that a stopped run finished.
             item_bytes=2 ** round(math.log2(estimate.a_file * step + 1)),
             attrs={"kind": "clips"} | form.attrs(),
+            account=[*listed.account, *([ids.account] if ids else [])],
             unused=partial(urls_of, unused, root),
         )
+
+
+def _row_group(clips: Sequence[Clip]) -> tuple[str, int]:
+    """Cells are read from the start of their group, so one worker takes all of it."""
+    media = clips[0].recording.media
+    return media.path, media.cell.group if media.cell else 0
 
 
 def _with_labels(
@@ -132,7 +149,7 @@ def _with_labels(
 def _list(
     source: SourcePath,
     out: str,
-    root: SourcePath | None,
+    options: TableOptions,
     form: ClipFormat,
     stack: contextlib.ExitStack,
 ) -> ClipList:
@@ -141,9 +158,29 @@ def _list(
         found = tar_clips(source / store.url, names, form)
         return found._replace(lasting=store.url == locate(urls, source.options)[0].url)
 
+    def from_tables(places: Sequence[SourcePath]) -> ClipList:
+        if places[0].name.lower() == RECORDINGS:
+            if places[1:] or options.columns or options.header:
+                raise ConfigError(f"Give {places[0]} alone, without --column or --header.")
+            found = kaldi_clips(places[0], options.root, _TAKEN)
+            return found._replace(read=[*found.read, ClipFile(places[0].url)])
+        unzipped: list[str] = []
+
+        def unzip(urls: list[str]) -> list[str]:
+            store, names = stack.enter_context(plain_tars(urls, out, source.options, progress=True))
+            unzipped.extend(names if store.url != locate(urls, source.options)[0].url else ())
+            return [(source / store.url / name).url for name in names]
+
+        found = table_clips(places, options, _TAKEN, unzip)
+        return found._replace(lasting=found.lasting and not unzipped)
+
+    if places := tables_of_pattern(source):
+        if any(place.suffix in (*MEDIA_SUFFIXES, *IMAGE_SUFFIXES) for place in places):
+            raise ConfigError(f"{source} names clips. Give their folder, or a table of them.")
+        return from_tables(places)
     if source.suffix and not names_tars(source.url) and source.is_file():
         if source.suffix not in (*MEDIA_SUFFIXES, *IMAGE_SUFFIXES):
-            return _from_table(source, root)
+            return from_tables([source])
         raise ConfigError(f"{source} is one clip. Give its folder, or a table that lists it.")
     if names_tars(source.url):
         listed = from_tars([source.url])
@@ -151,10 +188,11 @@ def _list(
         pack = f"{(source / SourcePath.at(out).url).url.removeprefix(source.url + '/')}/"
         paths = [path for path in source.walk() if not path.startswith(pack)]
         seen = [ClipFile(posixpath.join(source.url, path)) for path in paths]
-        if table := _own_table(source, paths):
-            return _from_table(table, root)._replace(seen=seen)
+        if places := tables_of_folder(source, paths):
+            listed = from_tables(places)
+            return listed._replace(seen=[*listed.seen, *seen])
         if not paths and source.is_file():
-            return _from_table(source, root)
+            return from_tables([source])
         tars = [(source / path).url for path in paths if names_tars(path)]
         # Beside tars, pictures only illustrate.
         own = [path for path in paths if not (tars and suffix(path) in IMAGE_SUFFIXES)]
@@ -163,27 +201,6 @@ def _list(
             listed = from_tars(tars)
             seen = [file for file in seen if not names_tars(file.path)]
         listed = listed._replace(seen=[*listed.seen, *seen])
-    if root is not None:
-        raise ConfigError(
-            f"--root is for the paths in a table, and {source} is none. Leave it out."
-        )
+    for option in options.given() if listed.rows else ():
+        raise ConfigError(f"{option} is for a table, and {source} is none. Leave it out.")
     return listed
-
-
-def _from_table(place: SourcePath, root: SourcePath | None) -> ClipList:
-    if place.name.lower() == RECORDINGS:
-        listed = kaldi_clips(place, root, _TAKEN)
-    else:
-        table = read_clip_table(place)
-        listed = (lhotse_clips if is_lhotse(table) else table_clips)(table, place, root, _TAKEN)
-    return listed._replace(read=[*listed.read, ClipFile(place.url)])
-
-
-def _own_table(folder: SourcePath, paths: list[str]) -> SourcePath | None:
-    """The table that a folder of Common Voice, Lhotse or Kaldi is read through."""
-    tables = [path for path in paths if _SUPERVISIONS.fullmatch(path)] or kaldi_lists(paths)
-    if not tables and any(path.startswith("clips/") for path in paths):
-        tables = [path for path in paths if "/" not in path and suffix(path) == ".tsv"]
-    if len(tables) > 1:
-        raise ConfigError(f"{folder} has the tables {', '.join(tables)}. Give one as the source.")
-    return folder / tables[0] if tables else None

@@ -1,27 +1,31 @@
-"""Clips listed in a table of paths: your own, or that of Common Voice, NeMo or auto_avsr."""
+"""The rows of one table of clips: your own, or that of Common Voice, NeMo, LJSpeech and others."""
 
+import json
 import math
 import posixpath
 import re
-from collections.abc import Collection
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
-
-from streamdata.errors import SampleError
-from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipList, Recording
-from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
+from streamdata.errors import ConfigError, SampleError
+from streamdata.format.intervals import Interval
+from streamdata.sources.corpora.clips.clip import NAMELESS, ClipFile
+from streamdata.sources.corpora.clips.column_options import TableOptions, path_titles, with_columns
+from streamdata.sources.corpora.clips.row_times import TimeColumn, choose_times, read_times
 from streamdata.sources.corpora.clips.table_paths import (
-    TablePaths,
-    count_found,
-    find_root,
+    locate_root,
     normal_path,
 )
 from streamdata.sources.corpora.clips.transcripts import TEXT_COLUMNS
-from streamdata.sources.readers.delimited import NoHeaderError
+from streamdata.sources.readers.media_files import (
+    ALL_SUFFIXES,
+    IMAGE_SUFFIXES,
+    SOUND_SUFFIXES,
+    VIDEO_SUFFIXES,
+)
 from streamdata.sources.readers.paths import SourcePath, suffix
-from streamdata.sources.readers.tables import Columns, Table, read_table, shorten
+from streamdata.sources.readers.tables import Columns, Table, listed, name_key, read_table, shorten
 
 _IMAGE_COLUMNS = ("image_path", "image")
 # In order of preference. The last ones often hold a name and not a path.
@@ -30,91 +34,223 @@ _PATH_COLUMNS = (
     *("file_name", "file", "wav", "video", "audio", "clip", *_IMAGE_COLUMNS),
 )
 _SOUND_COLUMNS = ("audio_path", "audio_filepath", "audio", "wav")
-_ALIASES = {
-    "text": TEXT_COLUMNS[1:],
-    "start": ("start_sec", "start_s", "start_seconds", "start_time", "time_start", "offset"),
-    "end": ("end_sec", "end_s", "end_seconds", "end_time", "time_end", "stop"),
-}
-COLUMNS = Columns(
-    (),
-    (*_PATH_COLUMNS, *_ALIASES, "duration", "sample_id", "id", "group", "recording_id", "sources"),
-    {alias: name for name, aliases in _ALIASES.items() for alias in aliases},
-    bare_quotes=True,
+_OTHER_TEXTS = ("narration", "normalized_text", "text_normalized", "raw_text")  # also kept as meta
+_KNOWN = (
+    *(*_PATH_COLUMNS, *TEXT_COLUMNS, "start", "end", "start_time", "end_time", "onset", "offset"),
+    *("duration", "channel", "sample_id", "id", "group", "recording_id", "sources"),
 )
-_AUTO_AVSR = Columns(("dataset", "path", "frames"), ("token_ids",), headerless=True)
-_CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d?(?:[.,]\d+)?)")
+COLUMNS = Columns((), _KNOWN, bare_quotes=True)
+_SIDES_OF_A_CALL = {"a": "0", "b": "1", "l": "0", "r": "1", "left": "0", "right": "1"}
+_LONGEST_PATH = 4096
 
 
-class _Row(NamedTuple):
-    id: str
-    path: str
-    sound: str
-    start: float  # NaN where the table gives none, as is `end`
-    end: float
-    group: str
+@dataclass(slots=True, kw_only=True)
+class TableRow:
+    """What a table says of a clip, before its file is looked for."""
+
+    where: str
+    media: ClipFile
     meta: dict[str, Any]
+    sound: ClipFile | None = None
+    id: str = ""  # empty: it is made up
+    name: str = ""  # what a file in a cell is called, unless rows share it
+    group: str = ""
+    start: float = math.nan
+    end: float = math.nan
+    counts: str = ""  # "frames" or "samples", if the times are not in seconds
+    rate: float = math.nan  # of those, if the table gives it
+    shown: Sequence[str] = ()  # which of `start` and `end` go to meta
+    channels: tuple[int, ...] | None = None
+    intervals: tuple[tuple[str, Sequence[Interval]], ...] = ()
+    is_complete: bool = False  # Then its files and channels are taken as they stand.
+    problem: str = ""
 
 
-def read_clip_table(place: SourcePath) -> Table:
+@dataclass
+class TableRows:
+    rows: list[TableRow]
+    account: dict[str, str]
+    read: list[SourcePath] = field(default_factory=list)  # besides the table itself
+
+
+def read_clip_table(place: SourcePath, options: TableOptions) -> Table:
+    if options.header:
+        table = read_table(place, replace(COLUMNS, header=options.header))
+        if not table.separator:
+            raise ConfigError(f"{place} names its own columns. Leave out --header.")
+        return table
+    known = [re.sub(r"\W+", "_", title.lower()).strip("_") for title in options.titles()]
     try:
-        return read_table(place, COLUMNS)
-    except NoHeaderError:
-        pass
+        table = read_table(place, replace(COLUMNS, optional=[*known, *_KNOWN]))
+    except SampleError:
+        if as_list := _as_list(place, options):
+            return as_list
+        raise
+    if len(table.columns) == 1 and table.separator:  # Spaces may part the header too.
+        words = next(iter(table.titles.values())).split()
+        if not table.columns.keys() & set(_PATH_COLUMNS) and {*map(name_key, words)} & {
+            *map(name_key, _PATH_COLUMNS)
+        }:
+            return read_table(place, replace(COLUMNS, header=words))
+    has_header = not table.separator or any(name in table for name in (*_PATH_COLUMNS, *known))
+    if has_header and not _have_files(list(table.titles.values())):
+        return table
+    return _as_list(place, options) or table
+
+
+def _as_list(place: SourcePath, options: TableOptions) -> Table | None:
+    """The file as one of the usual lists that have no header, if its first row names a clip."""
     try:
-        table = read_table(place, _AUTO_AVSR)
-        has_count = re.fullmatch(r"\d[\d.,eE+]*", table.text("frames")[0])  # pandas writes 75.0
-        if has_count and suffix(table.text("path")[0]) in MEDIA_SUFFIXES:
-            return table
-    except NoHeaderError:
-        pass
-    raise SampleError(
-        f"{place} has no header with the column path. Add a first row such as path,start,end,text."
-    )
+        table = read_table(place, replace(COLUMNS, header=()))
+    except SampleError:
+        return None
+    if not table.separator:
+        return None
+    cells = [table.text(name) for name in table.columns]
+    while len(cells) > 1 and not any(cells[-1]):
+        cells.pop()
+    first, has_bars = cells[0][0], table.separator == "|"
+    if (
+        len(cells) in (3, 4)
+        and _have_files(cells[1][:1])
+        and re.fullmatch(r"\d[\d.,eE+]*", cells[2][0])
+    ):
+        names = ["dataset", "path", "frames", "token_ids"]  # auto_avsr's. pandas writes 75.0.
+    elif not (
+        _have_files([first])
+        or (has_bars and re.search(r"\d", first))
+        or locate_root(place, options.root, [normal_path(first)])
+    ):
+        return None
+    elif len(cells) <= 2:
+        has_words = any(re.search(r"\D \D", cell) for cell in cells[-1])
+        is_text = has_bars or (has_words and 2 * len(set(cells[-1])) > len(table))
+        names = ["path", "text" if is_text else "label"]
+    elif len(cells) == 3 and has_bars and 2 * sum(map(_are_alike, *cells[1:])) >= len(table):
+        names = ["path", "text", "normalized_text"]  # LJSpeech's
+    else:
+        raise SampleError(
+            f"{place} has no header for its {len(cells)} columns. Name them, as in --header "
+            "path,speaker,text."
+        )
+    table.columns = dict(zip(names[: len(cells)], table.columns.values(), strict=False))
+    table.titles = {name: name for name in table.columns}
+    return table
 
 
-def table_clips(
-    table: Table, place: SourcePath, root: SourcePath | None, taken: Collection[str]
-) -> ClipList:
-    """`root` is where relative paths start, if the user has said. `taken` names no meta."""
-    column, sound_column = _path_columns(table)
-    cells, root = _paths_and_root(table, column, place, root)
-    paths = TablePaths(root, cells)
-    starts, ends = _seconds(table, "start"), _seconds(table, "end")
-    # Elsewhere a duration describes the file, in whatever unit.
-    if "start" in table or "audio_filepath" in table:
-        lengths = _seconds(table, "duration")
-        ends = np.where(np.isnan(ends) & (lengths != 0), np.nan_to_num(starts) + lengths, ends)
+def _are_alike(text: str, normalized: str) -> bool:
+    return bool(set(re.findall(r"\w+", text.lower())) & set(re.findall(r"\w+", normalized.lower())))
 
+
+def _have_files(cells: Sequence[str]) -> bool:
+    return any(suffix(cell) in ALL_SUFFIXES for cell in cells)
+
+
+def table_rows(
+    table: Table, place: SourcePath, options: TableOptions, taken: Collection[str]
+) -> TableRows:
+    """`taken` are the names that meta can't have."""
+    given = options.columns
+    in_paths = path_titles(table, given)
+    table = with_columns(table, given)
+
+    def first_of(role: str, names: Sequence[str]) -> str:
+        names = [role] if role in given else names
+        return next((name for name in names if name in table and given.get(name) != ""), "")
+
+    column, sound_column = _file_columns(table, options)
+    text, group = first_of("text", [*TEXT_COLUMNS, *_OTHER_TEXTS]), first_of("group", ["group"])
+    channel = first_of("channel", ["channel", "channel_selector"])
+    channels = _channels(table, channel, is_given="channel" in given)
+    uses = {sound_column: "the sound", column: "the file", text: "the text", group: "the group"}
+    times = choose_times(table, given, [name for name in table.columns if name not in uses])
+    notes = {channel: "the channel, and meta"} if any(channels) else {}
+    if "start" in times and table.titles[times["start"].name] in in_paths:
+        notes |= {
+            one.name: "meta, since the files are named by their times" for one in times.values()
+        }
+        times = {}
+    shown = [side for side in ("start", "end") if side in times]
+    # A path can't tell the excerpts of one file apart, so there `id` is taken too.
+    own_ids = first_of("sample_id", ["sample_id", "id"] if shown else ["sample_id"])
+    uses[own_ids] = "the id"
+    uses |= {one.name: _use_of(table, one) for one in times.values()}
+
+    kept = {"id", *_OTHER_TEXTS} | {
+        one.name for one in times.values() if one.side == "duration" or one.unit != "seconds"
+    }
     table.typed = {*table.typed, "token_ids"}  # "12 345" is two ids, and no number.
-    used = [column, sound_column, "text", "start", "end", "sample_id", "group"]
-    metas = table.others(used, taken=[*taken, "folder"])
-    for meta, text in zip(metas, table.text("text"), strict=True):
-        meta["text"] = text or None
-    for name, times in {"start": starts, "end": ends}.items():
-        if name in table:
-            for meta, time in zip(metas, times.tolist(), strict=True):
-                meta[name] = None if math.isnan(time) else time
-
-    sounds = list(map(normal_path, table.text(sound_column)))
-    files = [path or sound for path, sound in zip(cells, sounds, strict=True)]
-    ids = _own_ids(table) or list(map(partial(_made_up_id, paths), files, starts, ends))
-    rows = map(_Row, ids, files, sounds, starts.tolist(), ends.tolist(), table.text("group"), metas)
-    return ClipList(
-        root, [(row.id, table.where(n), partial(_clip, paths, row)) for n, row in enumerate(rows)]
+    used = uses.keys() - (kept - set(shown))
+    metas = table.others(used, taken=[*taken, "folder", "text", *shown])
+    spans = read_times(table, times)
+    ids = table.ids(own_ids) if own_ids else table.text("")
+    files = _files(table, column, place)
+    if column not in table.media:
+        files = list(map(ClipFile, _whole_paths(table, column, place, options.root)))
+    sounds = _files(table, sound_column, place)
+    rows = []
+    cells = zip(
+        files, sounds, ids, table.text(text), table.text(group), table.text("id"), strict=True
     )
+    for at, (media, sound, sample_id, words, its_group, name) in enumerate(cells):
+        media = media if media.path else sound
+        row = TableRow(
+            where=table.where(at),
+            media=media,
+            sound=sound if sound.path else None,
+            meta=metas[at] | {"text": words or None},
+            id=sample_id,
+            name=name,
+            group=its_group,
+            start=spans.starts[at],
+            end=spans.ends[at],
+            counts=spans.counts,
+            rate=spans.rates[at],
+            shown=shown,
+            channels=channels[at],
+            problem=spans.problems.get(at, ""),
+        )
+        for path in (media.path, sound.path):
+            if len(path) > _LONGEST_PATH or re.search(r"[\0\r\n]|^data:", path):
+                row.media, row.sound = ClipFile(""), None
+                row.problem = f"{shorten(path)} is not a path. Correct it."
+        row.problem = row.problem or ("" if media.path else "it has no path. Fill it in.")
+        rows.append(row)
+    return TableRows(rows, table.account(**(uses | notes)))
 
 
-def _path_columns(table: Table) -> tuple[str, str]:
+def _use_of(table: Table, column: TimeColumn) -> str:
+    is_clock = any(":" in cell for cell in table.text(column.name)[:100])
+    return f"the {column.side}, " + ("in clock form" if is_clock else f"in {column.unit}")
+
+
+def _file_columns(table: Table, options: TableOptions) -> tuple[str, str]:
     """The column of the clips' files, and that of separate sound files or ""."""
-    present = [name for name in _PATH_COLUMNS if name in table]
+    given = options.columns
+    if given.get("path"):
+        others = [name for name in _SOUND_COLUMNS if name in table and given.get(name) != ""]
+        others = [name for name in others if table.titles[name] != table.titles["path"]]
+        sounds = [n for n in others if n in given or n in table.media or _have_files(table.text(n))]
+        is_sound = any(suffix(cell) in SOUND_SUFFIXES for cell in table.text("path")[:100])
+        return "path", next((name for name in sounds if name in given or not is_sound), "")
+    present = [name for name in _PATH_COLUMNS if name in table and given.get(name) != ""]
+    # Beside files in cells, a path is the uploader's own.
+    held = [name for name in table.media if any(filled for _, filled in table.media[name].groups)]
+    with_media = [name for name in present if name in held]
+    if not with_media:
+        suffixes = (*VIDEO_SUFFIXES, *SOUND_SUFFIXES)
+        with_media = [n for n in present if any(suffix(c) in suffixes for c in _paths(table, n))]
+        others = [name for name in held if name not in present]
+        if not (present or others or _have_files(list(table.titles.values()))):
+            others = [name for name in table.columns if _have_files(table.text(name)[:100])]
+        if len(others) == 1 and (not present or table.media[others[0]].leaf != others[0]):
+            return others[0], ""
     if not present:
         raise SampleError(
-            f"{table.file} has no column path; its header has "
-            f"{', '.join(map(shorten, list(table.columns)[:20]))}. Add or rename the column."
+            f"{table.file} has no column path; its header has {listed(table.titles.values())}. Say "
+            "where the files' names are, as in --column path=video_id or --column "
+            "'path={folder}/{id}.wav'. If that row is no header, name the columns with --header."
         )
-    with_media = [
-        name for name in present if any(suffix(cell) in MEDIA_SUFFIXES for cell in table.text(name))
-    ]
     pictures = [name for name in with_media if name not in _SOUND_COLUMNS]
     sounds = [name for name in with_media if name in _SOUND_COLUMNS]
     if pictures:
@@ -122,64 +258,69 @@ def _path_columns(table: Table) -> tuple[str, str]:
     return (sounds or present)[0], ""
 
 
-def _paths_and_root(
-    table: Table, column: str, place: SourcePath, given: SourcePath | None
-) -> tuple[list[str], SourcePath]:
+def _paths(table: Table, column: str) -> list[str]:
+    """A cell may also be an object with the key `path`."""
     cells = table.text(column)
+    for row in table.nested[column].nonzero()[0] if column in table.nested else ():
+        cell = json.loads(cells[row])
+        if not (isinstance(cell, dict) and isinstance(cell.get("path"), str)) or cell.get("array"):
+            raise SampleError(
+                f"{table.where(row)}: {table.titles[column]} holds {shorten(cells[row])}, which is "
+                "neither a path nor a file's bytes. Save the media as files, and list those."
+            )
+        cells[row] = cell["path"]
+    return list(map(normal_path, cells))
+
+
+def _files(table: Table, column: str, place: SourcePath) -> list[ClipFile]:
+    paths = _paths(table, column)
+    if column not in table.media:
+        return list(map(ClipFile, paths))
+    files, is_image = [], table.media[column].leaf.lower().startswith(("im", "jpg", "png"))
+    for row, (path, cell) in enumerate(zip(paths, table.media[column].cells(), strict=True)):
+        name = path[-200:] or f"{NAMELESS}{table.titles[column]}>"
+        name += ".jpg" * (is_image and suffix(name) not in IMAGE_SUFFIXES)
+        files.append(
+            ClipFile(place.url + place.query, name, row + 1, 0, cell) if cell else ClipFile(path)
+        )
+    return files
+
+
+def _whole_paths(
+    table: Table, column: str, place: SourcePath, root: SourcePath | None
+) -> list[str]:
+    paths = _paths(table, column)
     if not any(name in table for name in _SOUND_COLUMNS):  # Images may have their own column.
         for name in _IMAGE_COLUMNS:
-            cells = [cell or image for cell, image in zip(cells, table.text(name), strict=True)]
-    paths = list(map(normal_path, cells))
-    root = find_root(place, given, paths)
-    if "dataset" in table and not count_found(root, paths):  # auto_avsr has a folder for each.
+            if name not in table.media and not all(paths):
+                paths = [
+                    path or image for path, image in zip(paths, _paths(table, name), strict=True)
+                ]
+    if "dataset" in table and not locate_root(
+        place, root, paths
+    ):  # auto_avsr has a folder for each.
         longer = list(map(posixpath.join, table.text("dataset"), paths))
-        if count_found(other_root := find_root(place, given, longer), longer):
-            return longer, other_root
-    return paths, root
+        if locate_root(place, root, longer):
+            return longer
+    return paths
 
 
-def _seconds(table: Table, name: str) -> np.ndarray:
-    """Seconds, or times such as 1:02:03.5. What is absent is NaN."""
-    cells = table.text(name)
-    if not any(":" in cell for cell in cells):
-        return table.numbers(name, optional=True)
-    seconds = np.full(len(cells), np.nan)
-    for row, cell in enumerate(cells):
-        if clock := _CLOCK.fullmatch(cell):
-            hours, minutes, rest = clock.groups("0")
-            seconds[row] = 3600 * int(hours) + 60 * int(minutes) + float(rest.replace(",", "."))
-        elif cell:
-            raise SampleError(
-                f"{table.where(row)}: {name} {shorten(cell)} is no time like 1:02:03.5, as others "
-                "in its column are. Write them all so, or all as seconds."
-            )
-    return seconds
-
-
-def _own_ids(table: Table) -> list[str]:
-    """A path can't tell the excerpts of one file apart, so there `id` is taken too."""
-    if "sample_id" in table:
-        return table.ids("sample_id")
-    return table.ids("id") if "id" in table and ("start" in table or "end" in table) else []
-
-
-def _made_up_id(paths: TablePaths, path: str, start: float, end: float) -> str:
-    if math.isnan(start):
-        return paths.key(path)
-    return f"{paths.key(path)}:{start:.3f}-" + ("" if math.isnan(end) else f"{end:.3f}")
-
-
-def _clip(paths: TablePaths, row: _Row) -> Clip:
-    if not row.path:
-        raise SampleError("it has no path. Fill it in.")
-    start, end = (None if math.isnan(time) else time for time in (row.start, row.end))
-    check_span(start, end)
-    media, key = paths.media(row.path), paths.key(row.path)
-    sound = ClipFile(row.sound) if row.sound else paths.sound(media)
-    meta = row.meta | {"folder": posixpath.dirname(key)}
-    clip = Clip(row.id, Recording(media, sound), meta, (), start, end, row.group or key)
-    is_whole = start is None and meta.get("end") is None  # A transcript is of no excerpt.
-    return paths.with_text(clip) if is_whole and meta["text"] is None else clip
+def _channels(table: Table, column: str, *, is_given: bool) -> list[tuple[int, ...] | None]:
+    """A column of other things, such as the names of YouTube channels, chooses none."""
+    cells = [_SIDES_OF_A_CALL.get(cell.lower(), cell) for cell in table.text(column)]
+    cells = ["" if cell.lower() in ("average", "nan", "n/a", "na") else cell for cell in cells]
+    cells = [re.sub(r"^(\d+)[.,]0$", r"\1", cell) for cell in cells]
+    fit = [bool(re.fullmatch(r"\[?(\d\d?([ ,]+\d\d?)*)?\]?", cell)) for cell in cells]
+    if all(fit):
+        return [tuple(map(int, re.findall(r"\d+", cell))) or None for cell in cells]
+    if is_given or 2 * sum(ok for ok, cell in zip(fit, cells, strict=True) if cell) >= sum(
+        map(bool, cells)
+    ):
+        raise SampleError(
+            f"{table.where(row := fit.index(False))}: {shorten(cells[row])} is no channel. Write "
+            "0, 1 and so on, or A and B. To mix all channels, give --column channel= alone."
+        )
+    return [None] * len(table)
 
 
 def check_span(start: float | None, end: float | None) -> None:

@@ -39,6 +39,12 @@ class Sightings:
         with file.open(self._root, by_range=True) as media:
             return media.header(), media.size
 
+    def header(self, file: ClipFile) -> Header:
+        if file.is_still:
+            return Still(file, self._root, self._form).header
+        with file.open(self._root, by_range=True) as media:
+            return media.header()
+
     def of_each(self, recordings: Sequence[Recording]) -> Iterable[Seen | SampleError]:
         if not self._looks:
             return [{} for _ in recordings]
