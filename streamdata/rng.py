@@ -3,6 +3,7 @@
 NumPy's generators may change between releases; a plan must not, or saved states would break.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import xxhash
 
 from streamdata.array_tools import sorted_places
 
-_ONE, _GOLDEN = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
+_ONE, _HALF, _GOLDEN = np.uint64(1), np.uint64(32), np.uint64(0x9E3779B97F4A7C15)
 _PIECE = 1 << 16
 
 
@@ -61,6 +62,23 @@ def has_drawn(made: np.random.Generator) -> bool:
 def permutation(key: np.uint64, count: int) -> np.ndarray:
     bits = np.uint64(count.bit_length())
     return sorted_places(lambda at: fold(key, np.arange(at.start, at.stop)) >> bits, count)
+
+
+def shuffled(key: np.uint64, places: np.ndarray, count: int) -> np.ndarray:
+    """What stands at these places of one permutation of `count` numbers, however many those are.
+
+    It is a Feistel network on two digits, repeated until the number is below the count.
+    """
+    base = np.uint64(math.isqrt(count - 1) + 1)
+    values, left = places.astype(np.uint64), np.arange(len(places))
+    while len(left):
+        high, low = np.divmod(values[left], base)
+        for turn in fold(key, np.arange(4)):
+            high += (fold(turn, low) >> _HALF) * base >> _HALF
+            high, low = low, np.minimum(high, high - base)  # What is below the base wraps around.
+        values[left] = mixed = high * base + low
+        left = left[mixed >= count]
+    return values.astype(np.int64)
 
 
 def permuted(keys: np.ndarray, places: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -1,12 +1,12 @@
-"""Mapping a function over items, in threads."""
+"""Mapping a function over items in threads, and working ahead in one."""
 
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from threading import Thread
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from tqdm import tqdm
 
@@ -57,3 +57,30 @@ def _results(
             future.cancel()
         for _ in range(threads):
             tasks.put(None)
+
+
+class Ahead(Generic[Result]):
+    """The results of some calls, in order. From the second on, a thread makes each beforehand."""
+
+    def __init__(self, calls: Iterable[Callable[[], Result]], name: str) -> None:
+        self._calls, self._thread = iter(calls), ThreadPoolExecutor(1, name)
+        self._first = next(self._calls, None)
+        self._next: Future[Result] | None = None
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._first or self._next)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether `take` would return at once."""
+        return bool(self._next and self._next.done() and not self._next.exception())
+
+    def take(self) -> Result:
+        result = self._next.result() if self._next else self._first()  # type: ignore[misc]
+        call = next(self._calls, None)
+        self._first, self._next = None, self._thread.submit(call) if call else None
+        return result
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)

@@ -24,12 +24,14 @@ class Timeline(Protocol):
     framed: np.ndarray  # Otherwise those only measure its time.
     any_framed: bool
     all_framed: bool
+    unclocked: int | None  # the first sample that has frames, but no rate
     source_frames: np.ndarray
     source_fps: np.ndarray
     pad_to: int
     row_frames: int  # under `concatenate`, with `gap` between chunks
     gap: int
     cut: Any
+    kept: Any  # the `Kept` of what follows from the samples and the config
     config: Any  # with `fps` and `seed`
     speeds: Any  # the `Speeds` at which they are played
     spacing: Any  # a `Spacing`, if only some of a chunk's frames are served

@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from streamdata.errors import MissingFileError, PackError, StorageError
@@ -18,6 +17,7 @@ from streamdata.format.manifest import Manifest, Shard
 from streamdata.layouts.blueprint import Blueprint, Damage
 from streamdata.layouts.locations import Locations
 from streamdata.storage import Store
+from streamdata.storage.kept import Kept
 from streamdata.storage.sources import SourceFiles, fitting_options
 
 _LISTED_FILES = 1000
@@ -42,9 +42,11 @@ class Outside(NamedTuple):
         self._require_leave(f"from {root!r}")
         return Store(root, fitting_options(self.pack, root, self.options), **self.settings)
 
-    def sources(self, urls: pa.Array, sizes: np.ndarray, stamps: np.ndarray) -> SourceFiles:
+    def sources(self, urls: pa.Array, **columns: Any) -> SourceFiles:
         self._require_leave(f"such as {urls[0].as_py()!r}")
-        return SourceFiles(urls, sizes, stamps, self.pack, self.options, self.settings)
+        return SourceFiles(
+            urls, **columns, pack=self.pack, options=self.options, settings=self.settings
+        )
 
     def _require_leave(self, where: str) -> None:
         if not self.is_allowed:
@@ -109,6 +111,7 @@ class Layout(ABC):
     unchecked: ClassVar[str] = ""  # says what has no checksums, if anything
     store: Store
     manifest: Manifest
+    kept = Kept()  # of what follows from its index
 
     @classmethod
     @abstractmethod

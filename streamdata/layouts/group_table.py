@@ -1,7 +1,6 @@
 """Where the groups of a coded column lie, for every sample."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +11,6 @@ import pyarrow.compute as pc
 from streamdata.codecs import GROUP, Codec
 from streamdata.format import Column, index
 from streamdata.format.columns import parse_groups
-from streamdata.storage.shared_copies import shared_array
 
 
 @dataclass(frozen=True)
@@ -52,42 +50,21 @@ class GroupTable:
         ):
             raise stored.malformed(f"the groups of {column.name!r} do not add up to its samples")
         codec, checksums = np.where(present, 0, -1).astype(np.int16), groups["checksum"].copy()
-        row_edges, byte_edges, checksums = map(shared_array, (row_edges, byte_edges, checksums))
         return cls((column.codec,), codec, ends[:-1], header, row_edges, byte_edges, checksums)
 
     @classmethod
     def of_raw(cls, samples: int) -> Self:
         """For samples that have no groups."""
-        zeros, edges = np.zeros(samples, np.int64), np.zeros(1, np.int64)
-        no_codec = np.full(samples, -1, np.int16)
+        zeros, edges = np.broadcast_to(np.int64(0), samples), np.zeros(1, np.int64)
+        no_codec = np.broadcast_to(np.int16(-1), samples)
         return cls((), no_codec, zeros, zeros, edges, edges, np.zeros(0, np.uint32))
 
     @classmethod
-    def joined(cls, tables: Sequence[Self]) -> Self:
-        """The samples of `tables`, end to end."""
-        if len(tables) == 1:
-            return tables[0]
-        codecs = tuple(dict.fromkeys(codec for table in tables for codec in table.codecs))
-        places = [np.array([*map(codecs.index, t.codecs), -1], np.int16)[t.codec] for t in tables]
-        groups_before = _edges([len(table.checksums) for table in tables])[:-1]
-        spans = None
-        if any(table.spans for table in tables):
-            own = [t.spans or (np.zeros(len(t.checksums), np.uint32),) * 2 for t in tables]
-            spans = np.concatenate([one[0] for one in own]), np.concatenate([one[1] for one in own])
-        return cls(
-            codecs,
-            np.concatenate(places),
-            np.concatenate([t.first + n for t, n in zip(tables, groups_before, strict=True)]),
-            np.concatenate([table.header for table in tables]),
-            _edges(np.concatenate([np.diff(table.row_edges) for table in tables])),
-            _edges(np.concatenate([np.diff(table.byte_edges) for table in tables])),
-            np.concatenate([table.checksums for table in tables]),
-            spans,
-        )
-
-    def take(self, samples: np.ndarray) -> Self:
-        codec, first, header = self.codec[samples], self.first[samples], self.header[samples]
-        return dataclasses.replace(self, codec=codec, first=first, header=header)
+    def of_arrays(cls, codecs: tuple[Codec, ...], arrays: Mapping[str, np.ndarray]) -> Self:
+        """From all that a `GroupJoiner` gave, end to end."""
+        own = {name: array for name, array in arrays.items() if not name.startswith("span_")}
+        spans = (arrays["span_starts"], arrays["span_sizes"]) if "span_starts" in arrays else None
+        return cls(codecs, **own, spans=spans)
 
     def covering(self, samples: Any, starts: Any, stops: Any) -> tuple[np.ndarray, np.ndarray]:
         """The range of groups that holds rows `starts..stops`, which must exist, of each sample."""
@@ -109,6 +86,33 @@ class GroupTable:
         groups["bytes"] = np.diff(self.byte_edges[low : high + 1])
         groups["checksum"] = self.checksums[low:high]
         return groups
+
+
+class GroupJoiner:
+    """Turns tables, one after another, into the parts of one that has all their samples."""
+
+    def __init__(self, codecs: tuple[Codec, ...], has_spans: bool) -> None:
+        self._codecs, self._has_spans = codecs, has_spans
+        self._groups = self._rows = self._bytes = self._tables = 0
+
+    def arrays(self, table: GroupTable) -> dict[str, np.ndarray]:
+        places = np.array([*map(self._codecs.index, table.codecs), -1], np.int16)
+        skip = min(self._tables, 1)  # Its first edge is the last of the table before.
+        arrays = {
+            "codec": places[table.codec],
+            "first": table.first + self._groups,
+            "header": table.header,
+            "row_edges": table.row_edges[skip:] + self._rows,
+            "byte_edges": table.byte_edges[skip:] + self._bytes,
+            "checksums": table.checksums,
+        }
+        if self._has_spans:
+            none = (np.zeros(len(table.checksums), dtype) for dtype in (np.int64, np.uint32))
+            arrays["span_starts"], arrays["span_sizes"] = table.spans or none
+        self._groups, self._tables = self._groups + len(table.checksums), self._tables + 1
+        self._rows += int(table.row_edges[-1])
+        self._bytes += int(table.byte_edges[-1])
+        return arrays
 
 
 def parse_cells(cells: pa.Array, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

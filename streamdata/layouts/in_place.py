@@ -1,6 +1,7 @@
 """Samples whose packets stay in the media files that they came from, in a pack of any layout."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,22 +10,23 @@ import pyarrow.compute as pc
 from streamdata.codecs import SPAN
 from streamdata.format import Column, Schema, index
 from streamdata.format.manifest import is_plain_root
-from streamdata.layouts.base import Outside
 from streamdata.layouts.group_table import GroupTable, parse_cells
-from streamdata.layouts.locations import DataFile, Extents, Locations, source_of
-from streamdata.storage.shared_copies import shared_array, shared_table
-from streamdata.storage.sources import VOLUME_BYTES
+from streamdata.layouts.locations import Extents, Locations, source_of
+from streamdata.storage.sources import GAP_BYTES, VOLUME_BYTES
 
 
 def with_sources(
-    locations: Locations, stored: index.IndexFile, schema: Schema, outside: Outside
-) -> Locations:
-    """With the volumes of the source files, each sample's place in those, and each group's span."""
+    locations: Locations, stored: index.IndexFile, schema: Schema, first_place: int = 0
+) -> tuple[Locations, dict[str, Any]]:
+    """With each sample's place among the source files, and each group's span; and those files.
+
+    They lie end to end from `first_place` on, in volumes that are to follow the pack's own files.
+    """
     columns = [
         c for c in schema.columns.values() if c.codec and c.private("source") in stored.names
     ]
     if not columns:
-        return locations
+        return locations, {}
     # A stamp stands for its file. So sound and pictures, and all excerpts, get one place.
     stamps, sizes = (
         np.concatenate([index.numbers(_cells(stored, column, what)) for column in columns])
@@ -34,30 +36,29 @@ def with_sources(
     distinct, firsts, numbers = np.unique(stamps[holders], return_index=True, return_inverse=True)
     firsts = holders[firsts]
     urls = pa.chunked_array([_cells(stored, column, "source") for column in columns]).take(firsts)
-    is_consistent = len(firsts) and (sizes[holders] == sizes[firsts][numbers]).all()
+    is_consistent = (sizes[holders] == sizes[firsts][numbers]).all()
     is_consistent = is_consistent and np.count_nonzero(sizes) == len(holders)
     if (
         not is_consistent
         or urls.null_count
-        or not 0 < sizes[firsts].min() <= sizes.max() <= VOLUME_BYTES
+        or not ((sizes[firsts] > 0) & (sizes[firsts] <= VOLUME_BYTES)).all()
     ):
         raise stored.malformed("its source files lack a name, a size or a stamp")
     odd = urls.filter(pc.match_substring_regex(urls, r"^[^/:]*(/|$)|::|[@?#\x00-\x1f]"))
     if not all(map(is_plain_root, odd.filter(pc.invert(pc.starts_with(odd, "/"))).to_pylist())):
         raise stored.malformed("a source is no absolute path, and no URL without credentials")
-    names = index.whole(shared_table(["url"], [index.whole(urls)])["url"])
-    store = outside.sources(names, shared_array(sizes[firsts]), shared_array(distinct))
+    starts = first_place + (sizes[firsts] + GAP_BYTES).cumsum() - sizes[firsts] - GAP_BYTES
 
-    files, extents, groups = list(locations.files), dict(locations.extents), dict(locations.groups)
+    files, extents, groups = locations.files, dict(locations.extents), dict(locations.groups)
     places = np.full(len(stamps), -1)
-    places[holders] = store.places[numbers]
+    places[holders] = starts[numbers]
     each = zip(columns, np.split(places, len(columns)), np.split(sizes, len(columns)), strict=True)
     for column, own, own_sizes in each:
         volumes = np.where(own < 0, -1, own // VOLUME_BYTES + len(files)).astype(np.int32)
-        parts = volumes, own % VOLUME_BYTES, own_sizes
-        extents[source_of(column.name)] = Extents(*map(shared_array, parts))
+        extents[source_of(column.name)] = Extents(volumes, own % VOLUME_BYTES, own_sizes)
         groups[column.name] = _with_spans(groups[column.name], stored, column, own_sizes)
-    return Locations([*files, *(DataFile(store, one) for one in store.volumes)], extents, groups)
+    sources = {"urls": urls, "sizes": sizes[firsts], "stamps": distinct, "places": starts}
+    return Locations(files, extents, groups), sources
 
 
 def _cells(stored: index.IndexFile, column: Column, what: str) -> pa.Array:
@@ -84,4 +85,4 @@ def _with_spans(
     spans = np.zeros(len(table.checksums), SPAN)
     spans[(sizes > 0).repeat(expected)] = listed
     starts, lengths = spans["start"].astype(np.int64), spans["bytes"].copy()
-    return dataclasses.replace(table, spans=(shared_array(starts), shared_array(lengths)))
+    return dataclasses.replace(table, spans=(starts, lengths))

@@ -2,7 +2,9 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,15 @@ from streamdata.format import Column, Record, Row, Schema, checksums, index, man
 from streamdata.format.manifest import MAX_JSON_BYTES, IndexPart, Manifest, Shard, parse_json
 from streamdata.layouts.base import Inspection, Layout, PackFolder, replaced_error
 from streamdata.layouts.blueprint import Blueprint, Damage, Literal, Parts, check_file
-from streamdata.layouts.group_table import GroupTable
+from streamdata.layouts.group_table import GroupJoiner, GroupTable
 from streamdata.layouts.in_place import with_sources
 from streamdata.layouts.locations import DataFile, Extents, Locations, check_extents, listed
 from streamdata.storage import File, Store, Upload
-from streamdata.storage.shared_copies import shared_array, shared_table
+from streamdata.storage.kept import Kept
+from streamdata.storage.sources import GAP_BYTES
 from streamdata.threads import in_parallel
+
+_LARGE_BYTES = 2 << 20  # An index of a few long videos may list millions of groups.
 
 
 class Sink(ABC):
@@ -87,26 +92,62 @@ class ShardLayout(Layout):
         self.schema = self.manifest.pack_schema
         self._outside = folder.outside
         store.on_change = _StillListed(store, folder.digest)
+        size = sum(f.size for name, f in self.manifest.files.items() if name.endswith(".parquet"))
+        self.kept = Kept(f"{folder.digest} {self.name}", self.manifest.samples, size > _LARGE_BYTES)
 
     def file(self, name: str) -> File:
         return listed(self.manifest.files, name, self.store)
 
     def locate(self) -> tuple[pa.Table, Locations]:
-        stored = read_index(self.store, self.manifest)
-        names = index.public_names(stored.names)
-        table = shared_table(names, map(stored.column, names))
-        table = index.checked(table, self.schema, self.store.url)
-        return table, self.locations(stored, table)
+        found: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, array in self.kept.joined("index", self._index_arrays).items():
+            kind, name = key.split("/", 1)
+            found[kind][name] = array
+        table, sources = pa.table(found.pop("index")), found.pop("sources", None)
+        files, extents, groups = list(self._files[0]), {}, {}
+        if sources and len(sources["urls"]):
+            store = self._outside.sources(**sources)
+            files += [DataFile(store, volume) for volume in store.volumes]
+        for key, arrays in found.items():
+            kind, name = key.split(" ", 1)
+            if kind == "extents":
+                extents[name] = Extents(**arrays)
+            elif codec := self.schema.columns[name].codec:
+                groups[name] = GroupTable.of_arrays((codec,), arrays)
+        return table, Locations(files, extents, groups)
 
-    def locations(self, stored: index.IndexFile, table: pa.Table) -> Locations:
-        """`table` has the public columns of `stored`, checked."""
+    def _index_arrays(self) -> Iterator[dict[str, Any]]:
+        """Each file of the index, checked, as arrays that can be laid end to end."""
+        joiners, next_place = dict[str, GroupJoiner](), 0
+        for stored in index_parts(self.store, self.manifest):
+            table = index.checked(stored.table(), self.schema, self.store.url)
+            (_, extents, groups), sources = self.locations(stored, table, next_place)
+            kinds = {"index": dict(zip(table.column_names, table.columns, strict=True))}
+            kinds |= {f"extents {name}": own._asdict() for name, own in extents.items()}
+            for name, own in groups.items():
+                joiner = joiners.setdefault(name, GroupJoiner(own.codecs, own.spans is not None))
+                kinds[f"groups {name}"] = joiner.arrays(own)
+            if sources:
+                kinds["sources"] = sources
+                next_place += int((sources["sizes"] + GAP_BYTES).sum())
+            yield {f"{kind}/{name}": one for kind in kinds for name, one in kinds[kind].items()}
+
+    @cached_property
+    def _files(self) -> tuple[list[DataFile], dict[str, np.ndarray]]:
+        """The data files; and for each column, which of them holds it in each shard."""
         numbers, shard_count = dict[DataFile, int](), len(self.manifest.shards)
         file_of_shard = {n: np.full(shard_count + 1, -1, np.int32) for n in self.schema.columns}
         for at, shard in enumerate(self.manifest.shards):
             for name, data in self.column_files(shard).items():
                 file_of_shard[name][at] = numbers.setdefault(data, len(numbers))
+        return list(numbers), file_of_shard
 
-        files, extents, groups, url = list(numbers), {}, {}, self.store.url
+    def locations(
+        self, stored: index.IndexFile, table: pa.Table, first_place: int = 0
+    ) -> tuple[Locations, dict[str, Any]]:
+        """Of one file of the index, as `with_sources` gives them. `table` is its public part."""
+        (files, file_of_shard), shard_count = self._files, len(self.manifest.shards)
+        extents, groups, url = {}, {}, self.store.url
         for name, column in self.schema.columns.items():
             shards = stored.integers(index.shard_column(column.field))
             if len(shards) and not -1 <= shards.min() <= shards.max() < shard_count:
@@ -124,14 +165,14 @@ class ShardLayout(Layout):
             rows = index.numbers(table[column.count])
             if column.extra or not present.all():
                 rows = (rows + column.extra) * present
-            extents[name] = Extents(*map(shared_array, (file_ids, offsets, rows)))
+            extents[name] = Extents(file_ids, offsets, rows)
             if column.codec:
                 groups[name] = GroupTable.read(stored, column, rows)
                 sizes = stored.integers(column.bytes_column)
                 check_extents(Extents(file_ids, offsets, sizes), column, files, url, 1)
             else:
                 check_extents(extents[name], column, files, url, index.row_bytes(table, column))
-        return with_sources(Locations(files, extents, groups), stored, self.schema, self._outside)
+        return with_sources(Locations(files, extents, groups), stored, self.schema, first_place)
 
     def verify(self, inspection: Inspection) -> Iterator[Damage]:
         def check(shard: Shard) -> list[Damage]:

@@ -1,8 +1,11 @@
 """A Dataset's batch sampler, and the indices that it hands out."""
 
+import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch.utils.data
 
 from streamdata.integrations import accelerate
@@ -11,6 +14,7 @@ from streamdata.integrations.samplers import EpochSampler
 from streamdata.loading.ranks import RankInfo
 from streamdata.planning.batches import Plan
 from streamdata.planning.state import Place
+from streamdata.threads import Ahead
 
 
 class Ticket(NamedTuple):
@@ -81,12 +85,36 @@ class BatchSampler(Follower, torch.utils.data.Sampler[list[int]]):
         return plan._replace(batches=planner.share(plan, rank, ranks))
 
     def _epoch_length(self, place: Place) -> int:
+        if rounds := self._dataset._planner(place).rounds:
+            return int(rounds.step_edges(place.epoch, *self._rank_info(guess=True))[-1])
         return len(self._share(place, guess=True).batches)
 
+    def _shares(self, place: Place) -> Iterator[tuple[np.ndarray | None, Plan]]:
+        """This rank's batches from `place` on, round by round, with the numbers of their chunks."""
+        if not (rounds := self._dataset._planner(place).rounds):
+            plan = self._share(place, guess=False)
+            yield None, plan._replace(batches=plan.batches[place.step :])
+            return
+        rank_info, numbered = self._rank_info(guess=False), self._dataset._plan(place)[1]
+        edges = np.maximum(rounds.step_edges(place.epoch, *rank_info), place.step)
+
+        def share(number: int) -> tuple[np.ndarray, Plan]:
+            slots, plan = rounds.share(place.epoch, number, *rank_info)
+            batches = plan.batches[edges[number] - edges[number + 1] :]
+            return np.append(numbered.numbers(slots), 0), plan._replace(batches=batches)
+
+        calls = (partial(share, number) for number in np.flatnonzero(np.diff(edges)).tolist())
+        with contextlib.closing(Ahead(calls, "streamdata-plan")) as shares:
+            while shares.has_more:
+                yield shares.take()
+
     def _batches(self, place: Place) -> Iterator[list[int]]:
-        plan, epoch = self._share(place, guess=False), place.epoch
-        for batch in plan.batches[place.step :].repeat(accelerate.copies_needed()):
-            first, size, frames, _, filler = batch.tolist()
-            numbers = plan.order[first : first + size]
-            tickets = (Ticket(epoch, c, frames, filler) for c in plan.chunks[numbers].tolist())
-            yield list(map(TicketIndex.of, numbers.tolist(), tickets))
+        for numbering, plan in self._shares(place):
+            for batch in plan.batches.repeat(accelerate.copies_needed()):
+                first, size, frames, _, filler = batch.tolist()
+                places = plan.order[first : first + size]
+                numbers = places if numbering is None else numbering[places]
+                tickets = (
+                    Ticket(place.epoch, c, frames, filler) for c in plan.chunks[places].tolist()
+                )
+                yield list(map(TicketIndex.of, numbers.tolist(), tickets))

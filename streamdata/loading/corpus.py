@@ -4,11 +4,12 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from streamdata import packs
+from streamdata import packs, rng
 from streamdata.config import Config
 from streamdata.config.batch_keys import by_own_names, narrowed, needed_partners
 from streamdata.config.partners import for_partners_too
@@ -17,16 +18,14 @@ from streamdata.config.windows import with_offsets_by_name
 from streamdata.errors import ConfigError, suggest
 from streamdata.format import Field, Frames, Schema, Timed
 from streamdata.loading.joining_packs import JoinedPacks, Sources
-from streamdata.loading.span_table import select_rows
+from streamdata.loading.selecting import select
 from streamdata.packs import Pack
-from streamdata.packs.reading.picture_columns import with_picture_sizes
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.cuts import field_to_read
 from streamdata.reading.files import DataFiles
 from streamdata.reading.reader import RowReader
 from streamdata.stages import ClassIds, Stage
 from streamdata.stages.selection import Selection
-from streamdata.storage.shared_copies import shared_table
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -34,6 +33,7 @@ class Corpus(Selection):
     """The catalog and the reader number the selected samples alike."""
 
     catalog: Catalog
+    example_rows: np.ndarray  # those of the cut whose samples are the `examples`
     stages: list[Stage]  # those of the config's that are on, and that its `keys` need
     unserved: list[str]  # the fields that only stages read
     partners: dict[str, list[str]]  # the fields of each that is needed
@@ -96,38 +96,27 @@ def open_corpus(
     lent = [n for fields in partners.values() for n in fields if n not in (*served, *unserved)]
     schema = joined.schema([*served, *unserved, *settles, *lent], config)
 
-    table = joined.table(schema)
-    sizes = np.array([len(pack) for pack in opened])
-    with_sizes = with_picture_sizes(table, opened, config.where)
-    spans, rows = select_rows(with_sizes, opened, config, options.get("storage_options"))
-    tables = [spans.unselected, table] if spans else [table]
+    selected = select(joined, schema, config, options.get("storage_options"))
+    table, locations, spans = selected.table, selected.locations, selected.spans
     classes = {
-        stage.into or stage.column: stage.found_in(*tables)
+        stage.into or stage.column: stage.found_in(selected.unselected, selected.unselected_kept)
         for stage in stages
         if isinstance(stage, ClassIds)
     }
-    if config.speed:  # See `planning.speeds`.
-        count = len(config.speed.factors)
-        rows = (np.arange(len(table)) if rows is None else rows).repeat(count)
-        spans = spans and spans.repeated(count)
-    if rows is not None:
-        table = shared_table(table.column_names, (column.take(rows) for column in table.columns))
-        sizes = np.diff(np.searchsorted(rows, np.cumsum(sizes)), prepend=0)
-    locations = joined.locations(schema, rows)
-    reader = RowReader(schema.columns, locations, table, files)
+    reader = RowReader(schema.columns, locations, table, files, selected.kept)
     catalog = Catalog(
         table,
         schema,
         config,
-        sizes.tolist(),
+        selected.pack_sizes,
         spans,
         locations.groups,
         [*unserved, *lent],
         joined.names,
+        selected.kept,
     )
-    cut = catalog.cut
-    samples = cut.sample_of(np.arange(len(cut.frames)))
-    seconds = np.minimum(catalog.frames[samples], cut.longest * cut.steps) / catalog.fps(samples)
+    cut, example_rows = catalog.cut, _example_rows(catalog, reader)
+    examples = cut.sample_of(example_rows)
     cuts_samples, cuts_rows = _has_parts(catalog)
     pad_values = {
         config.aliases.get(key, key): value
@@ -138,11 +127,13 @@ def open_corpus(
     return Corpus(
         index=table,
         schema=schema,
-        served=[name for name in served if (locations.extents[name].file >= 0).any()],
+        served=[name for name in served if (reader.extents[name].file[examples] >= 0).any()],
         reader=reader,
         timeline=catalog,
-        longest=int(cut.estimates()[1].max()) if config.frames else cut.longest,
-        longest_seconds=float(np.nanmax(seconds, initial=0)),
+        longest=cut.totals.most_served if config.frames else cut.longest,
+        longest_seconds=_longest_seconds(catalog),
+        examples=examples,
+        example_rows=example_rows,
         crops=config.collate == "crop",
         single_frames=cut.single_frames,
         whole_samples=cut.whole_samples,
@@ -190,14 +181,54 @@ def _matching(patterns: Iterable[str], known: Mapping[str, Field], url: str) -> 
     return list(dict.fromkeys(names))
 
 
+def _example_rows(catalog: Catalog, reader: RowReader) -> np.ndarray:
+    """The first row of each kind that `Selection.examples` tells apart."""
+    cut, table = catalog.cut, catalog.table
+    rates = [name for name in catalog.schema.index_columns if name.endswith("_rate")]
+    rates_of = [reader.kept.numbers(name, table[name]) for name in rates]
+
+    def firsts(rows: np.ndarray) -> np.ndarray:
+        samples = cut.sample_of(rows)
+        traits = [
+            cut.frames[rows] > 0,
+            catalog.framed[samples],
+            catalog.source_fps[samples].view(np.int64),
+            samples % catalog.speeds.count,
+            *(column[samples] for column in rates_of),
+            *(extents.file[samples] >= 0 for extents in reader.extents.values()),
+            *(extents.rows[samples] > 0 for extents in reader.extents.values()),
+            *(axis for shapes in reader.shapes.values() for axis in shapes[samples].T),
+        ]
+        kinds = reduce(rng.fold, (one for one in traits if (one != one[0]).any()), np.uint64(0))
+        return rows[np.sort(np.unique(kinds, return_index=True)[1])]
+
+    return firsts(cut.kept.array("examples", lambda at: firsts(np.arange(at.start, at.stop))))
+
+
+def _longest_seconds(catalog: Catalog) -> float:
+    def longest(at: slice) -> float:
+        cut = catalog.cut
+        samples = cut.sample_of(np.arange(at.start, at.stop))
+        frames = np.minimum(catalog.frames[samples], cut.longest * cut.steps[at])
+        return np.nanmax(frames / catalog.fps(samples), initial=0)
+
+    return float(catalog.cut.kept.array("longest seconds", longest).max())
+
+
 def _has_parts(catalog: Catalog) -> tuple[bool, bool]:
     """Whether the first chunk of some row is less than its whole sample; and than its whole row."""
     cut = catalog.cut
-    # Among samples, the longest is the first to be cut.
-    tries_all = len(cut.columns) or catalog.config.lengths
-    rows = np.flatnonzero(cut.frames) if tries_all else np.array([cut.frames.argmax()])
-    chunks = cut.chunks(rows, 0 * rows, 0 * rows, 0)
-    # Less than a step is no part.
-    ends = chunks["end"] + cut.steps[rows] - 1
-    of_sample = ends - chunks["start"] < catalog.frames[chunks["sample"]]
-    return bool(of_sample.any()), bool((ends - chunks["begin"] < cut.extents[rows]).any())
+
+    def has_parts(at: slice) -> np.ndarray:
+        # Among samples, the longest is the first to be cut.
+        tries_all, frames = len(cut.columns) or catalog.config.lengths, cut.frames[at]
+        rows = at.start + (np.flatnonzero(frames) if tries_all else np.array([frames.argmax()]))
+        rows = rows[cut.frames[rows] > 0]
+        chunks = cut.chunks(rows, 0 * rows, 0 * rows, 0)
+        # Less than a step is no part.
+        ends = chunks["end"] + cut.steps[rows] - 1
+        of_sample = ends - chunks["start"] < catalog.frames[chunks["sample"]]
+        return np.array([[of_sample.any(), (ends - chunks["begin"] < cut.extents[rows]).any()]])
+
+    of_samples, of_rows = cut.kept.array(("parts", catalog.config.seed), has_parts).any(axis=0)
+    return bool(of_samples), bool(of_rows)

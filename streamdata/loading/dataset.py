@@ -23,6 +23,7 @@ from streamdata.loading.position import Position
 from streamdata.loading.runner import Tensors, as_tensors, naming_samples
 from streamdata.loading.stalls import Watch, activity
 from streamdata.planning.plan import Plan
+from streamdata.planning.slots import Numbered
 from streamdata.planning.state import Place
 from streamdata.reading.read_ahead import fetch_now
 
@@ -70,20 +71,29 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
         **options: Any,
     ) -> None:
         super().__init__(packs, config, rank, world_size, group, options)
-        self._planned: tuple[Place, Plan] | None = None
+        self._planned: tuple[Place, Any] | None = None
         self._starting: Position | None = None  # of the pass that a DataLoader is beginning
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_planned": None}
 
-    def _plan(self, place: Place | None = None) -> tuple[int, Plan]:
-        """The epoch that `place` lies in, by default the current one, and its plan."""
+    def _plan(self, place: Place | None = None) -> tuple[int, Any]:
+        """The epoch that `place` lies in, by default the current one, and its `Plan`.
+
+        An epoch of several rounds has only its chunks' numbers, as `Numbered`.
+        """
         place = (place or self._place)._replace(step=0)
         planned = self._planned  # Another thread may replace it.
         if planned is None or planned[0] != place:
             self._planned = planned = None  # Let go of the old one first.
-            self._planned = planned = place, self._planner(place).plan(place.epoch)
+            planner = self._planner(place)
+            make = partial(Numbered, planner.rounds.slots) if planner.rounds else planner.plan
+            self._planned = planned = place, make(place.epoch)
         return place.epoch, planned[1]
+
+    def _all_chunks(self) -> tuple[int, Any]:
+        epoch, plan = self._plan()
+        return epoch, plan.chunks if isinstance(plan, Plan) else plan
 
     def _epoch_length(self, place: Place) -> int:
         return self.batch_sampler()._epoch_length(place)
@@ -114,7 +124,7 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
 
     def __len__(self) -> int:
         """The chunks of the current epoch, on all ranks together."""
-        return len(self._plan()[1].chunks)
+        return len(self._all_chunks()[1])
 
     def __getitem__(self, index: int) -> Item:
         """The chunk at `index`, uncropped. Raises `UnknownSampleError` beyond the last."""
@@ -146,12 +156,10 @@ class Dataset(DatasetBase, torch.utils.data.Dataset[Item]):
     def _ticket(self, index: int) -> Ticket:
         if isinstance(index, TicketIndex):
             return index.ticket
-        epoch, plan = self._plan()
-        if not -len(plan.chunks) <= operator.index(index) < len(plan.chunks):
-            raise UnknownSampleError(
-                f"The dataset has {len(plan.chunks)} chunks, so none at {index}."
-            )
-        return Ticket(epoch, plan.chunks[operator.index(index)].tolist())
+        epoch, chunks = self._all_chunks()
+        if not -len(chunks) <= operator.index(index) < len(chunks):
+            raise UnknownSampleError(f"The dataset has {len(chunks)} chunks, so none at {index}.")
+        return Ticket(epoch, chunks[operator.index(index)].tolist())
 
     def _chunks(self, tickets: Sequence[Ticket], frames: np.ndarray | None = None) -> Chunks:
         """Where `frames` has 0, a chunk has no batch yet."""

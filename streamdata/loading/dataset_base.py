@@ -36,13 +36,16 @@ from streamdata.planning.idle_keys import idle_keys
 from streamdata.planning.plan import Planner
 from streamdata.planning.state import Place
 
+_ROUNDS_SHARED = 4  # Workers may be so many apart before one plans a round again.
+
 
 class WorkerState:
     """What one process shares with its own workers."""
 
-    def __init__(self, mark: Mark) -> None:
+    def __init__(self, mark: Mark, schedules: int) -> None:
         self.parent = os.getpid()
-        self.bookmark, self.schedule, self.arena = Bookmark(mark), SharedArrays(), Arena()
+        self.bookmark, self.arena = Bookmark(mark), Arena()
+        self.schedules = [SharedArrays() for _ in range(schedules)]  # of neighbouring rounds
         self._launch: SharedValue[Launch | None] = SharedValue(None)
         self._posted: Launch | None = None  # In a forked worker: what was posted before the fork.
 
@@ -86,7 +89,8 @@ class DatasetBase(Follower):
         self._shared_pipeline = SharedReadOnly(Pipeline(listed, config, options))
         for text in idle_keys(self._pipeline.catalog):
             warnings.warn(text, stacklevel=3)
-        self._shared, self._progress = WorkerState(Mark(Place(0))), Progress()
+        schedules = _ROUNDS_SHARED if self._pipeline.planner.rounds else 1
+        self._shared, self._progress = WorkerState(Mark(Place(0)), schedules), Progress()
         self._steady = False  # A trainer needs `steady_steps`, though the config doesn't ask.
         self._steady_planner: Planner | None = None
         self._batch_buffers, self._fetch_buffers = BufferPool(), BufferPool()
@@ -104,7 +108,7 @@ class DatasetBase(Follower):
     def _worker_state(self) -> WorkerState:
         if self._shared.parent != os.getpid() and get_worker_info() is None:
             # We are a new rank, not a worker.
-            self._shared = WorkerState(self._shared.bookmark.read())
+            self._shared = WorkerState(self._shared.bookmark.read(), len(self._shared.schedules))
         return self._shared
 
     def _rank_info(self, *, guess: bool = False) -> RankInfo:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -16,12 +17,12 @@ from streamdata.config import Config
 from streamdata.errors import ConfigError
 from streamdata.format import Array, Audio, Field, Frames, Schema, index
 from streamdata.format.columns import sizes_text
-from streamdata.layouts.group_table import GroupTable
+from streamdata.layouts.group_table import GroupJoiner, GroupTable
 from streamdata.layouts.locations import Extents, Locations, source_of
 from streamdata.packs import Pack, Url
 from streamdata.planning.selection import PACK
 from streamdata.stages import Resample
-from streamdata.storage.shared_copies import shared_array, shared_table
+from streamdata.storage.kept import Kept
 
 Sources = Url | Pack | Sequence[Url | Pack] | Mapping[str, Url | Pack]
 
@@ -41,6 +42,10 @@ class JoinedPacks:
         if not self.packs:
             raise ConfigError("Give at least one pack.")
         self.known = {name: field for pack in self.packs for name, field in pack.schema.items()}
+        own = [pack.reader.kept for pack in self.packs]
+        key = " ".join(one.key for one in own if one.key) if all(one.key for one in own) else None
+        together = Kept(key, sum(map(len, self.packs)), any(one.is_large for one in own))
+        self._kept = own[0] if len(own) == 1 else together
 
     def label(self, at: int) -> str:
         """What an error calls a pack."""
@@ -83,7 +88,7 @@ class JoinedPacks:
         for at in holders:
             pack = self.packs[at]
             rate = getattr(pack.schema[name], "rate", None)
-            rates = [rate] if rate else pack.index[f"{name}_rate"].drop_null().unique().to_pylist()
+            rates = [rate] if rate else _rates(pack, f"{name}_rate")
             found = dict.fromkeys(rates, at) | found
         for (rate, at), (other, there) in combinations(sorted(found.items()), 2):
             if at != there:
@@ -94,9 +99,14 @@ class JoinedPacks:
 
     # The index
 
-    def table(self, schema: Schema) -> pa.Table:
+    def table(self, schema: Schema) -> tuple[pa.Table, Kept]:
+        """One index, and what is kept of it."""
         if len(self.packs) == 1 and not self.names:
-            return self.packs[0].index
+            return self.packs[0].index, self._kept
+        kept = self._kept.under(self.names, schema.to_json())
+        return pa.table(kept.joined("index", partial(self._table_parts, schema))), kept
+
+    def _table_parts(self, schema: Schema) -> Iterator[dict[str, Any]]:
         optional = {n for one in self._schemas(schema) for n, f in one.items() if f.optional}
         tables = [_completed(pack, schema, optional) for pack in self.packs]
         own = [table[PACK] for table in tables if PACK in table.column_names]
@@ -107,7 +117,8 @@ class JoinedPacks:
             joined = pa.concat_tables(tables, promote_options="permissive")
         except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
             raise ConfigError(self._two_types(tables) or f"The indexes differ: {error}") from None
-        return shared_table(joined.column_names, joined.columns)
+        for at in self._kept.pieces():
+            yield dict(zip(joined.column_names, joined[at].columns, strict=True))
 
     def _schemas(self, schema: Schema) -> list[Schema]:
         return [schema, *(pack.schema for pack in self.packs)]
@@ -128,36 +139,48 @@ class JoinedPacks:
 
     # Where the rows lie
 
-    def locations(self, schema: Schema, rows: np.ndarray | None) -> Locations:
-        """Of these rows of the table, or of all."""
+    def locations(self, schema: Schema) -> Locations:
         readers = [pack.reader for pack in self.packs]
         sources = map(source_of, schema.columns)
         in_place = [name for name in sources if any(name in one.extents for one in readers)]
         coded = [name for name in schema.columns if any(name in one.groups for one in readers)]
         return Locations(
             [file for reader in readers for file in reader.files],
-            {name: self._extents(name, rows) for name in [*schema.columns, *in_place]},
-            {name: self._groups(name, rows) for name in coded},
+            {name: self._extents(name) for name in [*schema.columns, *in_place]},
+            {name: self._groups(name) for name in coded},
         )
 
-    def _extents(self, column: str, rows: np.ndarray | None) -> Extents:
-        parts, files_before = [], 0
-        for pack in self.packs:
-            part = pack.reader.extents.get(column)
-            if part is None:
-                nothing = np.zeros((2, len(pack)), np.int64)
-                part = Extents(np.full(len(pack), -1, np.int32), *nothing)
-            elif files_before:
-                part = part._replace(file=np.where(part.file < 0, -1, part.file + files_before))
-            parts.append(part)
-            files_before += len(pack.reader.files)
-        joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        return Extents(*(shared_array(array if rows is None else array[rows]) for array in joined))
+    def _extents(self, column: str) -> Extents:
+        def parts() -> Iterator[dict[str, np.ndarray]]:
+            files_before = 0
+            for pack in self.packs:
+                nothing = (np.broadcast_to(n, len(pack)) for n in (np.int32(-1), 0, 0))
+                own = pack.reader.extents.get(column) or Extents(*nothing)
+                for at in self._kept.pieces(len(pack)):
+                    file, offset, rows = (array[at] for array in own)
+                    file = np.where(file < 0, file, file + files_before)
+                    yield {"file": file, "offset": offset, "rows": rows}
+                files_before += len(pack.reader.files)
 
-    def _groups(self, column: str, rows: np.ndarray | None) -> GroupTable:
-        parts = [p.reader.groups.get(column) or GroupTable.of_raw(len(p)) for p in self.packs]
-        joined = GroupTable.joined(parts)
-        return joined if rows is None else joined.take(rows)
+        if len(self.packs) == 1:
+            return self.packs[0].reader.extents[column]
+        return Extents(**self._kept.joined(("extents", column), parts))
+
+    def _groups(self, column: str) -> GroupTable:
+        tables = [p.reader.groups.get(column) or GroupTable.of_raw(len(p)) for p in self.packs]
+        if len(tables) == 1:
+            return tables[0]
+        codecs = tuple(dict.fromkeys(codec for table in tables for codec in table.codecs))
+        has_spans = any(table.spans for table in tables)
+        arrays = self._kept.joined(
+            ("groups", column), lambda: map(GroupJoiner(codecs, has_spans).arrays, tables)
+        )
+        return GroupTable.of_arrays(codecs, arrays)
+
+
+def _rates(pack: Pack, column: str) -> list[int]:
+    found = pack.reader.kept.whole(("distinct", column), pack.index[column].unique)
+    return found.drop_null().to_pylist()
 
 
 def packs_in(sources: Sources) -> list[Url | Pack]:

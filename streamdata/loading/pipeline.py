@@ -50,7 +50,7 @@ class Pipeline:
         if self.checks and not plan_only:
             self.reader.share_checksums()
 
-        chunks = corpus.catalog.cut.estimates()[0].sum() if config.shuffle else 0
+        chunks = corpus.catalog.cut.totals.chunks if config.shuffle else 0
         remote = self.reader.files.remote | plan_only  # A plan is told as if the packs were on S3.
         self.small_columns, self.small_spans = small_columns(self.reader, chunks, remote)
         self.preloaded: list[Held] = []

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from streamdata.reading.finding import Fetched, Held
 from streamdata.reading.range_merging import ByteSpans
 from streamdata.reading.read_ahead import Locate, Parts, announce
 from streamdata.storage import Store
+from streamdata.threads import Ahead
 
 Tensors = dict[str, Any]  # a batch as the user gets it
 _Built = deque[tuple[Tensors, Report]]
@@ -41,7 +42,18 @@ class Resources(NamedTuple):
     for_device: bool = False  # The stages after `ToDevice` are left to the loader.
 
 
+class _Stretch:
+    """Some of a reader's batches, planned together, and how far their bytes have been asked for."""
+
+    def __init__(self, pipeline: Pipeline, epoch: int, schedule: Schedule, read_ahead: int) -> None:
+        self.schedule, self.parts = schedule, parts_of(pipeline, schedule, read_ahead)
+        self.sizes = pipeline.joiner.batch_bytes(schedule)
+        self.bytes_before, self.fetched_to = np.append(0, np.cumsum(self.sizes)), 0
+        self.locate = locator(pipeline, epoch, schedule)
+
+
 class _Job(NamedTuple):
+    stretch: _Stretch
     batches: slice  # They are assembled as one.
     held: list[Held]  # their bytes
     ends_part: bool  # It is the last to use those.
@@ -90,38 +102,44 @@ def parts_of(pipeline: Pipeline, schedule: Schedule, read_ahead: int) -> Parts:
 
 
 def run(
-    pipeline: Pipeline, epoch: int, schedule: Schedule, resources: Resources
+    pipeline: Pipeline,
+    epoch: int,
+    schedules: Iterable[Callable[[], Schedule]],
+    resources: Resources,
 ) -> Iterator[tuple[Tensors, Report]]:
-    """Each batch, with what it cost. With n threads, up to n + 1 are prepared ahead."""
-    if not len(schedule.batches):
+    """Each batch, with what it cost. With n threads, up to n + 1 are prepared ahead.
+
+    Each of the `schedules` is made while the one before it is served.
+    """
+    planned = Ahead(schedules, "streamdata-plan")
+    if not planned.has_more:
         return
-    files, parts = pipeline.reader.files, parts_of(pipeline, schedule, resources.read_ahead)
-    sizes, locate = pipeline.joiner.batch_bytes(schedule), locator(pipeline, epoch, schedule)
-    bytes_before, fetched_to = np.append(0, np.cumsum(sizes)), 0
-    build = partial(_build, pipeline, epoch, schedule, resources)
+    files, build = pipeline.reader.files, partial(_build, pipeline, epoch, resources)
+    stretch, parts_held = _Stretch(pipeline, epoch, planned.take(), resources.read_ahead), 0
     waiting: deque[_Job] = deque()
     started: deque[tuple[_Job, Callable[[], _Built]]] = deque()
     counted = _counters(pipeline.remote_stores)
 
-    builders: dict[int, int] = {}  # the thread that is at work on a job, by its first batch
-    due = 0  # the first batch that hasn't been built
+    builders: dict[int, int] = {}  # the thread that is at work on a job, by the job's id
+    due = stretch.schedule, 0, 0  # the first batch that hasn't been built, and the id of its job
 
     def run_job(job: _Job) -> _Built:
-        builders[job.batches.start] = threading.get_ident()
+        builders[id(job)] = threading.get_ident()
         try:
-            return build(job.batches, job.held)
+            return build(job.stretch.schedule, job.batches, job.held)
         finally:
-            del builders[job.batches.start]
+            del builders[id(job)]
 
     def awaited() -> str:
-        chunks = pipeline.chunks_of(epoch, schedule, slice(min(due, len(sizes) - 1), due + 1))
-        what = activity(builders.get(due, caller))
+        schedule, first, job = due
+        chunks = pipeline.chunks_of(epoch, schedule, slice(first, first + 1))
+        what = activity(builders.get(job, caller))
         return f"{what}. The batch begins with sample {chunks.sample_id(0)!r}, in epoch {epoch}"
 
     def start(job: _Job) -> tuple[_Job, Callable[[], _Built]]:
         work = partial(run_job, job)
         # Small batches hold the GIL throughout. A thread would hide nothing, and add hand-overs.
-        if pipeline.joiner.is_light(sizes[job.batches]):
+        if pipeline.joiner.is_light(job.stretch.sizes[job.batches]):
             return job, work
         return job, threads.submit(work).result
 
@@ -130,28 +148,35 @@ def run(
             started.append(start(waiting.popleft()))
 
     def fetch_a_part() -> None:
-        nonlocal fetched_to
-        first, held = fetched_to, list[Held]()
-        if first == len(sizes):
-            return
+        first, held = stretch.fetched_to, list[Held]()
         if (is_busy := pipeline.disk.value.is_busy()) or pipeline.fetches:
-            fetched_to, spans = parts.located(first, locate)
+            stop, spans = stretch.parts.located(first, stretch.locate)
             held.append(
                 Fetched(files, spans.where(files.remote), downloads, resources.buffers.bytes)
             )
             announce(files, spans.where(~files.remote) if is_busy else ByteSpans.none())
         else:
-            fetched_to = parts.estimated(first, bytes_before)
-        for run in pipeline.joiner.runs(
-            schedule.batches[first:fetched_to], sizes[first:fetched_to]
-        ):
+            stop = stretch.parts.estimated(first, stretch.bytes_before)
+        stretch.fetched_to, part = stop, slice(first, stop)
+        for run in pipeline.joiner.runs(stretch.schedule.batches[part], stretch.sizes[part]):
             batches = slice(first + run.start, first + run.stop)
-            waiting.append(_Job(batches, held, batches.stop == fetched_to))
+            waiting.append(_Job(stretch, batches, held, batches.stop == stop))
         assemble_ahead()
 
+    def fetch_ahead(may_wait: bool) -> None:
+        nonlocal stretch, parts_held
+        while parts_held < stretch.parts.held:
+            if stretch.fetched_to == len(stretch.sizes):
+                if not (planned.is_ready or (planned.has_more and may_wait and not started)):
+                    return
+                stretch = _Stretch(pipeline, epoch, planned.take(), resources.read_ahead)
+            fetch_a_part()
+            parts_held += 1
+
     def finish_next() -> _Built:
-        nonlocal counted
+        nonlocal counted, due, parts_held
         job, result = started.popleft()
+        due = job.stretch.schedule, job.batches.start, id(job)
         assemble_ahead()
         try:
             built = result()
@@ -161,12 +186,13 @@ def run(
             # Take them one by one, so that the error comes at its own batch.
             for at in reversed(range(job.batches.start, job.batches.stop)):
                 is_last = job.ends_part and at + 1 == job.batches.stop
-                started.appendleft(start(_Job(slice(at, at + 1), job.held, is_last)))
+                started.appendleft(
+                    start(job._replace(batches=slice(at, at + 1), ends_part=is_last))
+                )
             return deque()
-        ends_part = job.ends_part
+        parts_held -= job.ends_part
         del job, result  # The part's memory can serve the next.
-        if ends_part:
-            fetch_a_part()
+        fetch_ahead(may_wait=False)
         if pipeline.remote_stores:
             counted, before = _counters(pipeline.remote_stores), counted
             built[0][1].update(counted - before)
@@ -177,19 +203,19 @@ def run(
     try:
         caller = threading.get_ident()
         with Watch(awaited) as watch:
-            for _ in range(parts.held):
-                fetch_a_part()
+            fetch_ahead(may_wait=True)
             while started:
                 built = finish_next()
-                due += len(built)
                 watch.pause()
                 while built:  # We keep no reference, so its memory is free once the user's is.
                     yield built.popleft()
                 watch.resume()
+                fetch_ahead(may_wait=True)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         downloads.close()
         threads.shutdown()
+        planned.close()
 
 
 def _counters(stores: list[Store]) -> Counter[str]:
@@ -199,8 +225,8 @@ def _counters(stores: list[Store]) -> Counter[str]:
 def _build(
     pipeline: Pipeline,
     epoch: int,
-    schedule: Schedule,
     resources: Resources,
+    schedule: Schedule,
     batches: slice,
     held: list[Held],
 ) -> _Built:

@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-import itertools
 import json
 import operator
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
 from streamdata.batch.records import CHUNK
@@ -100,7 +100,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         self._threads, self._read_ahead = threads, parse_size(read_ahead, "read_ahead")
         super().__init__(packs, config, rank, world_size, group, options)
         self._arguments, self._strict_resume = arguments_in(config), strict_resume
-        self._lengths: dict[str, int] = {}
+        self._edges: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         """The steps of the running pass, or else of the next. They are the same on every rank.
@@ -151,8 +151,8 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         if place.epoch != epoch:
             place = self._course.place(operator.index(epoch))
         schedule = batch_at(self._planner(place), place, step, *self._rank_info(), num_workers)
-        resources = self._resources(schedule, 1, wrapped=True, for_device=False)
-        ((batch, _),) = runner.run(self._pipeline, place.epoch, schedule, resources)
+        resources = self._resources(1, wrapped=True, for_device=False)
+        ((batch, _),) = runner.run(self._pipeline, place.epoch, [lambda: schedule], resources)
         return batch
 
     # Passes
@@ -214,11 +214,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         rank_info = self._rank_info(guess=guess)
         workers = max(workers, 1) if self._planner(place).sharder.in_runs else 1
         start = place.opened(rank_info.world_size, workers)
-        key = _schedule_key(start, rank_info)
-        if key not in self._lengths:
-            with self._schedule(start, rank_info) as schedule:
-                self._lengths[key] = len(schedule.batches)
-        steps = self._lengths[key]
+        steps = int(self._step_edges(start, rank_info)[-1])
         if place.step and start.step > steps and not guess:
             raise ConfigError(
                 f"The pass is to start at step {start.step}, but epoch {place.epoch} has only "
@@ -237,15 +233,25 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         assignment = self._assign(place, workers, guess=True)
         return assignment.start.steps_taken + assignment.steps_left
 
+    def _step_edges(self, start: Place, rank_info: RankInfo) -> np.ndarray:
+        """This rank's first step in each round, and then the count of its steps."""
+        if (key := _schedule_key(start, rank_info, 0)) not in self._edges:
+            if rounds := self._planner(start).rounds:
+                self._edges[key] = rounds.step_edges(start.epoch, *rank_info, start.segments)
+            else:
+                with self._schedule(start, rank_info, 0) as schedule:
+                    self._edges[key] = np.array([0, len(schedule.batches)])
+        return self._edges[key]
+
     @contextlib.contextmanager
-    def _schedule(self, start: Place, rank_info: RankInfo) -> Iterator[Schedule]:
-        """This rank's schedule. Whoever needs it first plans it, for parent and workers alike."""
-        shared, wanted = self._worker_state.schedule, _schedule_key(start, rank_info)
-        with shared.locked():
+    def _schedule(self, start: Place, rank_info: RankInfo, number: int) -> Iterator[Schedule]:
+        """This rank's, in one round. Whoever needs it first plans it, for parent and workers."""
+        schedules, wanted = self._worker_state.schedules, _schedule_key(start, rank_info, number)
+        with (shared := schedules[number % len(schedules)]).locked():
             if shared.read()[0] != wanted:
                 epoch, segments = start.epoch, start.segments
                 with Watch(lambda: f"the plan of epoch {epoch}"):
-                    planned = self._planner(start).schedule(epoch, *rank_info, segments)
+                    planned = self._planner(start).schedule(epoch, *rank_info, segments, number)
                 if not (len(planned.batches) or segments):
                     warnings.warn(
                         f"Epoch {epoch} has no steps: drop_last leaves fewer full batches than "
@@ -267,20 +273,26 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         """This worker's turns in an assignment, after the first `turns_taken` of them."""
         info, start = get_worker_info(), assignment.start
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        sharder = self._planner(start).sharder
-        for first in itertools.count(turns_taken, _STEPS_HELD):
-            with self._schedule(start, assignment.rank_info) as schedule:
-                by_step = sharder.by_step(len(schedule.batches), workers)
-                turns = by_step[start.step + worker :: workers][first:]
-                schedule = schedule.take(turns[:_STEPS_HELD])
-            resources = self._resources(schedule, workers, wrapped, for_device)
-            yield from runner.run(self._pipeline, start.epoch, schedule, resources)
-            if len(turns) <= _STEPS_HELD:
-                return
+        sharder, edges = self._planner(start).sharder, self._step_edges(start, assignment.rank_info)
 
-    def _resources(
-        self, schedule: Schedule, workers: int, wrapped: bool, for_device: bool
-    ) -> runner.Resources:
+        def taken(number: int, turns: slice) -> Schedule:
+            with self._schedule(start, assignment.rank_info, number) as schedule:
+                return schedule.take(sharder.by_step(len(schedule.batches), workers)[turns])
+
+        def stretches() -> Iterator[Callable[[], Schedule]]:
+            step = start.step + worker + turns_taken * workers
+            while step < edges[-1]:
+                number = int(edges.searchsorted(step, "right")) - 1
+                steps = range(step, edges[number + 1], workers)[:_STEPS_HELD]
+                step, first = steps[-1] + workers, int(edges[number])
+                yield functools.partial(
+                    taken, number, slice(steps[0] - first, step - first, workers)
+                )
+
+        resources = self._resources(workers, wrapped, for_device)
+        yield from runner.run(self._pipeline, start.epoch, stretches(), resources)
+
+    def _resources(self, workers: int, wrapped: bool, for_device: bool) -> runner.Resources:
         threads = self._threads or default_threads(workers, self._worker_state.launch())
         return runner.Resources(
             threads,
@@ -292,5 +304,5 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         )
 
 
-def _schedule_key(start: Place, rank_info: RankInfo) -> str:
-    return json.dumps([start._replace(step=0), rank_info])
+def _schedule_key(start: Place, rank_info: RankInfo, number: int) -> str:
+    return json.dumps([start._replace(step=0), rank_info, number])

@@ -41,6 +41,13 @@ class Ungrouped(NamedTuple):
     order: np.ndarray | None = None  # without `shuffle`, if not their own
 
 
+def members(batches: np.ndarray) -> np.ndarray:
+    """The places of these batches' chunks, batch by batch."""
+    places = ranks_within(batches["size"])
+    places += np.repeat(batches["first"], batches["size"])
+    return places
+
+
 def fixed_size(catalog: Catalog) -> int | None:
     """The chunks in a batch, unless a budget decides."""
     config = catalog.config

@@ -1,18 +1,17 @@
 """What planning knows of each sample: its length and size, and how it is cut and drawn."""
 
-from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property, reduce
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
 from streamdata.array_tools import computed
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
-from streamdata.format import Schema, index
+from streamdata.format import Column, Schema, index
 from streamdata.layouts.group_table import GroupTable
 from streamdata.planning import released, selection
 from streamdata.planning.cuts import cut_for
@@ -20,13 +19,26 @@ from streamdata.planning.lengths import Lengths
 from streamdata.planning.pictures import ServedPictures
 from streamdata.planning.sampling import WeightedSampler, pack_shares
 from streamdata.planning.spans import Spans
-from streamdata.storage.shared_copies import shared_array
+from streamdata.storage.kept import Kept
+
+ROUND_CHUNKS = 1 << 20  # An epoch with more is planned in rounds.
+# The catalog doesn't depend on these keys, or else `kept` has their effect in its key already.
+_NOT_IN_KEY = {"seed", "stages", "transforms", "targets", "stats", "spans", "where"}
+
+
+class Room(NamedTuple):
+    """How many chunks a draw of a row can give."""
+
+    total: int
+    least: int
+    most: int
+    varies: bool  # It may give fewer.
 
 
 class Catalog(Lengths):
     """The selected samples, as columns. `schema` holds the fields that will be read.
 
-    Only stages read those of them that are `unserved`.
+    Only stages read those of them that are `unserved`. `kept` is of what follows from `table`.
     """
 
     def __init__(
@@ -39,8 +51,13 @@ class Catalog(Lengths):
         groups: Mapping[str, GroupTable] | None = None,
         unserved: Collection[str] = (),
         pack_names: Sequence[str] = (),
+        kept: Kept | None = None,
     ) -> None:
-        super().__init__(table, schema, config, spans, groups or {})
+        keys = [(key, value) for key, value in config if key not in _NOT_IN_KEY]
+        kept = kept or Kept(None, len(table))
+        rows = spans.digest() if spans and kept.key else None
+        kept = kept.under(schema.to_json(), pack_names, keys, rows)
+        super().__init__(table, schema, config, spans, groups or {}, kept)
         self.cut = cut = cut_for(self)
         self.frame_budget, self.pad_to = self.in_frames("frame_budget"), self.in_frames("pad_to")
         if not config.batch_size and 0 < self.frame_budget < self.pad_to:
@@ -57,13 +74,42 @@ class Catalog(Lengths):
             self.pad_to = cut.longest
         self.row_frames, self.gap = self._joined_rows() if config.concatenate else (0, 0)
         self.pack_sizes, self._shares = pack_sizes, pack_shares(config, pack_sizes, pack_names)
-        self.weighted_sampler = (
-            WeightedSampler(cut, config, self._shares) if selection.is_weighted(config) else None
-        )
-        self.pictures = ServedPictures(table, schema, config, unserved)
+        self.round_chunks, chunks = ROUND_CHUNKS, self.room.total
+        if config.epoch_size:
+            units = chunks if cut.single_frames else len(cut.frames) // self.speeds.choices
+            chunks = config.epoch_size * chunks // max(units, 1)
+        # Lanes and shuffle windows are dealt to their readers in runs, which span the epoch.
+        has_runs = config.lanes or isinstance(config.shuffle_window, int)
+        self.in_rounds = chunks > ROUND_CHUNKS and not has_runs
+        self.weighted_sampler: WeightedSampler | None = None
+        if selection.is_weighted(config):
+            by_rows = self.in_rounds and not cut.single_frames
+            slots_of = (lambda rows: self.room_of(rows // self.speeds.choices)) if by_rows else None
+            self.weighted_sampler = WeightedSampler(cut, config, self._shares, slots_of)
+        self.pictures = ServedPictures(table, schema, config, unserved, kept)
         self.batch_classes = self._batch_classes()
         # whether some chunks may not share a batch
         self.has_classes = bool(config.batch_by or config.lengths or self.pictures.agreed)
+
+    def room_of(self, choices: np.ndarray) -> np.ndarray:
+        """The most chunks of a draw of these rows. Those of one choice of speeds count as one."""
+        return self._most_chunks(choices).max(axis=1)
+
+    def _most_chunks(self, choices: np.ndarray) -> np.ndarray:
+        rows = choices[:, None] * self.speeds.choices + np.arange(self.speeds.choices)
+        return self.cut.most_chunks(rows.ravel()).reshape(rows.shape)
+
+    @cached_property
+    def room(self) -> Room:
+        def of_piece(at: slice) -> np.ndarray:
+            most = self._most_chunks(np.arange(at.start, at.stop))
+            room = most.max(axis=1)
+            return np.array([[room.sum(), room.min(), room.max(), (room > most.T).any()]], int)
+
+        count = len(self.cut.frames) // self.speeds.choices
+        total, least, most, varies = self.cut.kept.array("room", of_piece, count).T
+        is_drawn = bool(varies.any() or self.cut.reads)
+        return Room(int(total.sum()), int(least.min()), int(most.max()), is_drawn)
 
     def _joined_rows(self) -> tuple[int, int]:
         """The frames of a row under `concatenate`, and those between its chunks."""
@@ -72,8 +118,8 @@ class Catalog(Lengths):
                 f"concatenate needs lengths, but {self.unmeasured:,} of the samples have none. Set "
                 "length_by to the field or column that gives them."
             )
-        room, lengths = self.in_frames("concatenate.to"), self.cut.estimates()[1]
-        if lengths.max() > room:
+        if self.cut.totals.most_served > (room := self.in_frames("concatenate.to")):
+            lengths = self.cut.estimates()[1]
             sample_id = self.sample_id(self.cut.sample_of(np.array([lengths.argmax()]))[0])
             fix = f"{self.cut.to_shorten} to cut it, leave" if self.can_cut else "Leave"
             raise ConfigError(
@@ -109,8 +155,10 @@ class Catalog(Lengths):
         """For each row, by the columns in `batch_by`."""
         if not (names := [n for n in self.config.batch_by or () if not self.pictures.decides(n)]):
             return None
-        rows = self.cut.rows([*names, *(f"{name}_sizes" for name in names)])
-        return selection.batch_classes(rows, names)
+        columns = [*names, *(f"{name}_sizes" for name in names)]
+        return self.cut.kept.whole(
+            ("classes", names), lambda: selection.batch_classes(self.cut.rows(columns), names)
+        )
 
     def payload(self, samples: np.ndarray | slice | None = None) -> np.ndarray:
         """Decoded bytes of the fields that are read, whatever the layout and codecs."""
@@ -123,32 +171,45 @@ class Catalog(Lengths):
 
     @cached_property
     def _widths(self) -> list[tuple[np.ndarray, int]]:
+        def stored_bytes(column: Column, at: slice) -> np.ndarray:
+            table = self.table[at]
+            return index.numbers(table[column.count]) * index.row_bytes(table, column)
+
         widths: dict[str, int] = {}
         varying = []
-        for column in self.schema.columns.values():
+        for name, column in self.schema.columns.items():
             if column.varies:
-                rows = index.numbers(self.table[column.count])
-                varying.append((rows * index.row_bytes(self.table, column), 1))
+                varying.append((self.kept.array(("bytes", name), partial(stored_bytes, column)), 1))
             else:
                 widths[column.count] = widths.get(column.count, 0) + column.row_bytes
-        fixed = [(index.numbers(self.table[name]), width) for name, width in widths.items()]
-        return [(shared_array(counts), width) for counts, width in varying + fixed]
+        return varying + [(self.kept.numbers(f"@{n}", self.table[n]), widths[n]) for n in widths]
 
     @cached_property
     def digest(self) -> str:
         """Stands for these samples in this order, wherever and however they are stored."""
+        name = "digest", bool(self.pictures.agreed), self.batch_classes is None
+        return self.kept.whole(name, lambda: np.frombuffer(self._digest(), np.uint8)).data.hex()
+
+    def _digest(self) -> bytes:
         state = xxhash.xxh3_64()
+
+        def add(values_at: Callable[[slice], np.ndarray], count: int) -> None:
+            for at in self.kept.pieces(count):
+                state.update(np.ascontiguousarray(values_at(at)).data)
+
         for name in ("sample_id", "group"):
             text = index.whole(self.table[name])
-            sizes = pc.binary_length(text).to_numpy().astype(np.int32, copy=False)
-            first = int(index.text_offsets(text)[0])
-            state.update(sizes.data)
-            state.update(memoryview(text.buffers()[2])[first : first + int(sizes.sum())])
+            ends = index.text_offsets(text)
+            for at in self.kept.pieces():
+                state.update(np.diff(ends[at.start : at.stop + 1]).astype(np.int32).data)
+            state.update(memoryview(text.buffers()[2])[ends[0] : ends[-1]])
+        add(self.frames.__getitem__, len(self))
+        add(self.payload, len(self))
         cut, drawn = self.cut.inputs, []
         if self.weighted_sampler:
             drawn = released.weights_in_digest(self.cut, self.config, self._shares)
         both = (*cut, *drawn) if self.cut.reads else (*drawn, *cut)  # as released states have them
         sizes = self.pictures.stored.values() if self.pictures.agreed else ()
-        for numbers in (self.frames, self.payload(), *both, self.batch_classes, *sizes):
-            state.update(b"" if numbers is None else np.ascontiguousarray(numbers).data)
-        return state.hexdigest()
+        for numbers in (one for one in (*both, self.batch_classes, *sizes) if one is not None):
+            add(numbers.__getitem__, len(numbers))
+        return state.digest()

@@ -37,7 +37,7 @@ def idle_keys(catalog: Catalog) -> Iterator[str]:
         if (most := config.batch_size * int((pixels * lengths).max())) > config.pixel_budget:
             yield _beside_batch_size("pixel", most, config.pixel_budget)
     if budget and config.batch_size:
-        most = config.batch_size * (catalog.row_frames or int(catalog.cut.estimates()[1].max()))
+        most = config.batch_size * (catalog.row_frames or catalog.cut.totals.most_served)
         if most > budget:
             yield _beside_batch_size("frame", most, budget)
 

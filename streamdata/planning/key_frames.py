@@ -25,19 +25,23 @@ class KeyFrames:
     """
 
     def __init__(self, lengths: Lengths, groups: Mapping[str, GroupTable]) -> None:
-        self.in_sample = np.zeros(len(lengths), bool)  # Otherwise every frame is as good as one.
-        self._before = np.cumsum(lengths.frames, dtype=np.int64) - lengths.frames
+        self._before = lengths.kept.edges("frames before", lengths.frames.__getitem__)
+        found = lengths.kept.joined("key frames", lambda: [self._found(lengths, groups)])
+        self.places, self.in_sample = found["places"], found["in_sample"]
+
+    def _found(self, lengths: Lengths, groups: Mapping[str, GroupTable]) -> dict[str, np.ndarray]:
+        in_sample = np.zeros(len(lengths), bool)  # Otherwise every frame is as good as one.
         found = [np.zeros(0, np.int64)]
         for table in groups.values():
-            samples = np.flatnonzero(is_video(table) & ~self.in_sample)
-            self.in_sample[samples] = True
+            samples = np.flatnonzero(is_video(table) & ~in_sample)
+            in_sample[samples] = True
             low, high = table.covering(samples, 0, lengths.source_frames[samples])
             samples, first = samples.repeat(high - low), low.repeat(high - low)
             frames = table.row_edges[first + ranks_within(high - low)] - table.row_edges[first]
             if fps := lengths.config.fps:
                 frames = timeline.first_showing(frames, lengths.source_fps[samples], fps)
             found.append((self._before[samples] + frames)[frames < lengths.frames[samples]])
-        self.places = np.unique(np.concatenate(found))
+        return {"places": np.unique(np.concatenate(found)), "in_sample": in_sample}
 
     def within(
         self, samples: np.ndarray, first: np.ndarray, last: np.ndarray

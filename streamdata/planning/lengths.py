@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamdata.array_tools import computed
 from streamdata.batch.records import fed_lengths
 from streamdata.config.sections import RateLimit
 from streamdata.config.settings import Config
@@ -19,7 +18,7 @@ from streamdata.planning import selection
 from streamdata.planning.spacing import EvenSteps, Spacing, SpreadFrames
 from streamdata.planning.spans import Spans
 from streamdata.planning.speeds import Speeds
-from streamdata.storage.shared_copies import shared_array
+from streamdata.storage.kept import Kept
 
 TICKS = 100.0  # Samples without frames are measured in hundredths of a second, unless fps is set.
 
@@ -28,6 +27,7 @@ class Lengths:
     """The selected samples and spans, measured.
 
     `schema` holds the fields that will be read, and `groups` those of its columns that are coded.
+    `kept` is of what follows from all of these arguments.
     """
 
     def __init__(
@@ -37,23 +37,33 @@ class Lengths:
         config: Config,
         spans: Spans | None,
         groups: Mapping[str, GroupTable],
+        kept: Kept,
     ) -> None:
         self.table, self.schema, self.config, self.spans = table, schema, config, spans
-        self.groups = groups
-        self.speeds = Speeds(config)
-        clocks = self.speeds.clocks(table) if config.speed else _clocks(table, schema, config)
-        self._clocks = clocks
-        self.framed = shared_array(clocks["source_frames"].is_valid().to_numpy())
-        self.any_framed, self.all_framed = bool(self.framed.any()), bool(self.framed.all())
+        self.groups, self.kept = groups, kept
+        self.speeds, self._clocks = Speeds(config), table
+        if config.speed:
+            played = kept.joined("clocks", lambda: [self.speeds.clocks(table)])
+            self._clocks = pa.table({"source_frames": table["source_frames"], **played})
+        elif config.length_by:
+            self._clocks = pa.table(kept.joined("clocks", lambda: [_clocks(table, schema, config)]))
+        frames, fps, seconds = (self._clocks[f"source_{n}"] for n in ("frames", "fps", "duration"))
+        self.any_framed, self.all_framed = frames.null_count < len(table), not frames.null_count
+        self.framed = kept.array("framed", lambda at: frames[at].is_valid().to_numpy())
         if config.speed and self.any_framed and not config.fps:
             raise ConfigError(
                 "speed skips or repeats frames to keep the model's rate, so it needs fps. Set fps."
             )
-        self.source_frames = shared_array(index.numbers(clocks["source_frames"]))
-        self.source_fps = shared_array(index.numbers(clocks["source_fps"], np.nan))
-        self.frames = shared_array(self._model_frames())
-        untimed = clocks["source_duration"].is_null().to_numpy()
-        self.unmeasured = int(np.count_nonzero(untimed & ~self.framed))  # Each counts as a frame.
+        self.source_frames = kept.numbers("source_frames", frames)
+        self.source_fps = kept.numbers("source_fps", fps, np.nan)
+        self.unclocked = kept.first(
+            "unclocked", lambda at: self.framed[at] & np.isnan(self.source_fps[at])
+        )
+        self.frames = self._model_frames()
+        unmeasured = kept.array(
+            "unmeasured", lambda at: (seconds[at].is_null().to_numpy() & ~self.framed[at]).sum()
+        )
+        self.unmeasured = int(unmeasured.sum())  # Each counts as a frame.
         # Otherwise `length_by` only measures the samples.
         self.can_cut = not config.length_by or bool(_length_arrays(schema, config))
         for key in ("frames", "frame_step", "lengths"):
@@ -90,16 +100,18 @@ class Lengths:
         step, spread = self.config.frame_step, self.config.frames
         if not (step or spread):
             return None
-        rates = shared_array(self.fps(np.arange(len(self))))
-        unclocked = np.isnan(rates) & (self.frames > 1)
-        if (isinstance(step, RateLimit) or (spread and spread.fps)) and unclocked.any():
+        rates = self.kept.array("rates", lambda at: self.fps(np.arange(at.start, at.stop)))
+        unclocked = self.kept.first(
+            "no rate", lambda at: np.isnan(rates[at]) & (self.frames[at] > 1)
+        )
+        if (isinstance(step, RateLimit) or (spread and spread.fps)) and unclocked is not None:
             raise ConfigError(
                 f"{'frame_step' if step else 'frames'} goes by the frame rate, but sample "
-                f"{self.sample_id(unclocked.argmax())!r} was packed without one. Give a number."
+                f"{self.sample_id(unclocked)!r} was packed without one. Give a number."
             )
         if spread:
             return SpreadFrames(spread, rates, self.config.seed)
-        return EvenSteps(step or 1, rates)
+        return EvenSteps(step or 1, rates, self.kept)
 
     def in_frames(self, key: str) -> int:
         """A length in the config, in model frames; 0 if it is not set."""
@@ -120,13 +132,13 @@ class Lengths:
 
     def _model_frames(self) -> np.ndarray:
         fps = self.config.fps
-        if fps and (unclocked := self.framed & np.isnan(self.source_fps)).any():
+        if fps and self.unclocked is not None:
             raise ConfigError(
-                f"fps is {fps}, but sample {self.sample_id(unclocked.argmax())!r} was packed "
+                f"fps is {fps}, but sample {self.sample_id(self.unclocked)!r} was packed "
                 "without a frame rate. Set fps to None."
             )
-        frames = computed(self._model_frames_at, len(self), np.int32)
-        if not frames.any():
+        frames = self.kept.array("frames", self._model_frames_at)
+        if self.kept.first("has frames", frames.__getitem__) is None:
             raise ConfigError(f"Every sample is shorter than one frame at fps {fps}. Raise fps.")
         return frames
 
@@ -144,7 +156,7 @@ class Lengths:
                 f"Sample {self.sample_id(at.start + endless.argmax())!r} has more than 2**31 model "
                 "frames. Check that its times are in seconds, or lower fps."
             )
-        return frames
+        return frames.astype(np.int32)
 
 
 def _length_arrays(schema: Schema, config: Config) -> list[str]:
@@ -152,10 +164,9 @@ def _length_arrays(schema: Schema, config: Config) -> list[str]:
     return [name for name in config.length_by or () if isinstance(schema.get(name), Array)]
 
 
-def _clocks(table: pa.Table, schema: Schema, config: Config) -> pa.Table:
-    """`source_frames`, `source_fps` and `source_duration` as the plan is to see them."""
-    if not config.length_by:
-        return table
+def _clocks(table: pa.Table, schema: Schema, config: Config) -> dict[str, pa.Array]:
+    """`source_frames`, `source_fps` and `source_duration` as `length_by` has them."""
+    assert config.length_by
     _refuse_clocked_fields(table, schema)
     name, sizes = config.length_by[0], _sizes(table, config.length_by)
     frames, fps, seconds = (pa.nulls(len(table), kind) for kind in ("int64", "float64", "float64"))
@@ -171,7 +182,7 @@ def _clocks(table: pa.Table, schema: Schema, config: Config) -> pa.Table:
     else:
         frames = pa.array(np.ceil(sizes).clip(0 if is_array else 1, 2**31).astype(np.int64))
         fps = pa.array(np.full(len(table), config.fps)) if config.fps else fps
-    return pa.table({"source_frames": frames, "source_fps": fps, "source_duration": seconds})
+    return {"source_frames": frames, "source_fps": fps, "source_duration": seconds}
 
 
 def _refuse_clocked_fields(table: pa.Table, schema: Schema) -> None:

@@ -12,6 +12,7 @@ from streamdata.format import Frames, Schema
 from streamdata.packs.reading.picture_columns import picture_sizes
 from streamdata.planning.selection import paired
 from streamdata.stages import Fit
+from streamdata.storage.kept import Kept
 
 
 class ServedPictures:
@@ -23,9 +24,9 @@ class ServedPictures:
     """
 
     def __init__(
-        self, table: pa.Table, schema: Schema, config: Config, unserved: Collection[str]
+        self, table: pa.Table, schema: Schema, config: Config, unserved: Collection[str], kept: Kept
     ) -> None:
-        self._table, self._schema = table, schema
+        self._table, self._schema, self._kept = table, schema, kept
         self._stages = [stage for stage in config.stages if not stage.is_off]
         self._copies = {  # the pictures that each key has for a frame
             name: len(config.offsets.get(name, [0])) for name in picture_sizes(table[:0], schema)
@@ -58,7 +59,11 @@ class ServedPictures:
 
     @cached_property
     def stored(self) -> dict[str, np.ndarray]:
-        return picture_sizes(self._table, self._schema)
+        table, kept = self._table, self._kept
+        return kept.joined(
+            "picture sizes",
+            lambda: (picture_sizes(table[at], self._schema) for at in kept.pieces()),
+        )
 
     def classes(self, samples: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """A number for each chunk, which chunks share if they agree in their sizes."""
@@ -81,7 +86,8 @@ class ServedPictures:
 
     @cached_property
     def _stored_kinds(self) -> np.ndarray:
-        return reduce(paired, (side for sizes in self.stored.values() for side in sizes.T))
+        sides = [side for sizes in self.stored.values() for side in sizes.T]
+        return self._kept.whole("picture kinds", lambda: reduce(paired, sides))
 
     def _after_stages(
         self, samples: np.ndarray, frames: np.ndarray

@@ -1,27 +1,29 @@
 """The plan: a pure function from the index, the config and the epoch to batches of chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from streamdata.array_tools import gathered, in_pieces, ranks_within, run_lengths, stable_order
+from streamdata.array_tools import gathered, in_pieces, stable_order
 from streamdata.planning import released, steady
-from streamdata.planning.batches import Plan, Ungrouped, form
+from streamdata.planning.batches import Plan, Ungrouped, form, members
 from streamdata.planning.catalog import Catalog
-from streamdata.planning.concatenation import form_rows, row_counts
+from streamdata.planning.concatenation import form_rows
 from streamdata.planning.copies import Copies, side_by_side
 from streamdata.planning.cuts.lanes import LaneCut
 from streamdata.planning.interleaving import interleaved
 from streamdata.planning.lanes import Lanes
 from streamdata.planning.mask_limit import check_masks
+from streamdata.planning.rounds import Rounds
 from streamdata.planning.sampling import Draws
 from streamdata.planning.sharding import EpochSegment, Sharder, with_fillers, with_more
 from streamdata.planning.shuffle_buffers import ShuffleBuffers
+from streamdata.planning.summary import summarize
 
 PLAN_VERSION = 3  # `released` says how the earlier ones differ.
-_PIECE, _PIECE_FRAMES = 1 << 13, 1 << 20
+_PIECE = 1 << 13
 _REGROUPINGS = 16
 _OTHER_LUCK = 1 << 64  # Added to an epoch, this gives one that no run reaches.
 
@@ -52,14 +54,9 @@ def _compact(batches: np.ndarray, chunks: np.ndarray, order: np.ndarray | None =
     return Schedule(batches, taken)
 
 
-def members(batches: np.ndarray) -> np.ndarray:
-    """The places of these batches' chunks, batch by batch."""
-    places = ranks_within(batches["size"])
-    places += np.repeat(batches["first"], batches["size"])
-    return places
-
-
 class Planner:
+    """It plans an epoch whole, unless that is large enough to have `rounds`."""
+
     def __init__(self, catalog: Catalog, version: int = PLAN_VERSION) -> None:
         self.catalog, self.shuffle_buffers = catalog, ShuffleBuffers(catalog, version)
         self._versions, self._version = {version: self}, version
@@ -67,6 +64,8 @@ class Planner:
         self._lanes = Lanes(catalog, catalog.cut) if isinstance(catalog.cut, LaneCut) else None
         in_runs = config.shuffle and self.shuffle_buffers.count > 1 and not self._lanes
         self.sharder = Sharder(in_runs, config.drop_last)
+        has_rounds = catalog.in_rounds and version >= released.HAS_ROUNDS_FROM
+        self.rounds = Rounds(catalog, self._grouped) if has_rounds else None
 
     def of_version(self, version: int) -> "Planner":
         """The planner that a saved state's epoch began with, and so must end with."""
@@ -75,7 +74,7 @@ class Planner:
         return self._versions[version]
 
     def plan(self, epoch: int) -> Plan:
-        """Under `lanes` it has no batches until it has been through `for_ranks`."""
+        """The whole epoch. Under `lanes` only `for_ranks` gives it batches."""
         if self._lanes:
             return self._lanes.runs(self._cut(epoch), epoch)
         plan, config = self._natural_plan(epoch), self.catalog.config
@@ -186,79 +185,34 @@ class Planner:
         return batches[self.sharder.of_rank(len(batches), rank, ranks)]
 
     def schedule(
-        self, epoch: int, rank: int, ranks: int, segments: Sequence[EpochSegment] = ()
+        self,
+        epoch: int,
+        rank: int,
+        ranks: int,
+        segments: Sequence[EpochSegment] = (),
+        round_number: int = 0,
     ) -> Schedule:
-        plan = self.for_ranks(self.plan(epoch), ranks, segments)
-        plan = plan._replace(batches=self.share(plan, rank, ranks, segments))  # Frees the others.
+        """One rank's batches after `segments`: all, or those in one round."""
+        if self.rounds:
+            plan = self.rounds.share(epoch, round_number, rank, ranks, segments)[1]
+        else:
+            plan = self.for_ranks(self.plan(epoch), ranks, segments)
+            plan = plan._replace(
+                batches=self.share(plan, rank, ranks, segments)
+            )  # Frees the others.
         return _compact(plan.batches, plan.chunks, plan.order)
 
     def summary(self, epoch: int, ranks: int) -> dict[str, int]:
-        """What an epoch serves on all ranks together, and what it leaves out, in model frames."""
-        plan, catalog = self.plan(epoch), self.catalog
-        dealt = self.for_ranks(plan, ranks)
+        slots = self.rounds.slots if self.rounds else None
+        return summarize(self.catalog, self._served(epoch, ranks), slots, epoch, ranks)
+
+    def _served(self, epoch: int, ranks: int) -> Iterator[tuple[np.ndarray, Plan]]:
+        if rounds := self.rounds:
+            for number in range(rounds.count):
+                slots, plan = rounds.plan(epoch, number)
+                batches = rounds.left(plan.batches, number, ranks)[0]
+                yield plan.chunks[: len(slots)], plan._replace(batches=batches)
+            return
+        dealt = self.for_ranks(plan := self.plan(epoch), ranks)
         batches = np.concatenate([self.share(dealt, rank, ranks) for rank in range(ranks)])
-        real = batches[batches["filler"] == 0]
-        served = dealt.chunks.take(dealt.order[members(real)])
-        room = int(row_counts(catalog, real["size"], served) @ real["length"].astype(np.int64))
-        lengths = np.repeat(real["length"], real["size"]).astype(np.int64)
-        if self._lanes:  # A dry one is all padding.
-            lengths *= served["begin"] < served["end"]
-        whole = catalog.served(served)
-        spans = whole - catalog.context(served)
-        fed = np.minimum(whole, lengths)
-        scored = int(np.maximum(spans - (whole - fed), 0).sum())
-        planned = int((catalog.served(plan.chunks) - catalog.context(plan.chunks)).sum())
-        if catalog.spacing:
-            covered = _frames_picked(catalog, plan.chunks, epoch)
-        else:
-            covered = _frames_covered(catalog.frames, plan.chunks)
-        too_short = np.ones(len(catalog), bool)
-        too_short[catalog.cut.sample_of(np.flatnonzero(catalog.cut.frames))] = False
-        played = catalog.speeds.in_play(len(catalog), plan.chunks["sample"])
-        too_short &= played
-        drawn = too_short.copy()  # Their frames are left out, whatever is drawn.
-        drawn[plan.chunks["sample"]] = True
-        total = int(catalog.frames[played].sum())
-        leaves_out = catalog.cut.leaves_out or catalog.spacing
-        left_out = int(catalog.frames[drawn].sum()) - covered if leaves_out else 0
-        return {
-            "samples": int(played.sum()),
-            "samples_too_short": int(too_short.sum()),
-            "chunks": len(plan.chunks),
-            "steps": len(batches) // ranks,
-            "fillers": len(batches) - len(real),
-            "frames": total,
-            "frames_scored": scored,
-            "frames_cropped": int(spans.sum()) - scored,
-            "frames_dropped": planned - int(spans.sum()),
-            "frames_not_drawn": total - covered - left_out,
-            "frames_left_out": left_out,
-            "frames_repeated": planned - covered,
-            "frames_context": int(fed.sum()) - scored,
-            "frames_padding": room - int(fed.sum()),
-        }
-
-
-def _frames_picked(catalog: Catalog, chunks: np.ndarray, epoch: int) -> int:
-    """As `_frames_covered`, where chunks skip frames. It lists them, a few samples at a time."""
-    assert catalog.spacing is not None
-    chunks, picked = chunks[stable_order(chunks["sample"])], 0
-    ends = np.cumsum(catalog.served(chunks))
-    cuts = chunks["sample"][ends.searchsorted(np.arange(_PIECE_FRAMES, ends[-1], _PIECE_FRAMES))]
-    for some in np.split(chunks, chunks["sample"].searchsorted(np.unique(cuts))):
-        counts = catalog.served(some)
-        each = some.repeat(counts)
-        frames = catalog.spacing.frames(each, ranks_within(counts), epoch)
-        scored = (each["sample"].astype(np.int64) << 32 | frames)[frames >= each["begin"]]
-        picked += len(run_lengths(np.sort(scored)))
-    return picked
-
-
-def _frames_covered(frames: np.ndarray, chunks: np.ndarray) -> int:
-    """How many frames are scored by at least one chunk. `frames` are the samples' lengths."""
-    firsts = (np.cumsum(frames, dtype=np.int64) - frames)[chunks["sample"]]
-    begins, ends = firsts + chunks["begin"], firsts + chunks["end"]
-    order = np.argsort(begins, kind="stable")
-    begins, reach = begins[order], np.maximum.accumulate(ends[order])
-    begins[1:] = np.maximum(begins[1:], reach[:-1])
-    return int((reach - begins).sum())
+        yield plan.chunks, dealt._replace(batches=batches)

@@ -3,8 +3,10 @@
 Version 1 could miss its count under `steady_steps`. Up to version 2, that count always had its full
 margin, `shuffle_window: auto` could mean a window, and weighted sampling drew independently. Those
 draws are gone: such an epoch resumes at its step, among today's. Statistics were fitted on whole
-samples even under `spans`.
+samples even under `spans`, and an epoch of any size was planned whole.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,11 +18,15 @@ from streamdata.planning.sampling import PackShares, strata_and_weights
 HOLDS_STEADY_COUNT_FROM = 2
 TRIES_EPOCHS_FROM = 3
 FITS_SPANS_FROM = 3
+HAS_ROUNDS_FROM = 3
 
 
-def auto_window(version: int, payload: np.ndarray) -> int | None:
+def auto_window(version: int, payload: Callable[[], np.ndarray]) -> int | None:
     """What `shuffle_window: auto` stands for, given the bytes of each sample."""
-    return 256 << 20 if version < 3 and payload.sum() < len(payload) * (512 << 10) else None
+    if version >= 3:
+        return None
+    sizes = payload()
+    return 256 << 20 if sizes.sum() < len(sizes) * (512 << 10) else None
 
 
 def weights_in_digest(cut: Cut, config: Config, packs: PackShares) -> list[np.ndarray]:

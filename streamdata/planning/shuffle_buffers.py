@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from streamdata import rng
-from streamdata.array_tools import computed, ranks_within, stable_order
+from streamdata.array_tools import computed, stable_order
 from streamdata.batch.records import fed_lengths
 from streamdata.planning import released
 from streamdata.planning.catalog import Catalog
@@ -24,7 +24,7 @@ class ShuffleBuffers:
     def __init__(self, catalog: Catalog, version: int) -> None:
         self._catalog, size = catalog, catalog.config.shuffle_window
         if isinstance(size, str):
-            size = released.auto_window(version, catalog.payload())
+            size = released.auto_window(version, catalog.payload)
         self.size: int | None = size
         self.count = max(math.ceil(self._buffers_filled(size)), 1) if size else 1
         self._block_bytes = max(min(BLOCK_BYTES, (size or 0) // 8), 1)
@@ -67,7 +67,7 @@ class ShuffleBuffers:
         if catalog.config.shuffle:
             times = self._block_phases(chunks, copies, sampler.strata[rows], epoch)
         else:
-            times = _places_in_strata(sampler.strata)[rows]
+            times = sampler.places_in_strata[rows]
         times += chunks["draw"]
         return np.divide(times, copies, out=times)
 
@@ -104,10 +104,3 @@ class ShuffleBuffers:
         )
         buffers = np.argsort(keys.reshape(shape), axis=1).ravel()
         return ((buffers + rng.unit(rng.fold(keys, 0))) / self.count)[block]
-
-
-def _places_in_strata(strata: np.ndarray) -> np.ndarray:
-    """How far through its stratum each row lies, from 0 to 1."""
-    sizes, places = np.bincount(strata), np.empty(len(strata))
-    places[stable_order(strata)] = (ranks_within(sizes) + 0.5) / np.repeat(sizes, sizes)
-    return places

@@ -10,6 +10,7 @@ import numpy as np
 from streamdata import rng
 from streamdata.batch.records import chunk_keys, fed_lengths
 from streamdata.config.sections import RateLimit, Spread
+from streamdata.storage.kept import Kept
 
 
 class Spacing(ABC):
@@ -37,15 +38,11 @@ class EvenSteps(Spacing):
     leaves_out = "frame_step skips frames, so use fps"
     steps: np.ndarray
 
-    def __init__(self, step: int | RateLimit, rates: np.ndarray) -> None:
+    def __init__(self, step: int | RateLimit, rates: np.ndarray, kept: Kept) -> None:
         if isinstance(step, int):
             self.steps = np.broadcast_to(np.int64(step), len(rates))
-            return
-        if step.max_fps:
-            steps = np.ceil(rates / step.max_fps - 1e-9)
-        else:  # 29.97 counts as 30.
-            steps = np.floor(np.ceil(rates - 1e-9) / (step.min_fps or 1) + 1e-9)
-        self.steps = np.fmin(np.fmax(steps, 1), 2**31).astype(np.int64)
+        else:
+            self.steps = kept.array("steps", lambda at: _steps_within(step, rates[at]))
 
     def counts(self, samples: np.ndarray, extents: np.ndarray) -> np.ndarray:
         return -(-extents // self.steps[samples])
@@ -55,6 +52,14 @@ class EvenSteps(Spacing):
 
     def frames(self, chunks: np.ndarray, places: np.ndarray, epoch: int) -> np.ndarray:
         return chunks["start"] + places * self.steps[chunks["sample"]]
+
+
+def _steps_within(limit: RateLimit, rates: np.ndarray) -> np.ndarray:
+    if limit.max_fps:
+        steps = np.ceil(rates / limit.max_fps - 1e-9)
+    else:  # 29.97 counts as 30.
+        steps = np.floor(np.ceil(rates - 1e-9) / (limit.min_fps or 1) + 1e-9)
+    return np.fmin(np.fmax(steps, 1), 2**31).astype(np.int64)
 
 
 class SpreadFrames(Spacing):

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
@@ -53,6 +54,12 @@ class Spans:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def digest(self) -> str:
+        state = xxhash.xxh3_128(np.ascontiguousarray(self.samples).data)
+        for part in (self.table.schema, *self.table.to_batches()):
+            state.update(part.serialize())
+        return state.hexdigest()
 
     def refuse(self, wrong: np.ndarray, problem: str) -> None:
         """Raise for the first row that is `wrong`, if any is."""

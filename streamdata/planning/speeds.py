@@ -26,8 +26,8 @@ class Speeds:
     def of(self, rows: np.ndarray) -> np.ndarray:
         return self.factors[rows % self.count]
 
-    def clocks(self, table: pa.Table) -> pa.Table:
-        """The index's `source_frames`, `source_fps` and `source_duration`, as they are played."""
+    def clocks(self, table: pa.Table) -> dict[str, pa.Array]:
+        """The index's `source_fps` and `source_duration`, as they are played."""
         factors = self.of(np.arange(len(table)))
         fps, seconds = (index.numbers(table[n], np.nan) for n in ("source_fps", "source_duration"))
         is_still = (index.numbers(table["source_frames"]) == 1) & (fps == STILL_FPS)
@@ -35,8 +35,7 @@ class Speeds:
             "source_fps": np.where(is_still, fps, fps * factors),
             "source_duration": seconds / factors,
         }
-        columns = {name: pa.array(values, from_pandas=True) for name, values in played.items()}
-        return pa.table({"source_frames": table["source_frames"], **columns})
+        return {name: pa.array(values, from_pandas=True) for name, values in played.items()}
 
     def stands_for_all(self, rows: int) -> np.ndarray:
         """True for one row of each choice: the slowest, which has frames if any has."""
@@ -50,9 +49,7 @@ class Speeds:
         (chance,) = rng.uniform(draw_keys(self._seed, epoch, firsts, draws), "speed", 1)
         return firsts + (chance * self.choices).astype(rows.dtype)
 
-    def in_play(self, samples: int, served: np.ndarray) -> np.ndarray:
-        """True for the `served` samples, and for one of each choice that has none of those."""
-        played = np.zeros(samples, bool)
-        played[served] = True
-        idle = ~played.reshape(-1, self.choices).any(axis=1)
-        return played | (self.stands_for_all(samples) & idle.repeat(self.choices))
+    def in_play(self, is_served: np.ndarray) -> np.ndarray:
+        """True for the served samples, and for one of each choice that has none of those."""
+        idle = ~is_served.reshape(-1, self.choices).any(axis=1)
+        return is_served | (self.stands_for_all(len(is_served)) & idle.repeat(self.choices))

@@ -2,6 +2,8 @@
 
 import operator
 
+import numpy as np
+
 from streamdata.errors import ConfigError
 from streamdata.planning.plan import Planner, Schedule
 from streamdata.planning.state import Place
@@ -25,11 +27,17 @@ def batch_at(
         _, earlier, left, *_ = history._replace(step=left).opened(ranks, workers)
     if rank >= ranks:
         raise ConfigError(f"Step {step} ran on {ranks} ranks, so there is no rank {rank}.")
-    schedule = planner.schedule(history.epoch, rank, ranks, earlier)
-    if not 0 <= left < len(schedule.batches):
+    if planner.rounds:
+        edges, schedule = planner.rounds.step_edges(history.epoch, rank, ranks, earlier), None
+    else:
+        schedule = planner.schedule(history.epoch, rank, ranks, earlier)
+        edges = np.array([0, len(schedule.batches)])
+    if not 0 <= left < edges[-1]:
         raise ConfigError(
-            f"There is no step {step}: epoch {history.epoch} has "
-            f"{step - left + len(schedule.batches):,} on each of {ranks} ranks. Count steps within "
-            "the epoch, from 0."
+            f"There is no step {step}: epoch {history.epoch} has {step - left + edges[-1]:,} on "
+            f"each of {ranks} ranks. Count steps within the epoch, from 0."
         )
-    return schedule.take(planner.sharder.by_step(len(schedule.batches), workers)[[left]])
+    number = int(edges.searchsorted(left, "right")) - 1
+    schedule = schedule or planner.schedule(history.epoch, rank, ranks, earlier, number)
+    by_step = planner.sharder.by_step(len(schedule.batches), workers)
+    return schedule.take(by_step[[left - edges[number]]])

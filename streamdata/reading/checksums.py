@@ -7,9 +7,9 @@ Every download has a new stamp, and so is always checked.
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +23,16 @@ from streamdata.layouts.locations import DataFile, Extents
 from streamdata.layouts.shards import read_shard_index
 from streamdata.reading.files import DataFiles, Ranges
 from streamdata.reading.finding import Located
+from streamdata.storage.kept import Kept
 from streamdata.storage.machine_memory import MachineMemory
 from streamdata.storage.process import PerProcess
-from streamdata.storage.shared_copies import shared_array
 
 _ENTRY = np.dtype([("checksum", np.uint64), ("stamp", np.uint32)])
 _INDEXES_AT_ONCE = 16
 
 
 class Checksums:
-    """`sizes` has, for each column, the raw bytes of each sample.
+    """`sizes` gives, for each column, the raw bytes of some samples.
 
     Unless it is `shared` on the machine, the table holds no descriptor, and leaves no file.
     """
@@ -42,21 +42,27 @@ class Checksums:
         files: DataFiles,
         ids: pa.Array,
         extents: Mapping[str, Extents],
-        sizes: Mapping[str, np.ndarray],
+        sizes: Mapping[str, Callable[[slice], np.ndarray]],
+        kept: Kept,
         shared: bool,
     ) -> None:
-        self._files, self._ids, self._extents = files, ids, extents
+        self._files, self._ids, self._extents, self._kept = files, ids, extents, kept
         listed = np.array([*(data.checksums is not None for data in files), False])
-        # For each column that has checksums: each sample's first block, and then the column's end.
+
+        def counts(column: str, at: slice) -> np.ndarray:
+            return -(-sizes[column](at) // BLOCK) * listed[extents[column].file[at]]
+
+        # For each column that has checksums: its first block, and each sample's first from there.
+        self._firsts: dict[str, int] = {}
         self._edges: dict[str, np.ndarray] = {}
         blocks = 0
         name = xxhash.xxh3_128(repr([(data.path, data.file.digest) for data in files]).encode())
-        for column, size in sizes.items():
-            counts = -(-size // BLOCK) * listed[extents[column].file]
-            if counts.any():
-                self._edges[column] = shared_array(np.append(0, counts.cumsum()) + blocks)
-                blocks = int(self._edges[column][-1])
-                for numbers in (*extents[column], self._edges[column]):
+        for column in sizes:
+            if kept.first(("has blocks", column), partial(counts, column)) is not None:
+                self._edges[column] = kept.edges(("blocks", column), partial(counts, column))
+                self._firsts[column], blocks = blocks, blocks + int(self._edges[column][-1])
+                name.update(f"{kept.key} {column}".encode())
+                for numbers in () if kept.key else (*extents[column], self._edges[column]):
                     name.update(np.ascontiguousarray(numbers).data)
         room = blocks * _ENTRY.itemsize
         self._memory = MachineMemory(name.hexdigest() if shared else None, room) if room else None
@@ -86,7 +92,7 @@ class Checksums:
             places, within = np.arange(len(counts)).repeat(counts), ranks_within(counts)
         else:
             places, within = np.flatnonzero(counts > 0), np.zeros((), np.int64)
-        blocks = first[places] + within
+        blocks = first[places] + (within + self._firsts[column])
         unchecked = np.flatnonzero(stamps[blocks] != located.stamps[places])
         if not len(unchecked):
             return {}
@@ -128,7 +134,7 @@ class Checksums:
                 if (np.diff(edges) * DIGITS != list(map(len, texts))).any():
                     raise ValueError
                 found = np.frombuffer(bytes.fromhex("".join(texts)), ">u8")
-                self._table[0][edges[0] : edges[-1]] = found
+                self._table[0][self._firsts[column] :][edges[0] : edges[-1]] = found
         except (KeyError, TypeError, ValueError):
             raise DamageError(
                 f"The index of {data.path} lacks its checksums. Run `streamdata verify --repair`."
@@ -139,12 +145,17 @@ class Checksums:
         """Each shard's columns, and the stretches of samples that it holds of them."""
         runs = defaultdict(list)
         for column, edges in self._edges.items():
-            file = np.where(np.diff(edges) > 0, self._extents[column].file, -1)
-            firsts = np.flatnonzero(np.diff(file, prepend=-2)).tolist()
-            for first, stop in zip(firsts, [*firsts[1:], len(file)], strict=True):
-                if file[first] >= 0 and (data := self._files[file[first]]).checksums:
+            firsts = self._kept.array(("runs", column), partial(self._run_firsts, column)).tolist()
+            for first, stop in zip(firsts, [*firsts[1:], len(self._ids)], strict=True):
+                data = self._files[self._extents[column].file[first]]
+                if edges[stop] > edges[first] and data.checksums:
                     runs[data.store.url, data.checksums.name].append((column, first, stop))
         return runs
+
+    def _run_firsts(self, column: str, at: slice) -> np.ndarray:
+        has_blocks = np.diff(self._edges[column][at.start : at.stop + 1]) > 0
+        file = np.where(has_blocks, self._extents[column].file[at], -1)
+        return at.start + np.flatnonzero(np.diff(file, prepend=-2))
 
 
 def _hashes(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:

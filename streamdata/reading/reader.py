@@ -1,7 +1,7 @@
 """Where rows lie: from a request to the byte ranges that hold its rows."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from streamdata.reading.checksums import Checksums
 from streamdata.reading.files import DataFiles, Ranges
 from streamdata.reading.range_merging import GAP_BYTES
 from streamdata.storage import File
+from streamdata.storage.kept import Kept
 from streamdata.storage.sources import SourceFiles
 
 
@@ -42,6 +43,11 @@ class Groups(NamedTuple):
     spans: Ranges | None  # in source files, if any sample lies in place. The others have file -1.
 
 
+def row_shapes(kept: Kept, table: pa.Table, column: Column) -> np.ndarray:
+    """As `index.row_shapes`."""
+    return kept.array(("shapes", column.name), lambda at: index.row_shapes(table[at], column))
+
+
 class RowReader:
     """Finds the rows of one pack, or of several joined. `table` is their index.
 
@@ -54,7 +60,9 @@ class RowReader:
         locations: Locations,
         table: pa.Table,
         files: DataFiles | None = None,
+        kept: Kept | None = None,
     ) -> None:
+        self.kept = kept = kept if kept and kept.key else Kept(None, len(table))
         self.columns, self.ids = columns, index.whole(table["sample_id"])
         self.files = DataFiles() if files is None else files
         self.extents, self.groups = dict(locations.extents), locations.groups
@@ -63,7 +71,7 @@ class RowReader:
                 moved = np.where(file < 0, file, file + before)
                 self.extents[name] = type(self.extents[name])(moved, *rest)
         self.files.extend(locations.files)
-        self.shapes = {name: index.row_shapes(table, c) for name, c in columns.items() if c.varies}
+        self.shapes = {name: row_shapes(kept, table, c) for name, c in columns.items() if c.varies}
         self._row_bytes = {name: c.row_bytes for name, c in columns.items() if not c.varies}
 
     @cached_property
@@ -75,8 +83,8 @@ class RowReader:
         self.checksums = self._new_checksums(shared=True)
 
     def _new_checksums(self, shared: bool) -> Checksums:
-        sizes = {name: self._raw_bytes(name) for name in self.columns}
-        return Checksums(self.files, self.ids, self.extents, sizes, shared)
+        sizes = {name: partial(self._raw_bytes, name) for name in self.columns}
+        return Checksums(self.files, self.ids, self.extents, sizes, self.kept, shared)
 
     def checksum_files(self) -> set[File]:
         """The shards' own indexes, of which checks read each once for a machine."""
@@ -84,9 +92,15 @@ class RowReader:
         files = (self.files[number].checksums for number in np.unique(np.concatenate(used)))
         return {file for file in files if file}
 
-    def _raw_bytes(self, name: str) -> np.ndarray:
-        sizes = self.extents[name].rows * self.row_bytes(name)
-        return sizes * (self.groups[name].codec < 0) if name in self.groups else sizes
+    def _raw_bytes(self, name: str, samples: slice = slice(None)) -> np.ndarray:
+        sizes = self.extents[name].rows[samples] * self.row_bytes(name, samples)
+        return sizes * (self.groups[name].codec[samples] < 0) if name in self.groups else sizes
+
+    def mean_row_bytes(self, name: str) -> float:
+        if name in self._row_bytes:
+            return self._row_bytes[name]
+        sums = self.kept.array(("row bytes", name), lambda at: self.row_bytes(name, at).sum())
+        return sums.sum() / len(self.ids)
 
     def row_shape(self, name: str, sample: int) -> tuple[int, ...]:
         if name in self.shapes:

@@ -6,6 +6,7 @@ rows of a hundred bytes.
 
 import shutil
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,23 @@ def small_columns(
 
     `remote` says of each file whether it is.
     """
-    names, spans, samples = list[str](), ByteSpans.none(), np.arange(len(reader.ids))
     if chunks < _FEWEST_CHUNKS or not remote.any():
-        return names, spans
-    most = min(MOST_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 4)
+        return [], ByteSpans.none()
+    room = shutil.disk_usage(tempfile.gettempdir()).free // 4
+    most, columns = min(MOST_BYTES, 1 << room.bit_length() >> 1), list(reader.columns)
+
+    def chosen() -> Iterator[dict[str, np.ndarray]]:
+        names, spans = _chosen(reader, chunks, remote, most)
+        yield {"names": np.array(list(map(columns.index, names)), int), **spans._asdict()}
+
+    found = reader.kept.joined(("small", columns, chunks, remote.tobytes(), most), chosen)
+    return [columns[at] for at in found.pop("names")], ByteSpans(**found)
+
+
+def _chosen(
+    reader: RowReader, chunks: float, remote: np.ndarray, most: int
+) -> tuple[list[str], ByteSpans]:
+    names, spans, samples = list[str](), ByteSpans.none(), np.arange(len(reader.ids))
     sizes = {}
     for name in reader.columns:
         table = reader.groups.get(name)

@@ -13,11 +13,12 @@ from streamdata.format.text import format_size, parse_size
 from streamdata.loading.joining_packs import Sources
 from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.runner import locator, parts_of
+from streamdata.planning.batches import members
 from streamdata.planning.concatenation import row_counts
 from streamdata.planning.idle_keys import idle_keys
 from streamdata.planning.key_frames import is_video
 from streamdata.planning.lengths import TICKS
-from streamdata.planning.plan import Schedule, members
+from streamdata.planning.plan import Schedule
 from streamdata.reading.finding import requests_for
 from streamdata.reading.read_ahead import READ_AHEAD
 from streamdata.reading.reader import RowReader
@@ -35,10 +36,17 @@ _FETCHED_TIMES, _SMALL_REQUEST_BYTES, _MANY_REQUESTS = 2, 32 << 10, 1000
 
 
 def describe(sources: Sources, config: Config, *, world_size: int, workers: int) -> Facts:
-    """The first epoch on all ranks together, as plain JSON values."""
+    """The first epoch on all ranks together, as plain JSON values.
+
+    Where it has several rounds, the first stands for the sizes of batches and the costs of all.
+    """
     pipeline = Pipeline(sources, config, {}, plan_only=True)
     planner, catalog = pipeline.planner, pipeline.catalog
-    plan = planner.for_ranks(planner.plan(_EPOCH), world_size)
+    rounds = planner.rounds
+    plan = (
+        rounds.plan(_EPOCH, 0)[1] if rounds else planner.for_ranks(planner.plan(_EPOCH), world_size)
+    )
+    times = rounds.count if rounds else 1
     shares = [planner.share(plan, rank, world_size) for rank in range(world_size)]
     batches = np.concatenate(shares)
     served = Schedule(batches, plan.chunks.take(plan.order[members(batches)]))
@@ -54,11 +62,11 @@ def describe(sources: Sources, config: Config, *, world_size: int, workers: int)
         "batch_chunks": _spread(rows),
         "batch_frames": _spread(batches["length"]),
         "largest_batch": largest_batch(pipeline, _EPOCH, served, rows) if len(batches) else None,
-        "video_frames_served": asked,
-        "video_frames_decoded": decoded,
+        "video_frames_served": asked * times,
+        "video_frames_decoded": decoded * times,
         "shuffle_window": planner.shuffle_buffers.size,
         "bytes_stored": _stored_bytes(pipeline.reader),
-        **_traffic(pipeline, served, world_size, max(workers, 1)),
+        **_traffic(pipeline, served, world_size, max(workers, 1), times),
     }
     warnings = [
         *idle_keys(catalog),
@@ -83,8 +91,10 @@ def _spread(values: np.ndarray) -> dict[str, int] | None:
     return dict(zip(("min", "median", "max"), points, strict=True))
 
 
-def _traffic(pipeline: Pipeline, served: Schedule, ranks: int, workers: int) -> dict[str, int]:
-    """What each worker of each rank will fetch. `served` has the ranks' batches end to end."""
+def _traffic(
+    pipeline: Pipeline, served: Schedule, ranks: int, workers: int, times: int
+) -> dict[str, int]:
+    """What the workers fetch in so many `times`. `served` has the ranks' batches end to end."""
     planner, steps = pipeline.planner, len(served.batches) // ranks
     turns, read_ahead = (
         planner.sharder.by_step(steps, workers),
@@ -93,6 +103,7 @@ def _traffic(pipeline: Pipeline, served: Schedule, ranks: int, workers: int) -> 
     sizes = [pipeline.small_spans.sizes]
     for corpus in (pipeline.corpus, *pipeline.corpus.others) if pipeline.checks else ():
         sizes.append(np.array([file.size for file in corpus.reader.checksum_files()], np.int64))
+    once, sizes = np.concatenate(sizes), [np.zeros(0, np.int64)]
     for rank, worker in np.ndindex(ranks, min(workers, steps)):
         own, first = served.take(rank * steps + turns[worker::workers]), 0
         parts, locate = parts_of(pipeline, own, read_ahead), locator(pipeline, _EPOCH, own)
@@ -100,7 +111,10 @@ def _traffic(pipeline: Pipeline, served: Schedule, ranks: int, workers: int) -> 
             first, spans = parts.located(first, locate)
             sizes.append(spans.sizes)
     fetched = np.concatenate(sizes)
-    return {"requests": int(requests_for(fetched).sum()), "bytes_fetched": int(fetched.sum())}
+    return {
+        "requests": int(requests_for(once).sum() + times * requests_for(fetched).sum()),
+        "bytes_fetched": int(once.sum() + times * fetched.sum()),
+    }
 
 
 def _stored_bytes(reader: RowReader) -> int:

@@ -1,6 +1,6 @@
 """Class numbers from a column."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -14,6 +14,7 @@ from streamdata.errors import ConfigError, SampleError, suggest
 from streamdata.stages.arguments import check_arguments
 from streamdata.stages.base import Stage
 from streamdata.stages.selection import Selection
+from streamdata.storage.kept import Kept
 
 _Classes = Annotated[
     tuple[Any, ...],
@@ -56,12 +57,14 @@ class ClassIds(Stage):
     def sources(self) -> Mapping[str, str]:
         return {self.into or self.column: self.column}
 
-    def found_in(self, *tables: pa.Table) -> tuple[Any, ...]:
-        """Its classes. The first of the tables that has the column counts."""
+    def found_in(self, tables: Sequence[pa.Table], kept: Kept) -> tuple[Any, ...]:
+        """Its classes. The first table that has the column counts. `kept` is of the last."""
         if self.classes:
             return self.classes
         for table in (table for table in tables if self.column in table.column_names):
-            return tuple(sorted(pc.unique(table[self.column]).drop_null().to_pylist()))
+            kept = kept if table is tables[-1] else Kept()
+            found = kept.whole(("distinct", self.column), table[self.column].unique)
+            return tuple(sorted(found.drop_null().to_pylist()))
         raise ConfigError(
             f"ClassIds finds no column {self.column!r} in the index. Name one, or give classes. "
             + suggest(self.column, tables[-1].column_names)
@@ -80,7 +83,7 @@ class ClassIds(Stage):
         table = selection.own_columns if is_own else selection.index
         if self.column in table.column_names:
             values = table[self.column]
-            for value in (one for one in pc.unique(values).to_pylist() if one not in ids):
+            for value in (one for one in selection.distinct(self.column) if one not in ids):
                 holds = pc.is_null(values) if value is None else pc.equal(values, value)
                 sample_id = table["sample_id"].filter(holds)[0].as_py()
                 raise ConfigError(self._unknown(value, sample_id, ids))

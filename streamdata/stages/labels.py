@@ -61,8 +61,8 @@ class Bins(FieldStage):
 
     def prepare(self, selection: Selection) -> None:
         timeline = selection.timeline
-        if (unclocked := timeline.framed & np.isnan(timeline.source_fps)).any():
-            sample_id = timeline.sample_id(unclocked.argmax())
+        if timeline.unclocked is not None:
+            sample_id = timeline.sample_id(timeline.unclocked)
             raise ConfigError(f"bins are in seconds, but sample {sample_id!r} has no frame rate.")
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:

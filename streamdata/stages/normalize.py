@@ -6,7 +6,6 @@ from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from streamdata.batch.arrays import Array, beside, library_of
 from streamdata.batch.axes import ENTRY
@@ -116,9 +115,7 @@ class Normalize(ChanceStage):
         return steps.narrower[group, width]
 
     def _require_groups(self, groups: Sequence[Any], selection: Selection) -> None:
-        is_own = self.per in selection.own_columns.column_names
-        values = (selection.own_columns if is_own else selection.index)[self.per]
-        for value in (one for one in pc.unique(values).to_pylist() if one not in groups):
+        for value in (one for one in selection.distinct(str(self.per)) if one not in groups):
             raise ConfigError(
                 f"stats has nothing for samples whose {self.per!r} is {value!r}. Fit them with "
                 "such samples, or leave those out with `where`."

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from streamdata.batch.chunks import Timeline
@@ -31,6 +32,8 @@ class Selection(ABC):
         has_parts: Whether some chunk is only a part of its sample.
         cuts_spans: Whether some chunk is only a part of its span.
         tiles: Whether a sample's chunks score each of its frames once.
+        examples: The first sample of each kind: by its rates, speed and sizes, and the fields that
+            it has. However large the corpus, they are few.
         own_columns: The columns that chunks have of their own, as spans do.
     """
 
@@ -47,6 +50,7 @@ class Selection(ABC):
     has_parts: bool
     cuts_spans: bool
     tiles: bool
+    examples: np.ndarray
     own_columns: pa.Table
     pad_values: Mapping[str, float]
     time_axes: Mapping[str, int | None]
@@ -64,6 +68,16 @@ class Selection(ABC):
     def rows(self, column: str) -> Any:
         """How many stored rows each sample has in a field."""
         return self.reader.extents[column].rows
+
+    def examples_with(self, column: str) -> np.ndarray:
+        """Those of the `examples` that have rows in a field."""
+        return self.examples[self.rows(column)[self.examples] > 0]
+
+    def distinct(self, column: str) -> list[Any]:
+        """The values that chunks have in a column, of their own or of the index."""
+        if column in self.own_columns.column_names:
+            return self.own_columns[column].unique().to_pylist()
+        return self.reader.kept.whole(("distinct", column), self.index[column].unique).to_pylist()
 
     def field(self, name: str, kind: type[Kind]) -> Kind:
         """A stored field, which must be of this kind."""

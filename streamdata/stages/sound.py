@@ -16,7 +16,7 @@ from streamdata.batch.requests import Margin
 from streamdata.batch.tensor_rows import TensorRows
 from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
-from streamdata.format import Audio, index
+from streamdata.format import Audio
 from streamdata.format.fields import LEVELS
 from streamdata.stages.arguments import Count, listed
 from streamdata.stages.base import ChanceStage, FieldStage
@@ -31,7 +31,7 @@ def stored_rates(selection: Selection, name: str) -> np.ndarray:
     """Of each sample's sound. Where there is none, it is 1."""
     if rate := selection.field(name, Audio).rate:
         return np.broadcast_to(rate, len(selection.index))
-    return np.maximum(index.numbers(selection.index[f"{name}_rate"]), 1)
+    return selection.reader.kept.numbers(column := f"{name}_rate", selection.index[column], 1)
 
 
 def frames_with_sound(field: BatchField, batch: Batch) -> np.ndarray:
@@ -83,9 +83,7 @@ class Resample(FieldStage):
     def prepare(self, selection: Selection) -> Margin:
         rates = {self.rate}
         for name in selection.schema.of_kind(Audio):
-            rates |= set(
-                np.unique(stored_rates(selection, name)[selection.rows(name) > 0]).tolist()
-            )
+            rates |= set(stored_rates(selection, name)[selection.examples_with(name)].tolist())
         reach = FILTER_REACH / min(rates) if len(rates) > 1 else 0
         return Margin(reach, reach)
 
@@ -150,13 +148,14 @@ class Levels:
 
     def __init__(self, selection: Selection, name: str) -> None:
         selection.field(name, Audio)
-        columns = [selection.index[f"{name}_{level}"] for level in LEVELS]
+        names = [f"{name}_{level}" for level in LEVELS]
+        columns = [selection.index[column] for column in names]
         if columns[0].null_count > selection.index[f"{name}_samples"].null_count:
             raise ConfigError(
                 f"this needs the levels of {name!r}, which lies in place and was not decoded. Pack "
                 "it again with --in-place --scan, or leave out `normalize: loudness`."
             )
-        self._mean, self._rms, self._peak = map(index.numbers, columns)
+        self._mean, self._rms, self._peak = map(selection.reader.kept.numbers, names, columns)
 
     def step(self, sample: int) -> partial[Array]:
         mean, rms, peak = self._mean.item(sample), self._rms.item(sample), self._peak.item(sample)

@@ -17,7 +17,12 @@ def played_rates(selection: Selection, name: str) -> np.ndarray:
     rates, timeline = stored_rates(selection, name), selection.timeline
     if timeline.config.speed is None:
         return rates
-    return np.rint(rates * timeline.speeds.of(np.arange(len(rates)))).astype(np.int64).clip(1)
+
+    def played(at: slice) -> np.ndarray:
+        speeds = timeline.speeds.of(np.arange(at.start, at.stop))
+        return np.rint(rates[at] * speeds).astype(np.int64).clip(1)
+
+    return timeline.kept.array(("played rates", name), played)
 
 
 class _Rates(NamedTuple):
@@ -34,7 +39,8 @@ class Respeed(Resample):
 
     def prepare(self, selection: Selection) -> _Rates:  # type: ignore[override]
         stored, played = stored_rates(selection, self.field), played_rates(selection, self.field)
-        lowest = np.minimum(self.rate or stored, played)[selection.rows(self.field) > 0].min()
+        some = selection.examples_with(self.field)
+        lowest = np.minimum(self.rate or stored[some], played[some]).min()
         return _Rates(stored, Margin(FILTER_REACH / lowest, FILTER_REACH / lowest))
 
     def needs(self, chunks: Chunks) -> Needs:

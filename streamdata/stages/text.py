@@ -77,9 +77,10 @@ class Tokenize(Stage):
         is_own = self.column in selection.own_columns.column_names
         table = selection.own_columns if is_own else selection.index
         if self.column in selection.schema:
-            has_text = selection.rows(self.column).any()
+            has_text = bool(len(selection.examples_with(self.column)))
         elif self.column in table.column_names:
-            has_text = _has_text(table[self.column])
+            pieces = selection.reader.kept.pieces(len(table))
+            has_text = any(_has_text(table[self.column][at]) for at in pieces)
         else:
             return  # An earlier stage makes it, or else the trial says that it is missing.
         if not has_text:

@@ -9,14 +9,13 @@ import fcntl
 import mmap
 import os
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streamdata.storage.machine_folder import locked, private_folder
 from streamdata.storage.maps import map_descriptor
-from streamdata.storage.shared_copies import private_folder
 
 _PREFIX = "shared-"
 
@@ -27,7 +26,7 @@ class MachineMemory:
     def __init__(self, name: str | None, size: int) -> None:
         self._name, self._path = name, None
         if name:
-            with contextlib.suppress(OSError), _locked(folder := private_folder()):
+            with contextlib.suppress(OSError), locked(folder := private_folder()):
                 _sweep(folder)
                 self.bytes = self._map(path := folder / f"{_PREFIX}{name}", size)
                 self._path = path
@@ -49,18 +48,7 @@ class MachineMemory:
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
         """Keeps out the other processes that ask for this too."""
-        return _locked(self._path.with_suffix(".lock")) if self._path else contextlib.nullcontext()
-
-
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    fd = os.open(path, os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT), 0o600)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX)
-        yield
-    finally:
-        fcntl.flock(fd, fcntl.LOCK_UN)  # A fork may have kept the descriptor.
-        os.close(fd)
+        return locked(self._path.with_suffix(".lock")) if self._path else contextlib.nullcontext()
 
 
 def _sweep(folder: Path) -> None:

@@ -60,7 +60,7 @@ def fitting_options(pack: Store, url: str, options: Mapping[str, Any] | None) ->
 
 
 class SourceFiles(Store):
-    """Files by their `urls`, `sizes` and `stamps`, as `volumes` to be read.
+    """Files by their `urls`, `sizes` and `stamps`, at their `places` in `volumes` to be read.
 
     A file must still have its stamp, unless that is negative: then checksums vouch for its bytes.
     `options` and `settings` are those of the `pack`'s store.
@@ -71,15 +71,15 @@ class SourceFiles(Store):
         urls: pa.Array,
         sizes: np.ndarray,
         stamps: np.ndarray,
+        places: np.ndarray,
         pack: Store,
         options: Mapping[str, Any] | None,
         settings: Mapping[str, Any],
     ) -> None:
         super().__init__("/")
         self.is_local = False  # Even from disk they are read and not mapped, as they may change.
-        self.urls, self.sizes, self.stamps = urls, sizes, stamps
+        self.urls, self.sizes, self.stamps, self.places = urls, sizes, stamps, places
         self._pack, self._options, self._settings = pack, options, settings
-        self.places = (sizes + GAP_BYTES).cumsum() - sizes - GAP_BYTES
         count = self.places.item(-1) // VOLUME_BYTES + 1
         self.volumes = [File(str(number), 2 * VOLUME_BYTES) for number in range(count)]
         self._stores: dict[str, Store] = {}

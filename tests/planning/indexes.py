@@ -6,8 +6,9 @@ import pyarrow as pa
 import streamdata as sd
 from streamdata.format import Schema, index
 from streamdata.loading.span_table import select_rows
+from streamdata.planning.batches import members
 from streamdata.planning.catalog import Catalog
-from streamdata.planning.plan import Planner, members
+from streamdata.planning.plan import Planner
 
 SCHEMA = Schema(
     {"faces": sd.Frames("uint8", (32, 32)), "marks": sd.Frames("bool"), "audio": sd.Audio(16_000)}

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdata.batch.records import fed_lengths
-from streamdata.planning.plan import members
+from streamdata.planning.batches import members
 from streamdata.planning.sharding import EpochSegment
 from tests.planning.indexes import CUTS, RETIMED, chunks_of, planner
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streamdata.config.span_rows import JSON
 from streamdata.format import index
+from streamdata.storage.kept import LEAST_ROWS
 
 
 class ColumnView:
@@ -19,7 +20,7 @@ class ColumnView:
             return
         if index.is_text(array):
             self._text = index.text_offsets(array).data, memoryview(array.buffers()[2])
-        else:
+        elif not pa.types.is_boolean(array.type) or len(array) < LEAST_ROWS:  # Flags need a copy.
             self._numbers = array.to_numpy(zero_copy_only=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,4 +41,7 @@ class ColumnView:
 
     def array_or_values(self, samples: np.ndarray) -> Any:
         """Numbers become an array, unless the index has gaps in them: a key keeps one type."""
-        return self.values(samples) if self._numbers is None else self._numbers[samples]
+        if self._numbers is not None:
+            return self._numbers[samples]
+        are_flags = pa.types.is_boolean(self._column.type) and not self._column.null_count
+        return np.array(self.values(samples)) if are_flags else self.values(samples)

@@ -35,7 +35,7 @@ class Joiner:
         self._frame_bytes = 1  # of all fields with a row for each frame
         self._others: list[tuple[np.ndarray, int, bool]] = []  # rows, their bytes, and if it is cut
         for name, field in corpus.schema.items():
-            row_bytes = int(np.mean(reader.row_bytes(name)))
+            row_bytes = int(reader.mean_row_bytes(name))
             if isinstance(field, Frames | Ragged):
                 count = widths.get(name) or len(corpus.config.offsets.get(name, [0]))
                 self._frame_bytes += row_bytes * count

@@ -19,6 +19,7 @@ from streamdata.loading.corpus import Corpus
 from streamdata.planning import selection
 from streamdata.planning.catalog import Catalog
 from streamdata.stages.base import Stage
+from streamdata.storage.kept import Kept
 
 _MANY_CHUNKS = 32  # in a batch
 _MOST_KEPT_CELLS = 1 << 19  # about 40 MB, in each process
@@ -39,7 +40,7 @@ class Metadata(Stage):
         self._changing = {
             name: self._meta.pop(name + changing_text.SUFFIX)
             for name in table.column_names
-            if name not in spans.column_names and _has_changes(table, name)
+            if name not in spans.column_names and _has_changes(table, name, corpus.reader.kept)
         }
         self._renamed = config.columns
         self._of_spans = {name: ColumnView(spans[name]) for name in spans.column_names}
@@ -125,12 +126,13 @@ class Metadata(Stage):
         return np.array(self._ids_and_meta(samples, samples), object)
 
 
-def _has_changes(table: pa.Table, name: str) -> bool:
+def _has_changes(table: pa.Table, name: str, kept: Kept) -> bool:
     pair = name, name + changing_text.SUFFIX
     if not all(one in table.column_names and index.is_text(table[one]) for one in pair):
         return False
-    cells = table[pair[1]].drop_null()
-    return not len(cells) or changing_text.parse_changes(cells[0].as_py()) is not None
+    cells = table[pair[1]]
+    first = kept.first(("has text", pair[1]), lambda at: cells[at].is_valid().to_numpy())
+    return first is None or changing_text.parse_changes(cells[first].as_py()) is not None
 
 
 def _model_frames(catalog: Catalog) -> pa.ChunkedArray:

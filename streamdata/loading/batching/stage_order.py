@@ -122,7 +122,7 @@ def key_stages(corpus: Corpus) -> Iterator[Entry]:
     rates = dict(_named(corpus, "sample_rate", Audio))
     if config.speed:
         sounds = (n for n in corpus.schema.of_kind(Audio) if n in corpus.served + corpus.unserved)
-        for name in (name for name in sounds if corpus.rows(name).any()):
+        for name in (name for name in sounds if len(corpus.examples_with(name))):
             yield _behind("speed", name, Respeed(name, rates.pop(name, None)))
     for name, rate in rates.items():
         yield _behind("sample_rate", name, st.Resample(name, rate))

@@ -77,16 +77,16 @@ _NOWHERE = address_of(np.zeros(1))
 def trial_chunks(corpus: Corpus) -> Chunks:
     """Real chunks: of the first sample, and of those at the extremes of rates and sizes."""
     catalog, cut = corpus.catalog, corpus.catalog.cut
-    rows = np.flatnonzero(cut.frames)
-    samples = np.arange(len(catalog))[cut.samples][rows]
+    rows = corpus.example_rows[cut.frames[corpus.example_rows] > 0]
+    samples = cut.sample_of(rows)
     rates = [name for name in catalog.schema.index_columns if name.endswith("_rate")]
     rates += ["source_fps"] * bool(catalog.row_frames)
-    columns = [index.numbers(catalog.table[name]) for name in rates]
-    columns += [axis for shapes in corpus.reader.shapes.values() for axis in shapes.T]
+    columns = [index.numbers(catalog.table[name].take(samples)) for name in rates]
+    columns += [axis for shapes in corpus.reader.shapes.values() for axis in shapes[samples].T]
     picked = [int(samples.argmin())]
     for column in columns:
-        if len(held := np.flatnonzero(column[samples] > 0)):  # Others lack that optional field.
-            picked += [held[column[samples[held]].argmin()], held[column[samples[held]].argmax()]]
+        if len(held := np.flatnonzero(column > 0)):  # Others lack that optional field.
+            picked += [held[column[held].argmin()], held[column[held].argmax()]]
     rows = rows[list(dict.fromkeys(picked))]
     return Chunks(catalog, 0, cut.chunks(rows, 0 * rows, 0 * rows, 0))
 

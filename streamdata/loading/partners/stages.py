@@ -67,7 +67,7 @@ class Partners:
             if isinstance(corpus.config.pad_values.get(key), str):
                 raise ConfigError(f"pad_values can't repeat the rows of {key!r}. Give a number.")
             if isinstance(field, Audio) and name not in corpus.config.sample_rate:
-                rates = stored_rates(corpus, name)[corpus.rows(name) > 0]
+                rates = stored_rates(corpus, name)[corpus.examples_with(name)]
                 if len(rates) and np.ptp(rates):
                     raise ConfigError(
                         f"{key!r} needs one rate, but those of {name!r} differ. Set sample_rate, "

@@ -23,7 +23,7 @@ from streamdata.reading.source import OnDamage
 from streamdata.stages import Normalize
 from streamdata.stages.normalize import Scaling
 from streamdata.stages.stage_list import Entry
-from streamdata.storage.shared_copies import made_once
+from streamdata.storage.machine_folder import made_once
 
 
 class _Wanted(NamedTuple):

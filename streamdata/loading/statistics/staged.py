@@ -69,7 +69,7 @@ def _every_chunk(corpus: Corpus, fields: Sequence[str]) -> Iterator[Chunks]:
     sizes = np.zeros(len(catalog))
     for name in fields:
         copies = len(corpus.config.offsets.get(name, [0]))
-        sizes += corpus.rows(name) * np.mean(reader.row_bytes(name)) * copies
+        sizes += corpus.rows(name) * reader.mean_row_bytes(name) * copies
     sizes = (sizes / np.maximum(catalog.frames, 1))[records["sample"]] * extents
     ends = np.cumsum(np.maximum(sizes, _MOST_BYTES / _MOST_CHUNKS))
     for some in np.split(records, np.flatnonzero(np.diff(ends // _MOST_BYTES)) + 1):

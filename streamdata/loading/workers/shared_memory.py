@@ -5,6 +5,7 @@ It has no name, so nothing is left behind by a kill, and on Linux it is not boun
 
 import contextlib
 import fcntl
+import io
 import json
 import os
 import pickle
@@ -14,11 +15,13 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from streamdata.storage import map_descriptor, shared_copies
+from streamdata.storage import map_descriptor
+from streamdata.storage.array_files import mapped_file, place_in_file
 from streamdata.storage.process import PerProcess
 
 T = TypeVar("T")
@@ -128,44 +131,51 @@ class SharedValue(Generic[T]):
         return pickle.loads(os.pread(self._file.fd, os.fstat(self._file.fd).st_size, 0))
 
 
+_Place = tuple[Path | None, int, int]  # a buffer's file, unless it is the shared one; byte; size
+
+
 class SharedReadOnly(Generic[T]):
     """A read-only object whose arrays spawned workers map, instead of each getting a copy."""
 
     def __init__(self, value: T) -> None:
         self.value = value
-        self._shared: tuple[bytes, SharedFile, list[tuple[int, int]]] | None = None
+        self._frozen: tuple[bytes, SharedFile, list[_Place]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not spawning():
             return SharedReadOnly, (self.value,)
-        if self._shared is None:
-            buffers: list[pickle.PickleBuffer] = []
-            outline = pickle.dumps(self.value, 5, buffer_callback=buffers.append)
-            distinct = {_identity(buffer.raw()): buffer.raw() for buffer in buffers}
-            file, written = _file_holding(list(distinct.values()))
-            places = dict(zip(distinct, written, strict=True))
-            self._shared = outline, file, [places[_identity(buffer.raw())] for buffer in buffers]
-        return _thaw, self._shared
+        if not (self._frozen and all(path.exists() for path, *_ in self._frozen[2] if path)):
+            self._frozen = _freeze(self.value)
+        return _thaw, self._frozen
 
 
-def _file_holding(views: list[memoryview]) -> tuple[SharedFile, list[tuple[int, int]]]:
-    """A file with these buffers, and where each lies. A large one is shared by all ranks."""
-    parts, places, at = [], [], 0
-    for view in views:
-        parts += [np.frombuffer(view, np.uint8), np.zeros(-len(view) % _ALIGN, np.uint8)]
-        places.append((at, len(view)))
-        at += len(view) + len(parts[-1])
-    if found := shared_copies.open_copy(parts):
-        fd, path = found
-        weakref.finalize(file := SharedFile(fd), shared_copies.remove_name, path)
-        return file, places
-    return (file := SharedFile()), file.write(views)
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """NumPy would write out every row of an array that only repeats one."""
+        if type(value) is np.ndarray and value.ndim and len(value) > 1 and not value.strides[0]:
+            return np.broadcast_to, (value[0].copy(), value.shape)
+        return NotImplemented
+
+
+def _freeze(value: Any) -> tuple[bytes, SharedFile, list[_Place]]:
+    """What lies in a mapped file stays there. The other buffers are written to a shared one."""
+    buffers: list[pickle.PickleBuffer] = []
+    _Pickler(outline := io.BytesIO(), 5, buffer_callback=buffers.append).dump(value)
+    distinct = {_identity(buffer.raw()): buffer.raw() for buffer in buffers}
+    places = {one: (*found, one[1]) for one in distinct if (found := place_in_file(*one))}
+    others, file = [one for one in distinct if one not in places], SharedFile()
+    written = file.write([distinct[one] for one in others])
+    own = {one: (None, *place) for one, place in zip(others, written, strict=True)}
+    return outline.getvalue(), file, [(places | own)[_identity(one.raw())] for one in buffers]
 
 
 def _identity(view: memoryview) -> tuple[int, int]:
     return np.frombuffer(view, np.uint8).ctypes.data, len(view)
 
 
-def _thaw(outline: bytes, file: SharedFile, places: list[tuple[int, int]]) -> SharedReadOnly[Any]:
+def _thaw(outline: bytes, file: SharedFile, places: list[_Place]) -> SharedReadOnly[Any]:
+    files = {path: mapped_file(path) for path in {path for path, *_ in places if path}}
+    own = map_descriptor(file.fd, os.fstat(file.fd).st_size)
+    buffers = [(files[path] if path else own)[at : at + size] for path, at, size in places]
     # Our parent's own objects, as multiprocessing would send them; never anything stored.
-    return SharedReadOnly(pickle.loads(outline, buffers=file.views(places)))
+    return SharedReadOnly(pickle.loads(outline, buffers=buffers))

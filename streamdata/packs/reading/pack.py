@@ -45,7 +45,8 @@ class Pack:
         if rename:
             contents = renamed(contents, rename, self.url)
         self.schema, self.index, locations, self.attrs = contents
-        self.reader = RowReader(self.schema.columns, locations, self.index)
+        kept = layout.kept.under(dict(rename)) if rename else layout.kept
+        self.reader = RowReader(self.schema.columns, locations, self.index, kept=kept)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -130,7 +131,7 @@ class Pack:
 
     @cached_property
     def _by_id(self) -> np.ndarray:
-        return pc.sort_indices(self.reader.ids).to_numpy()
+        return self.reader.kept.whole("by id", lambda: pc.sort_indices(self.reader.ids).to_numpy())
 
     def _find(self, sample_id: str) -> int | None:
         ids, order = self.reader.ids, self._by_id

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,13 @@ from streamdata.planning.lengths import Lengths
 _PIECE = 1 << 16
 
 
+class Totals(NamedTuple):
+    """Over all rows."""
+
+    chunks: float  # in an average epoch
+    most_served: int  # frames of one chunk
+
+
 class Cut:
     """Turns rows into chunks. A row is what is selected and drawn: a sample, or else a span.
 
@@ -28,6 +35,7 @@ class Cut:
     Attributes:
         extents: Each row's model frames.
         frames: The frames that it is cut from. It has none if it is too short for `lengths`.
+        kept: Of what follows from the rows and the config.
     """
 
     longest: int  # No chunk has more of those `frames`.
@@ -50,7 +58,7 @@ class Cut:
         self._config, self._table, self._spans = lengths.config, lengths.table, lengths.spans
         self.reads, self._spacing = self.field_to_read(lengths.config), lengths.spacing
         self._scores_all = self._config.score == "all" or self._config.frames is not None
-        self.extents = lengths.frames
+        self.extents, self.kept = lengths.frames, lengths.kept
         self._firsts: Any = np.int32(0)
         self._steps: Any = np.int64(1)
         self._lead = 0  # the context before a row
@@ -61,13 +69,24 @@ class Cut:
             self._skip_last(skipped)
         self.frames = self.extents
         if self._spacing:
-            served = self._spacing.counts(self.sample_of(np.arange(len(self.frames))), self.extents)
+            served = self.kept.array("served", self._served_at)
             self.inputs += (served,)
             if self._spacing.steps is not None:
-                self.frames = served.astype(np.int32)
+                self.frames = self.kept.array("stepped", lambda at: served[at].astype(np.int32))
                 self._steps = self._spacing.steps[self.samples]
         if self._config.lengths:
             self._leave_out_short_rows()
+
+    def _served_at(self, at: slice) -> np.ndarray:
+        assert self._spacing
+        return self._spacing.counts(self.sample_of(np.arange(at.start, at.stop)), self.extents[at])
+
+    def _most(self, name: str, values: np.ndarray) -> int:
+        return int(self.kept.array(("most", name), lambda at: values[at].max()).max())
+
+    @property
+    def most_frames(self) -> int:
+        return self._most("frames", self.frames)
 
     @property
     def firsts(self) -> np.ndarray:
@@ -82,6 +101,7 @@ class Cut:
     def _take_spans(self, lengths: Lengths) -> None:
         assert self._spans is not None
         self.samples = samples = self._spans.samples
+        self.kept = self.kept.under("rows", count=len(samples))
         speeds = lengths.speeds.of(samples)  # Spans are in stored seconds.
         by_frames = lengths.source_frames[samples] / lengths.source_fps[samples] * speeds
         by_others = index.numbers(lengths.table["source_duration"], np.nan)[samples]
@@ -98,22 +118,25 @@ class Cut:
             self.to_shorten, self.for_less_context = "Shorten the spans", "Lower context"
 
     def _skip_last(self, frames: int) -> None:
-        if self.extents.max() <= frames:
+        extents = self.extents
+        if self._most("extents", extents) <= frames:
             row = "sample" if self._spans is None else "span"
             raise ConfigError(
                 f"skip_last leaves nothing: the longest {row} has {self.extents.max():,} frames. "
                 "Lower it."
             )
-        self.extents, self.whole_samples = np.maximum(self.extents - frames, 0), False
+        self.extents = self.kept.array("skipped", lambda at: np.maximum(extents[at] - frames, 0))
+        self.whole_samples = False
         self.leaves_out = self.leaves_out or "skip_last leaves frames out, so set it to 0"
 
     def _leave_out_short_rows(self) -> None:
-        if not (fit := self._fitted(self.frames) > 0).any():
+        frames = self.frames
+        if not self._fitted(self._most("unfitted", frames)):
             raise ConfigError(
                 f"No {'sample' if self._spans is None else 'span'} is long enough for lengths: "
                 f"the longest has {self.frames.max():,} frames. Add a shorter length."
             )
-        self.frames = self.frames * fit
+        self.frames = self.kept.array("fit", lambda at: frames[at] * (self._fitted(frames[at]) > 0))
         self.leaves_out = self.leaves_out or "lengths shortens chunks, so turn it off"
 
     def _fitted(self, frames: Any) -> Any:
@@ -132,6 +155,10 @@ class Cut:
     def counts(self, rows: np.ndarray, draws: np.ndarray, epoch: int) -> np.ndarray:
         """How many chunks each of these draws gives. By default one, unless it has no frames."""
         return np.minimum(self.frames[rows], 1)
+
+    def most_chunks(self, rows: np.ndarray) -> np.ndarray:
+        """The most that `counts` gives for these rows, in any draw and epoch."""
+        return self.counts(rows, 0 * rows, 0)
 
     def place(self, chunks: np.ndarray, numbers: np.ndarray, epoch: int) -> None:
         """Narrow each chunk, which so far covers its row, to the one of that number."""
@@ -192,13 +219,22 @@ class Cut:
         in_pieces(fill, len(rows), size)
         return chunks
 
-    def estimates(self) -> tuple[np.ndarray, np.ndarray]:
+    def estimates(self, at: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """For each row, its chunks in an average epoch, and the most frames that one serves."""
-        rows = np.arange(len(self.frames))
-        lengths = self._fitted(np.minimum(self.frames + self._lead, self.longest))
+        rows = np.arange(*at.indices(len(self.frames)))
+        lengths = self._fitted(np.minimum(self.frames[at] + self._lead, self.longest))
         if self._config.frames and self._spacing:
             lengths = self._spacing.counts(self.sample_of(rows), lengths)
         return self.counts(rows, 0 * rows, 0), np.maximum(lengths, 1)
+
+    @cached_property
+    def totals(self) -> Totals:
+        def of_piece(at: slice) -> np.ndarray:
+            chunks, lengths = self.estimates(at)
+            return np.array([[chunks.sum(), lengths.max()]], float)
+
+        chunks, lengths = self.kept.array("totals", of_piece).T
+        return Totals(float(chunks.sum()), int(lengths.max()))
 
     # Rows
 

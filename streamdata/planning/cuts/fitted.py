@@ -12,7 +12,7 @@ from streamdata.planning.lengths import Lengths
 class FittedCut(Cut):
     def __init__(self, lengths: Lengths) -> None:
         super().__init__(lengths)
-        self.longest = self._window(lengths) or int(self._fitted(self.frames.max()))
+        self.longest = self._window(lengths) or int(self._fitted(self.most_frames))
 
     def counts(self, rows: np.ndarray, draws: np.ndarray, epoch: int) -> np.ndarray:
         if not self._config.window:

@@ -11,7 +11,7 @@ from streamdata import rng
 from streamdata.batch.records import draw_keys
 from streamdata.config.settings import Config
 from streamdata.errors import ConfigError
-from streamdata.format import Frames, index
+from streamdata.format import Frames
 from streamdata.planning import selection
 from streamdata.planning.cuts.frames import FrameCut
 from streamdata.planning.lengths import Lengths
@@ -29,11 +29,15 @@ class PositionCut(FrameCut):
                 f"positions.keep needs one number for each frame, but {settings.keep!r} is {field}."
             )
         counts = selection.column(lengths.table, settings.count, "positions.count")
-        kept = index.numbers(counts, -1) if pa.types.is_integer(counts.type) else -self.frames
-        if (wrong := (kept < 0) | (kept > self.frames)).any():
+        is_count = pa.types.is_integer(counts.type)
+        kept = self.kept.numbers("always kept", counts, -1) if is_count else -self.frames
+        wrong = self.kept.first(
+            "no count", lambda at: (kept[at] < 0) | (kept[at] > self.frames[at])
+        )
+        if wrong is not None:
             raise ConfigError(
                 f"positions.count needs a count of frames in {settings.count!r}, but sample "
-                f"{lengths.sample_id(wrong.argmax())!r} has {counts[wrong.argmax()].as_py()!r}."
+                f"{lengths.sample_id(wrong)!r} has {counts[wrong].as_py()!r}."
             )
         self._kept, self._rest, self.inputs = kept, settings.rest, (kept,)
         self.buckets = not self._config.offsets  # It changes only the order, which states rely on.
@@ -46,8 +50,13 @@ class PositionCut(FrameCut):
         kept, keys = self._kept[rows], draw_keys(self._config.seed, epoch, rows, draws)
         return kept + self._picked(self.frames[rows] - kept, keys)
 
-    def estimates(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._kept + (self.frames - self._kept) * self._rest, np.ones(len(self.frames))
+    def most_chunks(self, rows: np.ndarray) -> np.ndarray:
+        kept = self._kept[rows]
+        return kept + np.ceil((self.frames[rows] - kept) * self._rest).astype(np.int64)
+
+    def estimates(self, at: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        kept = self._kept[at]
+        return kept + (self.frames[at] - kept) * self._rest, np.ones(len(kept))
 
     def units(self) -> tuple[np.ndarray, np.ndarray]:
         return np.stack([self._kept, self.frames - self._kept], axis=1), np.array([1, self._rest])

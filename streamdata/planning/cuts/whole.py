@@ -10,4 +10,4 @@ class WholeCut(Cut):
 
     def __init__(self, lengths: Lengths) -> None:
         super().__init__(lengths)
-        self.longest = int(self.frames.max()) + self._lead
+        self.longest = self.most_frames + self._lead

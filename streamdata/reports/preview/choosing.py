@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamdata.batch.chunks import Chunks
@@ -12,13 +13,14 @@ from streamdata.batch.seats import seats
 from streamdata.config import Config
 from streamdata.config.batch_keys import by_own_names
 from streamdata.errors import ConfigError, StreamDataError, UnknownSampleError
-from streamdata.format import Array, Audio, Frames, Ragged, Timed
+from streamdata.format import Array, Audio, Frames, Ragged, Timed, index
 from streamdata.loading.joining_packs import JoinedPacks, Sources
 from streamdata.loading.pipeline import Pipeline
 from streamdata.loading.ranks import checked_rank
 from streamdata.packs import Pack
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.cuts.lanes import LaneCut
+from streamdata.planning.plan import Schedule
 from streamdata.planning.state import Place
 from streamdata.planning.steps import batch_at
 from streamdata.reports.preview.card import Card, Shade
@@ -69,9 +71,11 @@ def served(
     pipeline.assembler.joins_rows = False
     planner = pipeline.planner
     batches, chunks = planner.schedule(epoch, rank, world_size)
-    if not len(batches):
+    if not (len(batches) or planner.rounds):
         raise ConfigError("drop_last leaves no batch to show. Add --set drop_last=false.")
     steps = np.argsort(planner.sharder.by_step(len(batches), max(workers, 1)))
+    if ids and planner.rounds:
+        (batches, chunks), steps = _found_in_rounds(pipeline, ids, epoch, rank, world_size)
     of_rank = f", on rank {rank:,} of {world_size:,}" * (world_size > 1)
     if ids:
         places = [
@@ -97,6 +101,28 @@ def served(
         cards[-1].notes += _seat(pipeline.catalog, chunks[batches["first"][number] : at + 1])
         cards[-1].notes += ["in a filler, which scores nothing"] * bool(batches["filler"][number])
     return Preview(_name(packs), summary, cards)
+
+
+def _found_in_rounds(
+    pipeline: Pipeline, ids: Sequence[str], epoch: int, rank: int, ranks: int
+) -> tuple[Schedule, np.ndarray]:
+    """Batches with chunks of these samples, and their steps, from the first rounds that have them."""
+    assert pipeline.planner.rounds
+    edges = pipeline.planner.rounds.step_edges(epoch, rank, ranks)
+    named = index.numbers(pc.index_in(pipeline.reader.ids, pa.array(ids)), -1)
+    missing, found, steps = set(named[named >= 0].tolist()), [], []
+    for number, first_step in enumerate(edges[:-1]):
+        schedule = pipeline.planner.schedule(epoch, rank, ranks, (), number)
+        which = named[schedule.chunks["sample"]]
+        places = np.flatnonzero(which >= 0)
+        holders = np.unique(schedule.batches["first"].searchsorted(places, "right") - 1)
+        found.append(schedule.take(holders))
+        steps.append(first_step + holders)
+        if not (missing := missing - set(which[places].tolist())):
+            break
+    batches, chunks = map(np.concatenate, zip(*found, strict=True))
+    batches["first"] = batches["size"].cumsum() - batches["size"]
+    return Schedule(batches, chunks), np.concatenate(steps)
 
 
 def _opened(sources: Sources, ids: Sequence[str]) -> list[Pack]:

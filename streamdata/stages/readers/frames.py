@@ -28,10 +28,10 @@ class FramesReader(FieldReader):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        timeline = self.selection.timeline
-        fps, rates = timeline.config.fps, timeline.source_fps[timeline.framed]
+        timeline, some = self.selection.timeline, self.selection.examples
+        fps, rates = timeline.config.fps, timeline.source_fps[some[timeline.framed[some]]]
         steps = timeline.spacing and timeline.spacing.steps
-        skips = timeline.config.frames or (steps is not None and (steps > 1).any())
+        skips = timeline.config.frames or (steps is not None and (steps[some] > 1).any())
         self._picks = bool(skips or (fps and (rates != fps).any()))
         if timeline.config.frames and any(self.margin):
             raise ConfigError(

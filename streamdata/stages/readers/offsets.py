@@ -25,12 +25,13 @@ class OffsetsReader(FieldReader):
                 f"some. Remove {name!r} from offsets, or remove that stage."
             )
         if any(isinstance(offset, str) for offset in offsets):
-            if (unclocked := timeline.framed & np.isnan(timeline.source_fps)).any():
+            if timeline.unclocked is not None:
                 raise ConfigError(
                     f"offsets of {name!r} are in seconds, but sample "
-                    f"{timeline.sample_id(unclocked.argmax())!r} has no frame rate. Give frames."
+                    f"{timeline.sample_id(timeline.unclocked)!r} has no frame rate. Give frames."
                 )
-            rates = timeline.fps(np.flatnonzero(timeline.framed))
+            some = self.selection.examples
+            rates = timeline.fps(some[timeline.framed[some]])
             self._rates = np.unique(rates) if len(rates) else self._rates
         self._offsets, self._spec = _in_frames(offsets, self._rates), self.spec("none")
 
