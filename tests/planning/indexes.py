@@ -59,7 +59,7 @@ def planner(lengths, /, groups=None, meta=(), packs=None, **keys):
             "end": np.r_[frames / 50, frames / 25],
         }
     config = sd.Config(**keys)
-    spans, _ = select_rows(table, config, None)
+    spans, _ = select_rows(table, [], config, None)
     if config.speed:
         count = len(config.speed.factors)
         table, spans = (
