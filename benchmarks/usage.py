@@ -42,8 +42,16 @@ def memory(process: psutil.Process) -> float:
     return rollup(process, "Pss_Anon", "Pss_Shmem")
 
 
+def private_memory(process: psutil.Process) -> float:
+    """All that it has written to, with what its imports take. This is quick to ask."""
+    found = process.memory_info()
+    return found.rss - getattr(found, "shared", 0)
+
+
 @contextlib.contextmanager
-def watching_memory(pid: int) -> Iterator[list[float]]:
+def watching_memory(
+    pid: int, memory: Callable[[psutil.Process], float] = memory
+) -> Iterator[list[float]]:
     """Samples of a tree's memory, from before the block to its end."""
     samples, done = [over_tree(memory, pid)], threading.Event()
 

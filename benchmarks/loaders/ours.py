@@ -12,8 +12,8 @@ from benchmarks.loaders import Work, frames
 from streamdata import Config, Loader, Stream
 
 
-def open_stream(pack: str, preset: str, config: Mapping[str, Any], **options: Any) -> Stream:
-    return Stream(pack, Config.load(preset, **config), **options)
+def open_stream(pack: str, preset: str | None, config: Mapping[str, Any], **options: Any) -> Stream:
+    return Stream(pack, Config.load(preset, **config) if preset else Config(**config), **options)
 
 
 def _holding_the_gil(amounts: Iterable[int]) -> Iterator[int]:

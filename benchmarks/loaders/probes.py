@@ -1,5 +1,6 @@
 """Runs of streamdata that measure something other than its steady rate."""
 
+import os
 import random
 import statistics
 import time
@@ -12,27 +13,22 @@ from benchmarks.loaders import Work, frames, ours
 from streamdata import Loader
 
 
-def start(*, workers: int = 0, batches: int = 1, resume: bool = False, **options: Any) -> Work:
-    """Seconds from opening to the plan and to the first batch, and what workers took by then."""
+def start(*, batches: int = 1, resume: bool = False, **options: Any) -> Work:
+    """Seconds from opening to the plan and to the first batch, and the most private memory."""
+    with usage.watching_memory(os.getpid(), usage.private_memory) as samples:
+        began = time.perf_counter()
+        loader = Loader(stream := ours.open_stream(**options), num_workers=0)
+        steps = len(loader)
+        facts = {"planned": time.perf_counter() - began}
+        if resume:  # The state that half as many ranks would have saved in mid-epoch.
+            legs = [[max(options.get("world_size", 1) // 2, 1), 1, steps]]
+            loader.load_state_dict(loader.state_dict() | {"legs": legs})
+        for _, batch in zip(range(batches), loader, strict=False):
+            facts.setdefault("first batch", time.perf_counter() - began)
+            yield int(batch["length"].sum())
     began = time.perf_counter()
-    loader = Loader(ours.open_stream(**options), num_workers=workers)
-    steps = len(loader)
-    facts = {"planned": time.perf_counter() - began}
-    if resume:  # The state that one reader would have saved at 90%.
-        loader.load_state_dict(loader.state_dict() | {"legs": [[1, 1, int(0.9 * steps)]]})
-    served = iter(loader)
-    for _, batch in zip(range(batches), served, strict=False):
-        facts.setdefault("first batch", time.perf_counter() - began)
-        yield frames(batch)
-    if workers:
-        children = psutil.Process().children()
-        facts["private"] = max(map(_private_memory, children))
-        facts["cpu"] = max(map(usage.cpu_seconds, children))
-    yield facts
-
-
-def _private_memory(process: psutil.Process) -> float:
-    return usage.rollup(process, "Private_Dirty")
+    stream._pipeline.planner.schedule(1, 0, options.get("world_size", 1))
+    yield facts | {"private": max(samples), "round": time.perf_counter() - began}
 
 
 def every_rank(ranks: int, **options: Any) -> Work:

@@ -1,6 +1,7 @@
 """Many shards, many ranks and many samples."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,13 @@ from benchmarks.loaders import FRAME_BYTES
 from benchmarks.results import MB, Result
 from benchmarks.suites.remote import direct, traffic, warm_pack
 
-_SAMPLES = (1_000_000, 10_000_000)
+_ITEMS = {"offsets": {"state": [-1, 0], "action": list(range(16))}, "batch_size": 256}
+_BUCKETS = {"fps": huge.TOKEN_RATE, "frame_budget": "600s"}
+# How each corpus is made, its size and config, and the most seconds and MB to its first batch.
+_LARGE: dict[str, tuple[Callable[[Bench, int], Path], int, dict[str, Any], int, int]] = {
+    "frames under offsets": (huge.episodes, 10**9, _ITEMS | {"shuffle": True}, 5, 500),
+    "samples, bucketed": (huge.utterances, 10**8, _BUCKETS | {"shuffle": True}, 10, 700),
+}
 _WINDOWS_A_READER = 4
 
 
@@ -63,44 +70,39 @@ def fetched_bytes(bench: Bench) -> Result:
     return result
 
 
-def _first_on_its_machine(bench: Bench, probe: Contender) -> Contender:
-    """It finds no decoded index in TMPDIR, as later ranks would."""
-    folder = bench.scratch / "tmp"
-    return replace(probe, environment={"TMPDIR": str(folder)}, before=lambda: empty(folder))
-
-
 def scale(bench: Bench) -> Result:
-    result, seconds, parent, private = Result(), [], [], []
-    for samples in _SAMPLES:
-        page_in(pack := huge.pack(bench, samples))
-        size = f"{bench.scaled(samples):,} samples"
-        fresh, resumed, workers = (f"{size}, {how}" for how in ("fresh", "resumed", "workers"))
-        probes = [
-            _probe("start", fresh, pack),
-            _probe("start", resumed, pack, resume=True),
-            _probe("start", workers, pack, workers=2, batches=20),
-        ]
-        race = bench.race([_first_on_its_machine(bench, probe) for probe in probes], rounds=0)
-        seconds.append(race.fact(fresh, "planned"))
-        parent.append(race.memory(fresh) / MB)
-        private.append(race.fact(workers, "private") / MB)
-        row = {
-            "index": size,
-            "open and plan, s": seconds[-1],
-            "memory, MB": parent[-1],
-            "first batch, s": race.fact(fresh, "first batch"),
-            "resumed at 90%, s": race.fact(resumed, "first batch"),
-            "a worker's private memory, MB": private[-1],
-            "a worker's CPU to 20 batches, s": race.fact(workers, "cpu"),
-        }
-        result.add("Large indexes", race, [row])
-    result.at_most(f"{size}, open and plan", seconds[-1], 8, "s")
-    result.at_most(f"{size}, memory", parent[-1], 1000, "MB")
-    result.at_most(f"{size}, time over that for a tenth", seconds[-1] / seconds[0], 13)
-    slower = race.fact(resumed, "first batch") / race.fact(fresh, "first batch")
-    result.at_most(f"{size}, first batch after a resume, over a fresh one", slower, 1.2)
-    share = (private[1] - private[0]) / (parent[1] - parent[0])  # Batch buffers cancel out.
-    result.at_most(
-        "growth of a worker's private memory with the index, of the parent's", share, 0.1, "%"
-    )
+    """One rank of 1,024. The first to open a pack on its machine finds TMPDIR empty."""
+    result, folder = Result(), bench.scratch / "tmp"
+    for what, (write, size, keys, seconds, megabytes) in _LARGE.items():
+        for count in (size // 10, size):
+            page_in(*(pack := write(bench, count)).glob("*.parquet"))
+            name = f"{bench.scaled(count):,} {what}"
+            options = {"pack": pack, "preset": None, "config": keys, "rank": 7, "world_size": 1024}
+            probe = Contender(name, "probes:start", options, round="fresh")
+            probe = replace(probe, environment={"TMPDIR": str(folder)})
+            hows: dict[str, dict[str, Any]] = {
+                "first on its machine": {},
+                "with another config": {"config": keys | {"max_batch": 4096}},
+                "fresh": {"config": keys | {"seed": 1}},
+                "resumed": {"config": keys | {"seed": 1}, "resume": True},
+            }
+            empty(folder)
+            for how, more in hows.items():
+                race = bench.race([replace(probe, options=options | more)], rounds=0)
+                row = {
+                    "corpus": name,
+                    "start": how,
+                    "first batch, s": race.fact(name, "first batch"),
+                }
+                row |= {"private memory, MB": race.fact(name, "private") / MB}
+                row |= {"planning a round, s": race.fact(name, "round")}
+                row |= {"kept, MB": sum(f.stat().st_blocks * 512 for f in files_in([folder])) / MB}
+                result.add("Large corpora, for one rank of 1,024", race, [row])
+                if count == size and how in (("fresh", "resumed") if "samples" in what else hows):
+                    result.at_most(
+                        f"{name}, {how}, first batch", row["first batch, s"], seconds, "s"
+                    )
+                    result.at_most(
+                        f"{name}, {how}, memory", row["private memory, MB"], megabytes, "MB"
+                    )
     return result

@@ -120,7 +120,7 @@ def _expected_sums(pack: Pack, names: Sequence[str], samples: np.ndarray) -> dic
     positions = dict(zip(reader.ids.take(samples).to_pylist(), samples.tolist(), strict=True))
     numbers = (np.unique(reader.extents[name].file[samples]).tolist() for name in names)
     files = (reader.files[number] for number in itertools.chain(*numbers) if number >= 0)
-    indexes = [(store, own) for store, _, _, own in files if own]
+    indexes = [(data.store, data.checksums) for data in files if data.checksums]
     for rows in in_parallel(lambda index: read_shard_index(*index), list(dict.fromkeys(indexes))):
         for row in rows:
             sample, sums = positions.get(str(row.get("sample_id"))), row.get("@checksums")
