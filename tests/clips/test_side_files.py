@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 import soundfile
 
+from streamdata.sources.corpora.clips.clip_folders import rows_among
+from streamdata.sources.corpora.clips.clip_format import ClipFormat
+from streamdata.sources.corpora.clips.folders import Folders
+from streamdata.sources.readers.paths import SourcePath
 from tests.clips.files import RATE, column, noise, sound, write_files, write_tar
 from tests.sources.commands import packed, refusal, rows, run
 
@@ -139,3 +143,20 @@ def test_a_table_accounts_for_the_folders_of_its_files(tmp_path):
     files = {"t.csv": "path,text\nx/a.wav,hi\n", "x/a.wav": WAV, "x/b.wav": WAV}
     output = run("clips", write_files(tmp_path, files) / "t.csv", tmp_path / "pack").stdout
     assert output.endswith("Files not used:\n  1 .wav: 'b.wav'\n")
+
+
+def test_a_row_without_text_takes_the_json_beside_it_and_keeps_its_own_cells(tmp_path):
+    files = {"t.csv": "path,label\na.wav,dog\n", "a.wav": WAV}
+    write_files(tmp_path, files | {"a.json": '{"caption": "a bark", "label": "cat"}'})
+    meta = packed("clips", tmp_path / "t.csv", tmp_path / "pack").meta("a")
+    assert (meta["text"], meta["label"]) == ("a bark", "dog")
+
+
+def test_a_folder_is_paired_without_listing_the_others(tmp_path):
+    files = {"wav/x/a.wav": WAV, "txt/x/a.txt": WORDS, "wav/y/b.wav": WAV, "txt/y/b.txt": "no"}
+    root, asked = SourcePath.at(write_files(tmp_path, files)), []
+    folders = Folders(root, lambda name: asked.append(name) or Folders.below(root).entries(name))
+    first = folders.entries("wav/x").files
+    ((_, _, make),) = rows_among(first, folders, ClipFormat(), first)
+    assert [file.path for file in make().notes] == ["txt/x/a.txt"]
+    assert sorted(asked) == ["", "txt", "txt/x", "wav", "wav/x"]

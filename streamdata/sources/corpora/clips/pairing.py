@@ -66,7 +66,7 @@ class NamedFiles:
 
     @cached_property
     def _longer(self) -> dict[str, list[ClipFile]]:
-        found = defaultdict(list)
+        found: dict[str, list[ClipFile]] = defaultdict(list)
         for name in self._by_name:
             # The .info.json of yt-dlp lists every form of a download, in up to a megabyte.
             owner = self.owner(name) if "." in name and not name.endswith(".info") else None

@@ -70,7 +70,7 @@ def read_labels(clip: Clip, root: SourcePath, taken: Collection[str]) -> SideLab
             found.meta["speaker"] = " ".join(file.lines)
         elif note.suffix in META_SUFFIXES:
             cells = as_meta(file.record(), taken).items()
-            found.meta.update({k: v for k, v in cells if v is not None or k not in found.meta})
+            found.meta.update({k: v for k, v in cells if found.meta.get(k) is None})
         elif (words := file.words()) is not None:
             texts[role(note, media)] = words
     if "text" not in texts and "text_normalized" in texts:  # LibriTTS also has it as printed.

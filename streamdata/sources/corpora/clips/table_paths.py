@@ -9,7 +9,7 @@ from streamdata.errors import ConfigError, StorageError
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, without_suffix
 from streamdata.sources.corpora.clips.folders import Folders
 from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
-from streamdata.sources.corpora.clips.transcripts import TEXT_SUFFIXES
+from streamdata.sources.corpora.clips.transcripts import META_SUFFIXES, TEXT_SUFFIXES
 from streamdata.sources.readers.media_files import ALL_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.readers.tables import listed
@@ -105,8 +105,8 @@ class TablePaths:
         return self._folders.named(file.folder).sound(without_suffix(file.base))
 
     def with_text(self, clip: Clip) -> Clip:
-        """With its own transcript, or its line in a list of them."""
-        notes = self._folders.side_files(clip.recording.media, TEXT_SUFFIXES)
+        """With its own transcript and JSON, or its line in a list of transcripts."""
+        notes = self._folders.side_files(clip.recording.media, (*TEXT_SUFFIXES, *META_SUFFIXES))
         return self._folders.with_listed_text(clip._replace(notes=notes))
 
     def _from_root(self, path: str) -> str:
