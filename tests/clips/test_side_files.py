@@ -159,4 +159,4 @@ def test_a_folder_is_paired_without_listing_the_others(tmp_path):
     first = folders.entries("wav/x").files
     ((_, _, make),) = rows_among(first, folders, ClipFormat(), first)
     assert [file.path for file in make().notes] == ["txt/x/a.txt"]
-    assert sorted(asked) == ["", "txt", "txt/x", "wav", "wav/x"]
+    assert sorted(asked) == ["", "txt", "txt/wav/x", "txt/x", "wav", "wav/x"]
