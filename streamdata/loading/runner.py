@@ -23,7 +23,7 @@ from streamdata.reading.downloads import Downloads
 from streamdata.reading.files import Ranges
 from streamdata.reading.finding import Fetched, Held
 from streamdata.reading.range_merging import ByteSpans
-from streamdata.reading.read_ahead import Locate, Parts, announce
+from streamdata.reading.read_ahead import ANY_NUMBER, Locate, Parts, announce
 from streamdata.storage import Store
 from streamdata.threads import Ahead
 
@@ -31,6 +31,7 @@ Tensors = dict[str, Any]  # a batch as the user gets it
 _Built = deque[tuple[Tensors, Report]]
 _NUMPY = (np.ndarray, np.generic)
 _MOST_NAMED = 64
+_MANY_FILES = 512
 
 
 class Resources(NamedTuple):
@@ -119,6 +120,9 @@ def run(
     waiting: deque[_Job] = deque()
     started: deque[tuple[_Job, Callable[[], _Built]]] = deque()
     counted = _counters(pipeline.remote_stores)
+    # A file's first use is slow. Among many, parts begin with one batch, and double from there.
+    is_cold = len(files) > _MANY_FILES and not isinstance(pipeline.config.shuffle_window, int)
+    most_batches = 1 if is_cold else ANY_NUMBER
 
     builders: dict[int, int] = {}  # the thread that is at work on a job, by the job's id
     due = stretch.schedule, 0, 0  # the first batch that hasn't been built, and the id of its job
@@ -150,13 +154,13 @@ def run(
     def fetch_a_part() -> None:
         first, held = stretch.fetched_to, list[Held]()
         if (is_busy := pipeline.disk.value.is_busy()) or pipeline.fetches:
-            stop, spans = stretch.parts.located(first, stretch.locate)
+            stop, spans = stretch.parts.located(first, stretch.locate, most_batches)
             held.append(
                 Fetched(files, spans.where(files.remote), downloads, resources.buffers.bytes)
             )
             announce(files, spans.where(~files.remote) if is_busy else ByteSpans.none())
         else:
-            stop = stretch.parts.estimated(first, stretch.bytes_before)
+            stop = stretch.parts.estimated(first, stretch.bytes_before, most_batches)
         stretch.fetched_to, part = stop, slice(first, stop)
         for run in pipeline.joiner.runs(stretch.schedule.batches[part], stretch.sizes[part]):
             batches = slice(first + run.start, first + run.stop)
@@ -165,7 +169,7 @@ def run(
 
     def fetch_ahead(may_wait: bool) -> None:
         nonlocal stretch, parts_held
-        while parts_held < stretch.parts.held:
+        while parts_held < min(stretch.parts.held, most_batches):
             if stretch.fetched_to == len(stretch.sizes):
                 if not (planned.is_ready or (planned.has_more and may_wait and not started)):
                     return
@@ -192,7 +196,8 @@ def run(
             return deque()
         parts_held -= job.ends_part
         del job, result  # The part's memory can serve the next.
-        fetch_ahead(may_wait=False)
+        if most_batches > 1:
+            fetch_ahead(may_wait=False)
         if pipeline.remote_stores:
             counted, before = _counters(pipeline.remote_stores), counted
             built[0][1].update(counted - before)
@@ -210,6 +215,7 @@ def run(
                 while built:  # We keep no reference, so its memory is free once the user's is.
                     yield built.popleft()
                 watch.resume()
+                most_batches = min(2 * most_batches, ANY_NUMBER)
                 fetch_ahead(may_wait=True)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -21,7 +21,7 @@ from streamdata.planning.sampling import WeightedSampler, pack_shares
 from streamdata.planning.spans import Spans
 from streamdata.storage.kept import Kept
 
-ROUND_CHUNKS = 1 << 20  # An epoch with more is planned in rounds.
+ROUND_CHUNKS = 1 << 19  # An epoch with more is planned in rounds.
 # The catalog doesn't depend on these keys, or else `kept` has their effect in its key already.
 _NOT_IN_KEY = {"seed", "stages", "transforms", "targets", "stats", "spans", "where"}
 

@@ -1,4 +1,4 @@
-"""A large epoch, planned in rounds of about a million chunks.
+"""A large epoch, planned in rounds of about half a million chunks.
 
 A keyed permutation of all slots says which chunks a round holds, so the shuffle stays global. Each
 round is brought to a number of batches that is known beforehand. So any step can be found, and an
@@ -138,7 +138,10 @@ class Rounds:
             # Each chunk fills its share of a batch, and comes by a chance of its own.
             lengths = catalog.served(chunks) + float(catalog.gap)
             shares = lengths / np.add.reduceat(lengths, sizes.cumsum() - sizes).repeat(sizes)
-            variance += 2 * float(shares @ shares)
+            squares = float(np.square(shares).sum())
+            if not self.slots.has_gaps:  # Then their number is fixed, and only their sizes vary.
+                squares = max(squares - count**2 / len(shares), 0)
+            variance += squares * (2 if catalog.row_frames else 1)  # Rows also differ in waste.
         if catalog.config.bucket is False and not catalog.row_frames:
             variance += count * float(sizes.var() / sizes.mean() ** 2)
         return count, variance

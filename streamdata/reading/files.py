@@ -10,7 +10,7 @@ from streamdata.batch.memory import address_of
 from streamdata.layouts import npy_column
 from streamdata.layouts.locations import DataFile
 
-_KEPT_FILES = 2048
+_KEPT_FILES = 16_384
 NOT_MAPPED = 0
 
 

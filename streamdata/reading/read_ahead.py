@@ -16,6 +16,7 @@ READ_AHEAD = "256MiB"  # unless a stream is given another
 _MOST_CHUNKS = 1 << 15  # in a part, so that tiny samples don't delay the first batch
 _MOST_LOCATED = 1 << 12, 1 << 18  # chunks and frames at a time, which bounds the planning's memory
 _QUIET_CHECKS = 2
+ANY_NUMBER = 1 << 40  # of batches in a part
 
 # The ranges that batches `first..stop` need, each with the batch that needs it.
 Locate = Callable[[int, int], list[tuple[Ranges, np.ndarray]]]
@@ -37,20 +38,19 @@ class Parts:
         )
         self._most_chunks, self._guess = self._chunks[-1] if window else _MOST_CHUNKS, 1
 
-    def estimated(self, first: int, bytes_before: np.ndarray) -> int:
+    def estimated(self, first: int, bytes_before: np.ndarray, most: int) -> int:
         """Where a part ends that need not be located, given about how large the batches are."""
-        return min(
-            _reach(self._chunks, first, _MOST_CHUNKS), _reach(bytes_before, first, self._room)
-        )
+        reaches = _reach(self._chunks, first, _MOST_CHUNKS), _reach(bytes_before, first, self._room)
+        return min(*reaches, first + most)
 
-    def located(self, first: int, locate: Locate) -> tuple[int, ByteSpans]:
-        """Where the part from batch `first` on ends, and its bytes."""
+    def located(self, first: int, locate: Locate, most: int = ANY_NUMBER) -> tuple[int, ByteSpans]:
+        """Where the part from batch `first` on ends, and its bytes. `most` bounds its batches."""
         end = int(self._turns[self._turns.searchsorted(first, "right")])
-        end = min(end, _reach(self._chunks, first, self._most_chunks))
+        end = min(end, _reach(self._chunks, first, self._most_chunks), first + most)
         spans, stop, step = ByteSpans.none(), first, self._guess
         while stop < end and step:
-            most = min(map(_reach, (self._chunks, self._frames), (stop, stop), _MOST_LOCATED))
-            step = min(step, end - stop, most - stop)
+            reach = min(map(_reach, (self._chunks, self._frames), (stop, stop), _MOST_LOCATED))
+            step = min(step, end - stop, reach - stop)
             more = spans.including(locate(stop, stop + step))
             size = max(int(more.merged().sizes.sum()), 1)
             if size > self._room and (step > 1 or stop > first):

@@ -14,7 +14,8 @@ from tests.planning.indexes import CUTS, RETIMED, planner
 
 
 def test_every_way_to_cut_is_tried_here():
-    assert {way.key for way in WAYS} <= CUTS.keys() | RETIMED.keys()
+    in_rows = {"concatenate", "lanes"}  # test_row_plans.py has these.
+    assert {way.key for way in WAYS} <= CUTS.keys() | RETIMED.keys() | in_rows
 
 
 @pytest.mark.parametrize("score", ["first", "all"])

@@ -106,7 +106,7 @@ def served(
 def _found_in_rounds(
     pipeline: Pipeline, ids: Sequence[str], epoch: int, rank: int, ranks: int
 ) -> tuple[Schedule, np.ndarray]:
-    """Batches with chunks of these samples, and their steps, from the first rounds that have them."""
+    """Batches with chunks of these samples, from the first rounds with any; and their steps."""
     assert pipeline.planner.rounds
     edges = pipeline.planner.rounds.step_edges(epoch, rank, ranks)
     named = index.numbers(pc.index_in(pipeline.reader.ids, pa.array(ids)), -1)
