@@ -82,11 +82,8 @@ def _place(url: str, job: dict[str, Any]) -> "SourcePath":
 
 
 def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
-    from streamdata.format import Schema
     from streamdata.format.text import format_size
-    from streamdata.packs.writing.transaction import require_schema
     from streamdata.sources.unused import account_of
-    from streamdata.storage.files import redact
 
     for name in ("encoding", "ignore"):  # The source's paths carry these.
         job.pop(name, None)
@@ -95,13 +92,9 @@ def _run(source: "Source", *, out: str, dry_run: bool, **job: Any) -> None:
         for line in [*source.account, *account_of(source.unused, out)]:
             click.echo(line)
         return
-    if earlier := _earlier(job | {"out": out}):
-        schema = Schema(source.schema).with_codecs(job["codec"] or {})
-        require_schema(schema, earlier.pack_schema, "the new samples", redact(out))
-    samples, size, problems = source.survey(job["codec"])
+    samples, size, problems = source.survey(out, **job)
     for problem in problems:
         click.echo(problem, err=True)
-    size *= 2 if job["layout"] == "both" else 1
     click.echo(f"Would pack {samples:,} samples, about {format_size(size)}; {len(problems):,} bad.")
     for line in [*source.account, *account_of(source.unused, out)]:
         click.echo(line)

@@ -9,10 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from streamdata.errors import SampleError
 from streamdata.format import Field, Schema
+from streamdata.format.samples import encode_meta
+from streamdata.format.text import parse_size
 from streamdata.packs import Summary, build
 from streamdata.packs.jobs.building import Made as Made
+from streamdata.packs.writing.transaction import Transaction, mode_of
 from streamdata.sources.estimates import bytes_a_second
 from streamdata.sources.readers.paths import abridged
+from streamdata.storage import Store
 from streamdata.threads import in_parallel
 
 # Units are large enough to make good shards, yet a modest corpus has enough to share out.
@@ -29,6 +33,14 @@ class BadItem(NamedTuple):
     """Stands among the items for a sample that its table already shows to be bad."""
 
     reason: str
+
+
+class Foreseen(NamedTuple):
+    """A sample, as far as its table and its files' headers show it."""
+
+    id: str
+    size: int  # estimated bytes
+    meta: Mapping[str, Any] = {}
 
 
 class Survey(NamedTuple):
@@ -48,7 +60,7 @@ class Source:
     schema: Mapping[str, Field]
     items: Sequence[Any]
     make: Callable[[Any], Iterable[Made]]
-    check: Callable[[Any], Iterable[int | SampleError]]  # for each sample, its size or its fault
+    check: Callable[[Any], Iterable[Foreseen | SampleError]]  # one for each sample
     item_bytes: float  # roughly, on average
     attrs: Mapping[str, Any]
     account: Sequence[str] = ()  # lines on what was read and what wasn't, for the end of a job
@@ -77,16 +89,39 @@ class Source:
             **options,
         )
 
-    def survey(self, codec: Codecs | None = None) -> Survey:
-        """Check every path and estimate the size, without decoding."""
-        own = Schema(self.schema)
-        shrinkage = bytes_a_second(own.with_codecs(codec or {})) / bytes_a_second(own)
-        found = [result for results in in_parallel(self._check, self.items) for result in results]
-        sizes = [result for result in found if not isinstance(result, SampleError)]
-        problems = [str(result) for result in found if isinstance(result, SampleError)]
-        return Survey(len(sizes), round(sum(sizes) * shrinkage), problems)
+    def survey(
+        self,
+        url: str,
+        *,
+        codec: Codecs | None = None,
+        layout: str | None = None,
+        shard_size: int | str = "1GB",
+        overwrite: bool = False,
+        append: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        **_: Any,
+    ) -> Survey:
+        """Find what `pack` would refuse, and estimate the size. Nothing is written."""
+        own, limit = Schema(self.schema), parse_size(shard_size, "shard_size")
+        schema, mode = own.with_codecs(codec or {}), mode_of(overwrite=overwrite, append=append)
+        transaction = Transaction(Store(url, storage_options), mode, dry_run=True)
+        layouts, ledger = transaction.target(schema, layout, limit).layouts, transaction.ledger()
+        sizes, problems = [], []
+        for found in in_parallel(self._check, self.items, bar="item"):
+            for one in found:
+                try:
+                    if isinstance(one, SampleError):
+                        raise one
+                    with naming(one.id):
+                        meta = encode_meta(one.meta, schema)
+                    ledger.admit({"sample_id": one.id} | meta)
+                    sizes.append(one.size)
+                except SampleError as error:
+                    problems.append(str(error))
+        scale = len(layouts) * bytes_a_second(schema) / bytes_a_second(own)
+        return Survey(len(sizes), round(sum(sizes) * scale), problems)
 
-    def _check(self, item: Any) -> list[int | SampleError]:
+    def _check(self, item: Any) -> list[Foreseen | SampleError]:
         try:
             return list(_unless_refused(self.check, item))
         except SampleError as error:

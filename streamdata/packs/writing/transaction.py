@@ -67,25 +67,32 @@ class Transaction:
     Readers see none of it until `commit` replaces the manifest. `base` is the version being
     added to, if there is one. Leaving the `with` block on an error keeps what a later run could
     use; with `resumable=False`, the generation's files are removed, before and after. A `shared`
-    folder may hold other files.
+    folder may hold other files. A `dry_run` only looks, and must not be committed.
     """
 
     def __init__(
-        self, store: Store, mode: Mode, *, resumable: bool = True, shared: bool = False
+        self,
+        store: Store,
+        mode: Mode,
+        *,
+        resumable: bool = True,
+        shared: bool = False,
+        dry_run: bool = False,
     ) -> None:
         self.store, self.flusher = store, Flusher()
         self._reports: list[bytes] = []
         self._commit_may_land = False
         with contextlib.ExitStack() as held:
-            held.enter_context(store.lock())
-            self._inspect(mode, shared)
+            if not dry_run:
+                held.enter_context(store.lock())
+            self._inspect(mode, shared, tidy=not dry_run)
             if not resumable:
                 self.clear()
                 held.callback(self.discard)
             held.callback(self.flusher.wait)
             self._held = held.pop_all()
 
-    def _inspect(self, mode: Mode, shared: bool) -> None:
+    def _inspect(self, mode: Mode, shared: bool, *, tidy: bool) -> None:
         url, names = self.store.url, self.store.list()
         self.base: Manifest | None = None
         self.generation, self._previous = 1, self._manifest()
@@ -106,11 +113,12 @@ class Transaction:
                 )
         else:
             self._read_previous(self._previous, names, mode)
-        self.store.clear_debris()
+        if tidy:
+            self.store.clear_debris()
         if self._previous is not None:
             # A run that was killed just after its commit has left these.
             ended = None if converting and self.replaces_muvap else range(self.generation)
-            self._remove(names, ended, self._in_use)
+            self._remove(names if tidy else (), ended, self._in_use)
             if mode == "create":
                 raise PackError(
                     f"There is already a pack at {url}. Choose another place, or ask to overwrite "

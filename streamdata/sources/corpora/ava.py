@@ -17,10 +17,25 @@ from streamdata.sources.corpora import timing
 from streamdata.sources.corpora.ava_tables import AvaTrack, Tables
 from streamdata.sources.corpora.tracks import ImageTrack, TrackFormat, track_sample
 from streamdata.sources.readers.faces import numbered_images
-from streamdata.sources.readers.media_files import SOUND_SUFFIXES, VIDEO_SUFFIXES, open_media
+from streamdata.sources.readers.media_files import (
+    SOUND_SUFFIXES,
+    VIDEO_SUFFIXES,
+    open_media,
+    sure_seconds,
+)
 from streamdata.sources.readers.paths import SourcePath, file_name, first_existing, suffix
 from streamdata.sources.readers.sound_files import Sound, SoundExcerpt, open_sound, sound_of
-from streamdata.sources.source import BadItem, Made, Source, about, naming, same_split, split_name
+from streamdata.sources.readers.tables import account_lines
+from streamdata.sources.source import (
+    BadItem,
+    Foreseen,
+    Made,
+    Source,
+    about,
+    naming,
+    same_split,
+    split_name,
+)
 from streamdata.sources.unused import those_found, unused_below
 
 _WASD_ID = re.compile(r".{11}_\d+-\d+_\d+_\d+:")
@@ -49,7 +64,7 @@ def ava_source(
             f"{tables.files[0]} has no boxes to crop from videos. Add the _orig table, or the "
             "clips_videos and clips_audios folders."
         )
-    found = tables.tracks(check_boxes=media == "videos")
+    found, accounts = tables.tracks(check_boxes=media == "videos")
     tracks = [track for track in found if isinstance(track, AvaTrack)]
     items: list[Any] = list(found)
     reader: _Clips | _Videos = clips
@@ -65,6 +80,7 @@ def ava_source(
         item_bytes=sum(form.track_bytes(track.frames, track.fps) for track in tracks) / len(items),
         attrs={"kind": "ava", "split": tables.split, "media": media, "dataset": dataset}
         | form.attrs(),
+        account=account_lines(accounts),
         unused=lambda: unused_below(tables.root, [*tables.files, *reader.places(tracks)]),
     )
 
@@ -131,10 +147,12 @@ class _Clips(_AvaReader):
             fields = {"faces": faces, "labels": track.labels[images.rows], "audio": audio.samples}
             yield self._sample(track, fields, images.start)
 
-    def check(self, track: AvaTrack) -> Iterator[int]:
+    def check(self, track: AvaTrack) -> Iterator[Foreseen]:
         with naming(track.id):
-            self._audio_file(track)
-            yield self.form.track_bytes(len(self._images(track).rows), track.fps)
+            seconds, images = sure_seconds(self._audio_file(track), "audio"), self._images(track)
+        if not seconds:
+            list(self.make(track))  # It says what is wrong, if anything is.
+        yield Foreseen(track.id, self.form.track_bytes(len(images.rows), track.fps))
 
     def places(self, tracks: Sequence[AvaTrack]) -> list[SourcePath]:
         """The sound files and the folders of images that are read."""
@@ -190,13 +208,20 @@ class _Videos(_AvaReader):
             else:
                 yield from self._cut(tracks, video, sound)
 
-    def check(self, tracks: Sequence[AvaTrack]) -> Iterator[int | SampleError]:
-        try:
-            self._file(tracks[0].video_id)
-        except SampleError as error:
-            yield from (about(track.id, error) for track in tracks)
-        else:
-            yield from (self.form.track_bytes(track.frames, track.fps) for track in tracks)
+    def check(self, tracks: Sequence[AvaTrack]) -> Iterator[Foreseen | SampleError]:
+        """The tracks on which the video's header casts doubt are really made."""
+        seconds = 0.0
+        with contextlib.suppress(SampleError):
+            seconds = sure_seconds(self._file(tracks[0].video_id), "video", "audio")
+        doubted = [track for track in tracks if track.times[-1] >= seconds]
+        good = {track.id for track in tracks} - {track.id for track in doubted}
+        for made in self.make(doubted) if doubted else ():
+            if isinstance(made, SampleError):
+                yield made
+            elif isinstance(made, Sample):
+                good.add(made.id)
+        for track in (track for track in tracks if track.id in good):
+            yield Foreseen(track.id, self.form.track_bytes(track.frames, track.fps))
 
     def places(self, tracks: Sequence[AvaTrack]) -> list[SourcePath]:
         return those_found(self._file, list({track.video_id for track in tracks}))

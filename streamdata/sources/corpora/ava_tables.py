@@ -13,7 +13,7 @@ from streamdata.sources.corpora import timing
 from streamdata.sources.corpora.tracks import LABELS, check_fps, parse_labels
 from streamdata.sources.readers import tables
 from streamdata.sources.readers.paths import SourcePath, file_name, suffix
-from streamdata.sources.readers.tables import Columns, read_table, shorten
+from streamdata.sources.readers.tables import Columns, Table, read_table, shorten
 from streamdata.sources.source import BadItem, items_of_rows, same_split, split_name
 
 _CORNERS = [f"entity_box_{corner}" for corner in ("x1", "y1", "x2", "y2")]
@@ -29,6 +29,9 @@ LOADER_COLUMNS = Columns(
     {"frame_count": "frames", "num_frames": "frames"},
     headerless=True,
 )
+_USES = {"entity_id": "the id", "video_id": "the file, and meta", "fps": "the frame rate"}
+_USES |= dict.fromkeys(("label", "labels", "frames"), "the field labels")
+_USES |= dict.fromkeys(("frame_timestamp", *_CORNERS), "the field boxes")
 _LABELS = LABELS | {"2": 0, "2.0": 0}  # SPEAKING_NOT_AUDIBLE's label_id
 _UNKNOWN = 255
 _KINDS = ("_orig", "-activespeaker", "_loader")  # in order of preference
@@ -89,10 +92,20 @@ class Tables:
         files = [file for file in files if _kind(file) == best]
         return cls(root, split, files, has_boxes=best != "_loader")
 
-    def tracks(self, *, check_boxes: bool) -> list[AvaTrack | BadItem]:
-        """Every track, by video and then by the time at which it ends; refused ones come last."""
+    def tracks(self, *, check_boxes: bool) -> tuple[list[AvaTrack | BadItem], list[dict[str, str]]]:
+        """Every track, by video and then by the time at which it ends; refused ones come last.
+
+        Also what was made of each table's columns.
+        """
         rows = partial(_frame_rows, check_boxes=check_boxes) if self.has_boxes else _loader_rows
-        items = items_of_rows(row for file in self.files for row in rows(file))
+        accounts = []
+
+        def read(file: SourcePath) -> Table:
+            table = read_table(file, FRAME_COLUMNS if self.has_boxes else LOADER_COLUMNS)
+            accounts.append(table.account(**_USES))
+            return table
+
+        items = items_of_rows(row for file in self.files for row in rows(read(file)))
         tracks = sorted(
             (item for item in items if isinstance(item, AvaTrack)),
             key=lambda track: (track.video_id, track.times[-1:].tolist(), track.id),
@@ -103,7 +116,7 @@ class Tables:
                 fps for video in videos for fps in timing.frame_rates([t.times for t in video])
             ]
             tracks = [replace(track, fps=fps) for track, fps in zip(tracks, rates, strict=True)]
-        return [*tracks, *(item for item in items if isinstance(item, BadItem))]
+        return [*tracks, *(item for item in items if isinstance(item, BadItem))], accounts
 
 
 def _table_files(folder: SourcePath, *, depth: int) -> Iterator[SourcePath]:
@@ -132,8 +145,7 @@ def _split_of(file: SourcePath, root: SourcePath) -> str | None:
     return next(filter(split_name, words), None)
 
 
-def _frame_rows(file: SourcePath, *, check_boxes: bool) -> Iterator[tuple[str, str, Callable]]:
-    table = read_table(file, FRAME_COLUMNS)
+def _frame_rows(table: Table, *, check_boxes: bool) -> Iterator[tuple[str, str, Callable]]:
     ids, entities = table.coded_ids("entity_id")
     video_ids, videos = table.coded_ids("video_id")
     words, spellings = table.coded("label")
@@ -196,8 +208,7 @@ def _faults(
     return faults
 
 
-def _loader_rows(file: SourcePath) -> Iterator[tuple[str, str, Callable]]:
-    table = read_table(file, LOADER_COLUMNS)
+def _loader_rows(table: Table) -> Iterator[tuple[str, str, Callable]]:
     columns = table.ids("entity_id"), table.integers("frames"), table.numbers("fps")
     for position, row in enumerate(zip(*columns, table.text("labels"), strict=True)):
         yield row[0], table.where(position), partial(_loader_track, *row)

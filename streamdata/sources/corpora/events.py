@@ -17,7 +17,8 @@ from streamdata.errors import ConfigError, SampleError
 from streamdata.format import Array, Field, Frames, Ragged, Sample
 from streamdata.sources.readers.arrays import Npz, open_npz
 from streamdata.sources.readers.paths import SourcePath, suffix
-from streamdata.sources.source import Source, about, same_split
+from streamdata.sources.readers.tables import account_lines
+from streamdata.sources.source import Foreseen, Source, about, same_split
 from streamdata.sources.unused import unused_below
 
 # fmt: off
@@ -33,6 +34,10 @@ _RECORD_COLUMNS = (
 _BIND_EVENT_COLUMNS = ("bind_write", "bind_read")
 _BIND_TABLES = ("bind_slot_ent", "bind_slot_attr")
 _BINDINGS = (*_BIND_EVENT_COLUMNS, *_BIND_TABLES)
+_USES = {"lt_seed": "meta, as seed", "rec_birth_ev": "the field rec_birth"}
+_USES |= dict.fromkeys(("tokens", "ev_tok_off"), "the field tok")
+_USES |= dict.fromkeys(("add_rid", "add_off", "evict_rid", "evict_off"), "the field live")
+_USES |= dict.fromkeys(("lt_off", "rec_lt_off"), "where each lifetime begins")
 _MAX_RECORDS = 2**15  # `live` holds record numbers as int16.
 
 
@@ -43,13 +48,16 @@ class _EventShard(NamedTuple):
     def place(self, root: SourcePath) -> SourcePath:
         return root / f"{self.split or '.'}/{self.name}"
 
+    def id_of(self, lifetime: int) -> str:
+        return "/".join(filter(None, [self.split, self.name.rpartition(".")[0], str(lifetime)]))
+
 
 def events_source(root: SourcePath, *, split: str | None = None, slots: int = 32) -> Source:
     """The shards in `root/<split>`, or in `root` itself. `live` gets `slots` columns."""
     if not 1 <= slots <= _MAX_RECORDS:
         raise ConfigError(f"The number of slots is {slots}. Give 1 to {_MAX_RECORDS}.")
     shards = _find_shards(root, split)
-    schema, shard_bytes = _schema(root, shards, slots)
+    schema, shard_bytes, arrays = _schema(root, shards, slots)
     reader = _EventsReader(root, schema, slots)
     return Source(
         schema=schema,
@@ -58,8 +66,13 @@ def events_source(root: SourcePath, *, split: str | None = None, slots: int = 32
         check=reader.check,
         item_bytes=shard_bytes,
         attrs={"kind": "events", "split": shards[0].split, "slots": slots},
+        account=account_lines([{name: _use_of(name, schema) for name in arrays}], "Arrays"),
         unused=lambda: unused_below(root, (shard.place(root) for shard in shards)),
     )
+
+
+def _use_of(array: str, schema: Mapping[str, Field]) -> str:
+    return "a field of that name" if array in schema else _USES.get(array, "not used")
 
 
 def _find_shards(root: SourcePath, split: str | None) -> list[_EventShard]:
@@ -81,14 +94,19 @@ def _find_shards(root: SourcePath, split: str | None) -> list[_EventShard]:
 
 def _schema(
     root: SourcePath, shards: list[_EventShard], slots: int
-) -> tuple[dict[str, Field], int]:
-    """The first readable shard sets the types; the first with bindings sets theirs."""
+) -> tuple[dict[str, Field], int, list[str]]:
+    """The first readable shard sets the types; the first with bindings sets theirs.
+
+    Also the first one's size, and the names of the arrays in those that were opened.
+    """
     schema: dict[str, Field] = {}
+    arrays: dict[str, int] = {}
     faults, size = [], 0
     for shard in shards:
         try:
             with open_npz(shard.place(root)) as file:
                 schema = _fields(file, slots) | schema
+                arrays |= file.sizes
                 size = size or sum(file.sizes.values())
         except SampleError as error:
             faults.append(error)
@@ -100,9 +118,12 @@ def _schema(
         name: Frames("int16", optional=True) for name in _BIND_EVENT_COLUMNS
     }
     unused |= {name: Array("int16", (None,), optional=True) for name in _BIND_TABLES}
-    return {name: field for name, field in schema.items() if name not in unused} | {
-        name: schema.get(name, field) for name, field in unused.items()
-    }, size
+    return (
+        {name: field for name, field in schema.items() if name not in unused}
+        | {name: schema.get(name, field) for name, field in unused.items()},
+        size,
+        list(arrays),
+    )
 
 
 def _fields(file: Npz, slots: int) -> dict[str, Field]:
@@ -132,19 +153,18 @@ class _EventsReader:
     schema: Mapping[str, Field]
     slots: int
 
-    def check(self, shard: _EventShard) -> Iterator[int]:
+    def check(self, shard: _EventShard) -> Iterator[Foreseen]:
         with open_npz(shard.place(self.root)) as file:
             _fields(file, self.slots)
             lifetimes, events = (math.prod(file.header(key).shape) for key in ("lt_seed", "etype"))
             size = sum(file.sizes.values()) + 2 * self.slots * events
-        yield from [size // max(lifetimes, 1)] * lifetimes
+        yield from (Foreseen(shard.id_of(number), size // lifetimes) for number in range(lifetimes))
 
     def make(self, shard: _EventShard) -> Iterator[Sample | SampleError]:
         with open_npz(shard.place(self.root)) as file:
             arrays = _load(file)
-        prefix = "/".join(filter(None, [shard.split, shard.name.rpartition(".")[0]]))
         for lifetime, seed in enumerate(arrays["lt_seed"].astype(np.int64).tolist()):
-            sample_id = f"{prefix}/{lifetime}"
+            sample_id = shard.id_of(lifetime)
             try:
                 fields = self._lifetime(arrays, lifetime)
             except SampleError as error:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import string
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,8 +15,8 @@ from streamdata.errors import ConfigError, SampleError, suggest
 from streamdata.format import Sample, Schema, Timed
 from streamdata.sources.readers.arrays import Npz, open_npz
 from streamdata.sources.readers.paths import SourcePath, file_name
-from streamdata.sources.readers.tables import Columns, Table, read_table, shorten
-from streamdata.sources.source import Source, items_of_rows, naming, split_name
+from streamdata.sources.readers.tables import Columns, Table, account_lines, read_table, shorten
+from streamdata.sources.source import Foreseen, Source, items_of_rows, naming, split_name
 from streamdata.sources.unused import unused_beside
 
 FILE_PATTERN = "{video_id}__{clip_id}.npz"
@@ -26,6 +26,9 @@ COLUMNS = Columns(
     ("annotation", "duration_s", "split", "mode", "group_id"),
     {"sentiment": "label", "duration": "duration_s"},
 )
+_USES = {"label": "meta, as sentiment", "annotation": "meta, and polarity", "group_id": "the group"}
+_USES |= dict.fromkeys(("video_id", "clip_id"), "the id, and meta")
+_USES |= dict.fromkeys(("duration_s", "split"), "meta")
 _CLOCKS = {"text": "word_intervals_s", "audio": "audio_times_s", "vision": "vision_times_s"}
 KEYS = (*(f"{name}_features" for name in _CLOCKS), *_CLOCKS.values(), "audio_valid", "vision_valid")
 _FILES_FOR_WIDTHS = 9
@@ -68,6 +71,7 @@ def features_source(
         item_bytes=item_bytes,
         attrs={"kind": "features", "pattern": pattern, "keys": dict(keys or {})}
         | {"nonfinite": "mask" if mask else "error"},
+        account=[*account_lines([table.account(**_USES)]), *reader.account(clips)],
         unused=lambda: unused_beside([table_file, *(reader.folder / clip.file for clip in clips)]),
     )
 
@@ -158,12 +162,22 @@ class _FeaturesReader:
         size = 4 ** round(math.log(max(sizes[len(sizes) // 2], 1), 4))
         return Counter(widths for widths, _ in found).most_common(1)[0][0], size
 
-    def check(self, clip: _Clip) -> Iterator[int]:
+    def account(self, clips: Sequence[_Clip]) -> list[str]:
+        """Of the arrays in the first few files."""
+        uses = {own: f"the field {key.split('_')[0]}" for key, own in self.keys.items()}
+        uses[self.keys[_CLOCKS["text"]]] = "the field text"
+        names: dict[str, int] = {}
+        for clip in clips[:_FILES_FOR_WIDTHS]:
+            with contextlib.suppress(SampleError), self._open(clip) as file:
+                names |= file.sizes
+        return account_lines([{name: uses.get(name, "not used") for name in names}], "Arrays")
+
+    def check(self, clip: _Clip) -> Iterator[Foreseen]:
         with self._open(clip) as file:
             for key in self.keys.values():
                 file.header(key)
             self._check_widths(self._widths(file), file)
-            yield self._size(file)
+            yield Foreseen(clip.id, self._size(file), clip.meta)
 
     def make(self, clip: _Clip) -> Iterator[Sample]:
         with self._open(clip) as file:

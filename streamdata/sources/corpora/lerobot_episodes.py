@@ -20,7 +20,7 @@ from streamdata.sources.corpora.lerobot_files import RowFiles, images_of, number
 from streamdata.sources.corpora.lerobot_meta import Episode, Info, VideoPart
 from streamdata.sources.corpora.lerobot_stats import plain_name
 from streamdata.sources.readers.paths import SourcePath
-from streamdata.sources.source import Made, about
+from streamdata.sources.source import Foreseen, Made, about
 
 T = TypeVar("T")
 _Cameras = Mapping[str, CameraVideos]
@@ -67,7 +67,7 @@ class EpisodeReader:
 
     def check(
         self, frames_in: Mapping[str, int], episodes: Sequence[Episode]
-    ) -> Iterator[int | SampleError]:
+    ) -> Iterator[Foreseen | SampleError]:
         """Each episode's size or fault. `frames_in` counts the rows that each video serves."""
         row_bytes = functools.cache(lambda path: (self.root / path).size() / frames_in[path])
         # To be read in place, a video needs only its headers.
@@ -117,8 +117,8 @@ class EpisodeReader:
 
     def _size(
         self, row_bytes: Callable[[str], float], episode: Episode, rows: pa.Table, cameras: _Cameras
-    ) -> Iterator[int]:
-        self._meta(episode, rows)
+    ) -> Iterator[Foreseen]:
+        meta = self._meta(episode, rows)
         sizes = {key: self.frame_bytes(name) for key, name in self.names.items()}
         for key in self.names:
             if key in cameras:
@@ -133,7 +133,7 @@ class EpisodeReader:
                     next(self._images(key, rows))
             else:
                 self._numbers(key, rows)
-        yield round(episode.length * sum(sizes.values()))
+        yield Foreseen(self.sample_id(episode), round(episode.length * sum(sizes.values())), meta)
 
     def _numbers(self, key: str, rows: pa.Table) -> np.ndarray:
         numbers = numbers_of(rows, key, self._field(key))

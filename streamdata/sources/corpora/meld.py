@@ -1,7 +1,7 @@
 """MELD: utterances with an emotion, from `meta.jsonl` or the official tables and their clips."""
 
+import contextlib
 import itertools
-import math
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +13,18 @@ from streamdata.errors import Concern, ConfigError, SampleError, suggest
 from streamdata.format import Audio, Sample, Schema
 from streamdata.format.values import check_rates
 from streamdata.sources.readers import tables
-from streamdata.sources.readers.media_files import SOUND_SUFFIXES, VIDEO_SUFFIXES
+from streamdata.sources.readers.media_files import SOUND_SUFFIXES, VIDEO_SUFFIXES, sure_seconds
 from streamdata.sources.readers.paths import SourcePath, first_existing, suffix
 from streamdata.sources.readers.sound_files import open_sound
-from streamdata.sources.readers.tables import Columns, read_table, shorten
-from streamdata.sources.source import Source, items_of_rows, naming, same_split, split_name
+from streamdata.sources.readers.tables import Columns, account_lines, read_table, shorten
+from streamdata.sources.source import (
+    Foreseen,
+    Source,
+    items_of_rows,
+    naming,
+    same_split,
+    split_name,
+)
 from streamdata.sources.unused import those_found, unused_below
 
 EMOTIONS = ("anger", "disgust", "fear", "joy", "neutral", "sadness", "surprise")
@@ -27,6 +34,9 @@ _NUMBERS = ("dialogue_id", "utterance_id")
 _OLD_NUMBERS = ("old_dialogue_id", "old_utterance_id")
 _LISTED = Columns(("audio", "utterance", "emotion"), (*_NUMBERS, "speaker", "id"))
 _OFFICIAL = Columns(("utterance", "emotion", *_NUMBERS), (*_OLD_NUMBERS, "speaker"))
+_USES = {"utterance": "the text", "emotion": "meta, and label_id", "speaker": "meta", "id": "meta"}
+_USES |= dict.fromkeys(_NUMBERS, "the id, and meta")
+_USES |= dict.fromkeys(("audio", *_OLD_NUMBERS), "the file")
 _TABLE_NAME = re.compile(r"([a-z0-9]+)_sent_emo(_dya)?\.\w+")
 _CLIP_FOLDERS = {
     "train": "train_splits",
@@ -66,7 +76,9 @@ def meld_source(
         raise ConfigError(f"{root} has no split {split!r}, only {names}.")
     taken = list(Schema(schema).index_columns)
     reader = _MeldReader(root, sample_rate)
-    items = items_of_rows(row for found in chosen for row in _rows(found, root, taken))
+    read = [read_table(one.table, _LISTED if one.is_listed else _OFFICIAL) for one in chosen]
+    pairs = zip(chosen, read, strict=True)
+    items = items_of_rows(row for pair in pairs for row in _rows(*pair, root, taken))
 
     def unused() -> list[str]:
         clips = those_found(reader.clip, [item for item in items if isinstance(item, _Utterance)])
@@ -79,6 +91,7 @@ def meld_source(
         check=reader.check,
         item_bytes=reader.usual_bytes,
         attrs={"kind": "meld", "split": split, "sample_rate": sample_rate, "emotions": EMOTIONS},
+        account=account_lines(table.account(**_USES) for table in read),
         unused=unused,
     )
 
@@ -108,10 +121,9 @@ def _find_splits(root: SourcePath) -> list[_MeldSplit]:
 
 
 def _rows(
-    split: _MeldSplit, root: SourcePath, taken: list[str]
+    split: _MeldSplit, table: tables.Table, root: SourcePath, taken: list[str]
 ) -> Iterator[tuple[str, str, Callable]]:
     columns = _LISTED if split.is_listed else _OFFICIAL
-    table = read_table(split.table, columns)
     numbers = [table.integers(name, optional=split.is_listed) for name in _NUMBERS]
     known: dict[str, Sequence[Any]] = {
         "text": [cell.translate(_PUNCTUATION) for cell in table.text("utterance")],
@@ -164,15 +176,14 @@ class _MeldReader:
         fields = {"audio": audio.samples}
         yield Sample(item.id, fields, group=item.group, meta=item.meta, sample_rate=rate)
 
-    def check(self, item: _Utterance) -> Iterator[int]:
+    def check(self, item: _Utterance) -> Iterator[Foreseen]:
         with naming(item.id):
-            file = self.clip(item)
-            if file.suffix != ".wav":
-                yield self.usual_bytes
-                return
-            with open_sound(file) as sound:
-                seconds = sound.duration if sound.duration < math.inf else _USUAL_SECONDS
-                yield round(2 * seconds * (self.sample_rate or sound.rate))
+            seconds = sure_seconds(file := self.clip(item), "audio")
+        if not seconds:
+            list(self.make(item))  # It says what is wrong, if anything is.
+        with open_sound(file) if file.suffix == ".wav" else contextlib.nullcontext() as sound:
+            rate = self.sample_rate or (sound.rate if sound else _USUAL_RATE)
+        yield Foreseen(item.id, round(2 * (seconds or _USUAL_SECONDS) * rate), item.meta)
 
     def clip(self, item: _Utterance) -> SourcePath:
         if item.is_listed:

@@ -20,13 +20,13 @@ from streamdata.sources.corpora.tracks import (
     parse_labels,
     track_sample,
 )
-from streamdata.sources.readers.arrays import read_npy
+from streamdata.sources.readers.arrays import npy_header, read_npy
 from streamdata.sources.readers.faces import numbered_images
-from streamdata.sources.readers.media_files import is_npy, open_media
+from streamdata.sources.readers.media_files import is_npy, open_media, sure_seconds
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.readers.sound_files import Sound, SoundExcerpt, array_sound, sound_of
-from streamdata.sources.readers.tables import Columns, read_table, shorten
-from streamdata.sources.source import Source, items_of_rows, naming
+from streamdata.sources.readers.tables import Columns, account_lines, read_table, shorten
+from streamdata.sources.source import Foreseen, Source, items_of_rows, naming
 from streamdata.sources.unused import unused_beside
 
 COLUMNS = Columns(
@@ -34,6 +34,11 @@ COLUMNS = Columns(
     ("audio_path", "source_fps", "start_sec", "visual_kind", "audio_sample_rate", "dataset"),
     {"id": "sample_id", "fps": "source_fps"},
 )
+_USES = {"sample_id": "the id", "labels": "the field labels", "source_fps": "the frame rate"}
+_USES |= {"start_sec": "the start, in seconds", "dataset": "meta"}
+_USES |= dict.fromkeys(("visual_path", "visual_kind"), "the field faces")
+_USES |= dict.fromkeys(("audio_path", "audio_sample_rate"), "the field audio")
+_SPARE_SECONDS = 0.1
 _KINDS = ("npy", "jpeg_directory", "video")
 
 
@@ -94,6 +99,7 @@ def manifest_source(
         check=reader.check,
         item_bytes=sum(map(reader.size, rows)) / len(items),
         attrs={"kind": "manifest"} | form.attrs(),
+        account=account_lines([table.account(**_USES)]),
         unused=lambda: unused_beside([table_file, *(reader.root / path for path in paths)]),
     )
 
@@ -154,15 +160,35 @@ class _ManifestReader:
     def size(self, row: _Row) -> int:
         return self.form.track_bytes(len(row.labels), row.fps or 25)
 
-    def check(self, row: _Row) -> Iterator[int]:
+    def check(self, row: _Row) -> Iterator[Foreseen]:
         with naming(row.id):
-            if row.audio:
-                (self.root / row.audio).size()
-            if self._is_folder(row):
-                self._images(row)
-            else:
-                (self.root / row.visual).size()
-        yield self.size(row)
+            looks_right = self._looks_right(row)
+        if not looks_right:
+            list(self.make(row))  # It says what is wrong, if anything is.
+        yield Foreseen(row.id, self.size(row), row.meta)
+
+    def _looks_right(self, row: _Row) -> bool:
+        """As far as the files' headers show."""
+        visual, start = self.root / row.visual, row.start or 0.0
+        if self._is_folder(row):
+            self._images(row)
+        elif suffix(row.visual) == ".npy":
+            dtype, shape, *_ = npy_header(visual)
+            if (
+                dtype != np.uint8
+                or shape[:1] != row.labels.shape
+                or len(shape) < 3
+                or shape[3:] not in ((), (3,))
+            ):
+                return False
+        else:
+            seconds = sure_seconds(visual, "video", *["audio"] * (not row.audio))
+            needed = (0 if row.audio else start) + len(row.labels) / (row.fps or 25)
+            if not seconds or needed > seconds + _SPARE_SECONDS:
+                return False
+        if suffix(row.audio) == ".npy":
+            return len(npy_header(self.root / row.audio).shape) in (1, 2) and not start
+        return not row.audio or start < sure_seconds(self.root / row.audio, "audio")
 
     def make(self, row: _Row) -> Iterator[Sample | Concern]:
         with naming(row.id):

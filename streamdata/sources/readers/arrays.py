@@ -28,6 +28,11 @@ _DAMAGE = (
 )
 
 
+def npy_header(place: SourcePath) -> NpyHeader:
+    with place.open() as file, _readable(str(place)):
+        return _header(file, str(place))
+
+
 def read_npy(place: SourcePath) -> np.ndarray:
     """The array; mapped if it is local, so that a slice of a long recording reads only that."""
     with place.open() as file, _readable(str(place)):

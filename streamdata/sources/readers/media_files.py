@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from streamdata.errors import SampleError
 from streamdata.media import MediaFile
 from streamdata.sources.readers.paths import SourcePath
 
@@ -25,6 +26,14 @@ _NPY_MAGIC = b"\x93NUMPY"
 def open_media(place: SourcePath) -> Iterator[MediaFile]:
     with place.on_disk() as path, MediaFile(path, str(place)) as file:
         yield file
+
+
+def sure_seconds(place: SourcePath, *kinds: str) -> float:
+    """The length in its header, if that can be read and lists these streams; else 0."""
+    with contextlib.suppress(SampleError), place.open() as stream, MediaFile(stream) as file:
+        header = file.header()
+        return header.seconds if header.kinds.issuperset(kinds) else 0.0
+    return 0.0
 
 
 def is_npy(file: MediaFile) -> bool:

@@ -23,7 +23,7 @@ from streamdata.sources.readers import media_cells
 from streamdata.sources.readers.in_place import Sighting
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.sound_files import SoundExcerpt
-from streamdata.sources.source import Made, about
+from streamdata.sources.source import Foreseen, Made, about
 
 _ROUNDED_LENGTH = 0.05  # A manifest's length of a whole file may fall this short of it.
 _LONG_TAIL = 1.0  # seconds of sound after the last picture
@@ -74,7 +74,7 @@ class ClipReader:
 
     def check(
         self, estimate: SizeEstimate, recordings: Sequence[Sequence[Clip]]
-    ) -> Iterator[int | SampleError]:
+    ) -> Iterator[Foreseen | SampleError]:
         with (
             media_cells.in_turn()
             if recordings[0][0].recording.media.cell
@@ -83,7 +83,9 @@ class ClipReader:
             for clips in recordings:
                 yield from self._check(estimate, clips)
 
-    def _check(self, estimate: SizeEstimate, clips: Sequence[Clip]) -> Iterator[int | SampleError]:
+    def _check(
+        self, estimate: SizeEstimate, clips: Sequence[Clip]
+    ) -> Iterator[Foreseen | SampleError]:
         """Headers may be wrong, so the clips on which they cast doubt are really made."""
         recording = clips[0].recording
         try:
@@ -93,25 +95,19 @@ class ClipReader:
         except SampleError as error:
             yield from (about(clip.id, error) for clip in clips)
             return
-        seconds = self._sure_seconds(recording)
-        doubted = [clip for clip in clips if not self._is_sure(clip, seconds)]
-        made = (
-            self._samples(doubted, next(iter(self.sightings.of_each([recording]))))
-            if doubted
-            else ()
-        )
+        seconds, whole = self._sure_seconds(recording), size * estimate.a_source_byte
+        metas = {clip.id: self._sure_meta(clip, seconds) for clip in clips}
+        doubted = [clip for clip in clips if metas[clip.id] is None]
+        made = self.make([doubted]) if doubted else ()
         outcomes = (one for one in made if not isinstance(one, Concern))
-        errors = {
-            clip.id: one
-            for one, clip in zip(outcomes, doubted, strict=True)
-            if isinstance(one, SampleError)
-        }
-        whole = size * estimate.a_source_byte
         for clip in clips:
+            meta = metas[clip.id]
+            if meta is None and isinstance(outcome := next(outcomes), SampleError):
+                yield outcome
+                continue
             length = None if clip.end is None else clip.end - (clip.start or 0)
-            yield errors.get(clip.id) or round(
-                whole if length is None else length * estimate.a_second
-            )
+            size = round(whole if length is None else length * estimate.a_second)
+            yield Foreseen(clip.id, size, meta or clip.meta)
 
     def _sure_seconds(self, recording: Recording) -> float | None:
         """Its length, unless its headers show something that may make all its clips bad."""
@@ -137,18 +133,12 @@ class ClipReader:
             return None if any(doubts) else math.inf
         return None if any(doubts) else media.seconds if "video" in wanted else sound.seconds
 
-    def _is_sure(self, clip: Clip, seconds: float | None) -> bool:
-        if (
-            seconds is None
-            or (clip.start or 0) >= seconds
-            or (clip.end or 0) > seconds + _ROUNDED_LENGTH
-        ):
-            return False
-        try:
-            self._labels(clip, [])
-        except SampleError:
-            return False
-        return True
+    def _sure_meta(self, clip: Clip, seconds: float | None) -> dict[str, Any] | None:
+        """None unless the clip lies within its file, and its side files can be read."""
+        if seconds and (clip.start or 0) < seconds and (clip.end or 0) < seconds + _ROUNDED_LENGTH:
+            with contextlib.suppress(SampleError):
+                return self._labels(clip, []).meta
+        return None
 
     def _labels(self, clip: Clip, faults: Faults) -> SideLabels:
         labels = read_labels(clip, self.root, [*self.schema.index_columns, "folder"])
