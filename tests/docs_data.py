@@ -59,5 +59,7 @@ def write_all(folder):
     write_videos(data / "mouths", ["train/ana/1", "train/ana/2", "test/ben/1"], text=WORDS)
     sports = [f"{sport}/{number:04d}" for sport in ("archery", "bowling") for number in range(1, 4)]
     write_videos(data / "videos", sports, frames=30)
+    (data / "sports.csv").write_text("sport,n,said\narchery,1,a hit\nbowling,2,a strike\n")
+    (data / "sports.txt").write_text("archery/0001.mp4 0\nbowling/0002.mp4 1\n")
     write_speech(data)
     write_shards(data / "shards")

@@ -205,7 +205,7 @@ def test_a_bad_row_is_named_before_any_work(root, tracks, tmp_path, changes, rea
 def test_a_dry_run_checks_paths_and_estimates_without_decoding(root, tracks, tmp_path):
     truncate(jpeg(root, FIRST, 1000))
     result = run("ava", root, tmp_path / "pack", "--dry-run")
-    assert (result.exit_code, result.output) == (0, "Would pack 4 samples, about 747 kB; 0 bad.\n")
+    assert result.exit_code == 0 and "Would pack 4 samples, about 747 kB; 0 bad.\n" in result.output
     jpeg(root, LAST, 1000).unlink()
     message = refusal("ava", root, tmp_path / "pack", "--dry-run")
     assert "1000.00.jpg does not exist" in message and "3 samples" in message

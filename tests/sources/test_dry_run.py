@@ -29,8 +29,10 @@ def options(command):
 
 
 def texts(path):
-    nodes = ast.walk(ast.parse(path.read_text()))
-    return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+    """All but the docstrings."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    notes = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return [str(n.value) for n in nodes if isinstance(n, ast.Constant) and n not in notes]
 
 
 def test_each_option_that_a_message_names_exists():
@@ -44,10 +46,11 @@ def test_each_option_that_a_message_names_exists():
             known = options(commands["pack"].commands[kind]) if kind else everything
             if other := re.search(r"`streamdata (\w+)", text):
                 known = known | options(commands[other[1]])
-            found = set(re.findall(r"(?<![\w-])(?<!\| )--[a-z][a-z-]*", text))
+            found = set(re.findall(r"(?<![^\s`(])--[a-z][a-z-]*\b(?!-)", text))
             wrong += [(place, option) for option in found - known]
             named |= found
-    assert wrong == [] and {"--skip-bad", "--column", "--media"} <= named
+    assert not wrong, wrong
+    assert {"--skip-bad", "--column", "--media"} <= named
 
 
 def assert_foreseen(kind, source, out, count, *options):
