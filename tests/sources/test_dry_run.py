@@ -17,6 +17,7 @@ PACKAGE = Path(streamdata.__file__).parent
 # The modules of sources/corpora/ whose names begin so serve that kind alone.
 KINDS = {"clips": "clips", "ava": "ava", "lerobot": "lerobot", "meld": "meld", "events": "events"}
 KINDS |= {"features": "features", "track_manifest": "manifest"}
+OF_OTHER_PROGRAMS = {"--sparse", "--repo-type", "--silent"}  # tar, hf and flac
 
 
 def options(command):
@@ -46,8 +47,8 @@ def test_each_option_that_a_message_names_exists():
             known = options(commands["pack"].commands[kind]) if kind else everything
             if other := re.search(r"`streamdata (\w+)", text):
                 known = known | options(commands[other[1]])
-            found = set(re.findall(r"(?<![^\s`(])--[a-z][a-z-]*\b(?!-)", text))
-            wrong += [(place, option) for option in found - known]
+            found = set(re.findall(r"(?<![^\s`(])--[a-z]+(?:-[a-z]+)*(?![\w-])", text))
+            wrong += [(place, option) for option in found - known - OF_OTHER_PROGRAMS]
             named |= found
     assert not wrong, wrong
     assert {"--skip-bad", "--column", "--media"} <= named

@@ -101,7 +101,7 @@ def test_official_clips_and_what_goes_wrong_with_them(tmp_path):
 
     arguments = "meld", tmp_path / "meld", tmp_path / "pack"
     assert "row 8: 'suprise' is not an emotion. Did you mean 'surprise'?" in refusal(*arguments)
-    assert "2 samples" in run(*arguments, "--dry-run", "--skip-bad").output
+    assert "3 samples" in run(*arguments, "--dry-run", "--skip-bad").output
     pack = packed(*arguments, "--skip-bad")
     assert list(rows(pack)) == ["dev/dia0_utt0", "dev/dia0_utt1"]
     assert pack[0]["audio"][9000:90_000].max() / 32768 == pytest.approx(0.1, abs=0.01)

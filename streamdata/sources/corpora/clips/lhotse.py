@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from streamdata.errors import SampleError
+from streamdata.errors import ConfigError, SampleError
 from streamdata.format.intervals import Interval
 from streamdata.sources.corpora.clips.clip import ClipFile
 from streamdata.sources.corpora.clips.clip_tables import COLUMNS, TableRow, TableRows
-from streamdata.sources.corpora.clips.column_options import TableOptions, with_columns
+from streamdata.sources.corpora.clips.column_options import TableOptions
 from streamdata.sources.corpora.clips.table_paths import normal_path
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.tables import Columns, Table, read_table, shorten
@@ -40,7 +40,9 @@ def lhotse_rows(
     table: Table, place: SourcePath, options: TableOptions, taken: Collection[str]
 ) -> TableRows:
     """A cut or a supervision is a clip. Recordings without supervisions are taken whole."""
-    table, taken = with_columns(table, options.columns), [*taken, "folder"]
+    if options.columns:
+        raise ConfigError(f"{place} is Lhotse's, whose columns are known. Leave out --column.")
+    taken = [*taken, "folder"]
     if table.columns.keys() & {"supervisions", "tracks", "recording"}:
         return _cuts(table, place, taken)
     kinds = ("recordings", "supervisions") if "sources" in table else ("supervisions", "recordings")

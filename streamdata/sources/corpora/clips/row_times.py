@@ -43,7 +43,7 @@ class TimeColumn(NamedTuple):
 
     @property
     def counts(self) -> str:
-        """ "frames" or "samples", or "" for a unit of time."""
+        """Its unit if that is frames or samples; else empty."""
         return "" if _UNITS[self.unit][1] else self.unit
 
 
@@ -166,8 +166,12 @@ def read_times(table: Table, chosen: Mapping[str, TimeColumn]) -> Times:
 def _values(table: Table, column: TimeColumn) -> np.ndarray:
     """From numbers, or from times such as 1:02:03.5. What is absent is NaN."""
     cells, unit = table.text(column.name), _UNITS[column.unit][1]
+    way_out = f"If it is to cut nothing, give --column {column.side}= alone."
     if column.counts or not any(":" in cell for cell in cells):
-        numbers = table.numbers(column.name, optional=True)
+        try:
+            numbers = table.numbers(column.name, optional=True)
+        except SampleError as error:
+            raise SampleError(f"{error} {way_out}") from None
         return numbers if unit in (None, 1) else np.round(numbers * (unit or 1), 9)
     seconds = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
@@ -177,7 +181,6 @@ def _values(table: Table, column: TimeColumn) -> np.ndarray:
         elif re.search(r"\d", cell):
             raise SampleError(
                 f"{table.where(row)}: {table.titles[column.name]} {shorten(cell)} is no time like "
-                "1:02:03.5. Write its whole column so, or as seconds. If it is to cut nothing, "
-                f"give --column {column.side}= alone."
+                f"1:02:03.5. Write its whole column so, or as seconds. {way_out}"
             )
     return seconds

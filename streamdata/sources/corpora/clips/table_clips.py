@@ -283,7 +283,8 @@ def _one_for_each_stretch(
         )
     if lists:
         lines.append(f"Where such rows differ, all their values are in {listed(lists.values())}.")
-    if again := len(same) - len({stretch for _, _, stretch in same}):
+    again = len(same) - len({stretch for _, _, stretch in same})
+    if again and not rows[0].is_complete:
         lines.append(
             f"{again:,} of the rows repeat another's stretch under an id of their own, and are "
             "stored again. To store each stretch once, give --column sample_id= alone."

@@ -91,5 +91,6 @@ class VideoCutter:
 def past_the_end(name: str, seconds: float, wanted: float) -> SampleError:
     return SampleError(
         f"{name} ends at {seconds:.2f} s, but the clip needs it at {wanted:.2f} s. Give the "
-        "clip's times in seconds, within the file."
+        "clip's times in seconds, within the file; or, if a table's files are cut already, "
+        "--column start= alone."
     )
