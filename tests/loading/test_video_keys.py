@@ -354,8 +354,9 @@ def test_windows_clips_frames_and_offsets_act_inside_each_span(pack):
         assert clips[name] == [own[:6], own[-6:]]
         assert frames[name] == [spread(first, stop - 1, 4)]
         wanted, these = np.add.outer(own, [-2, 0, 3]), np.array(items["sample_id"]) == name
-        assert np.array_equal(items["number"][these], wanted.clip(first, stop - 1))
-        assert np.array_equal(items["number_valid"][these], (wanted >= first) & (wanted < stop))
+        total = sd.open(pack).meta(name)["source_frames"]  # A span only chooses the items.
+        assert np.array_equal(items["number"][these], wanted.clip(0, total - 1))
+        assert np.array_equal(items["number_valid"][these], (wanted >= 0) & (wanted < total))
 
 
 def test_chunks_of_spans_keep_their_rows_columns_and_draw_apart(pack):
