@@ -11,7 +11,7 @@ from benchmarks.contender import Contender
 from benchmarks.corpora import faces, huge
 from benchmarks.lineup import ours
 from benchmarks.loaders import FRAME_BYTES
-from benchmarks.results import MB, Result
+from benchmarks.results import MB, Result, Row
 from benchmarks.suites.remote import direct, traffic, warm_pack
 
 _ITEMS = {"offsets": {"state": [-1, 0], "action": list(range(16))}, "batch_size": 256}
@@ -89,7 +89,7 @@ def scale(bench: Bench) -> Result:
             empty(folder)
             for how, more in hows.items():
                 race = bench.race([replace(probe, options=options | more)], rounds=0)
-                row = {
+                row: Row = {
                     "corpus": name,
                     "start": how,
                     "first batch, s": race.fact(name, "first batch"),

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -199,7 +199,8 @@ def _example_rows(catalog: Catalog, reader: RowReader) -> np.ndarray:
             *(extents.rows[samples] > 0 for extents in reader.extents.values()),
             *(axis for shapes in reader.shapes.values() for axis in shapes[samples].T),
         ]
-        kinds = reduce(rng.fold, (one for one in traits if (one != one[0]).any()), np.uint64(0))
+        varying = (one for one in traits if (one != one[0]).any())
+        kinds = reduce(rng.fold, varying, cast(np.ndarray, np.uint64(0)))
         return rows[np.sort(np.unique(kinds, return_index=True)[1])]
 
     return firsts(cut.kept.array("examples", lambda at: firsts(np.arange(at.start, at.stop))))
@@ -230,5 +231,5 @@ def _has_parts(catalog: Catalog) -> tuple[bool, bool]:
         of_sample = ends - chunks["start"] < catalog.frames[chunks["sample"]]
         return np.array([[of_sample.any(), (ends - chunks["begin"] < cut.extents[rows]).any()]])
 
-    of_samples, of_rows = cut.kept.array(("parts", catalog.config.seed), has_parts).any(axis=0)
-    return bool(of_samples), bool(of_rows)
+    of_samples, of_rows = cut.kept.array(("parts", catalog.config.seed), has_parts).T
+    return bool(of_samples.any()), bool(of_rows.any())

@@ -117,8 +117,8 @@ class JoinedPacks:
             joined = pa.concat_tables(tables, promote_options="permissive")
         except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
             raise ConfigError(self._two_types(tables) or f"The indexes differ: {error}") from None
-        for at in self._kept.pieces():
-            yield dict(zip(joined.column_names, joined[at].columns, strict=True))
+        for piece in self._kept.pieces():
+            yield dict(zip(joined.column_names, joined[piece].columns, strict=True))
 
     def _schemas(self, schema: Schema) -> list[Schema]:
         return [schema, *(pack.schema for pack in self.packs)]

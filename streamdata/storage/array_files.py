@@ -60,7 +60,7 @@ class ArrayFiles:
 
     def _convert(self, suffix: str, dtype: type, convert: Callable[[Any], np.ndarray]) -> None:
         old = self._stem.with_suffix(suffix).rename(self._stem.with_suffix(".old"))
-        values = mapped_file(old).view(dtype)
+        values: np.ndarray = mapped_file(old).view(dtype)
         for at in range(0, max(len(values), 1), _PIECE):
             self._append(suffix, convert(values[at : at + _PIECE]))
         old.unlink()
