@@ -20,6 +20,7 @@ from streamdata.sources.source import Codecs
 from streamdata.threads import in_parallel
 
 _PROBED_FILES, _FLAC_CHANNELS, _SHARE_IN_PLACE = 64, 8, 0.008
+_FIRST_CELLS = 16
 _UNUSUAL = {"channels": None, "keep_hdr": False, "in_place": False, "scan": False}
 _USUAL_SECONDS, _USUAL_RATE = 5.0, 16_000  # for estimates, where a header is silent
 
@@ -90,10 +91,10 @@ HeaderOf = Callable[[Recording, ClipFile], tuple[Header, int]]  # and the file's
 
 def probe_some(recordings: Sequence[Recording], header_of: HeaderOf) -> list[Probe]:
     """The readable ones of a few that are spread evenly, and of one for each suffix."""
-    # A cell is reached through all those before it in its group.
-    recordings = [
-        one for one in recordings if not one.media.cell or one.media.cell.row < 2
-    ] or recordings[:1]
+    has_cells = any(one.media.cell for one in recordings)
+    if has_cells:  # A cell is reached through all those before it in its group.
+        firsts = [one for one in recordings if not (one.media.cell and one.media.cell.row)]
+        recordings = [*recordings[:_FIRST_CELLS], *firsts]
     by_kind = {(one.media.suffix, one.sound is None): one for one in recordings}
     chosen = list(by_kind.values())[:_PROBED_FILES]
     for is_still in (
@@ -104,7 +105,7 @@ def probe_some(recordings: Sequence[Recording], header_of: HeaderOf) -> list[Pro
         chosen = list(
             dict.fromkeys([*these[:: math.ceil(len(these) / _PROBED_FILES) or 1], *chosen])
         )
-    probes = in_parallel(partial(_probe, header_of), chosen, threads=32)
+    probes = in_parallel(partial(_probe, header_of), chosen, threads=1 if has_cells else 32)
     return [probe for probe in probes if probe]
 
 

@@ -5,41 +5,30 @@ import math
 import posixpath
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from streamdata.errors import ConfigError, SampleError
+from streamdata.errors import SampleError
 from streamdata.format.intervals import Interval
 from streamdata.sources.corpora.clips.clip import NAMELESS, ClipFile
 from streamdata.sources.corpora.clips.column_options import TableOptions, path_titles, with_columns
 from streamdata.sources.corpora.clips.row_times import TimeColumn, choose_times, read_times
+from streamdata.sources.corpora.clips.table_headers import IMAGE_COLUMNS, PATH_COLUMNS, have_files
 from streamdata.sources.corpora.clips.table_paths import (
     locate_root,
     normal_path,
 )
 from streamdata.sources.corpora.clips.transcripts import TEXT_COLUMNS
 from streamdata.sources.readers.media_files import (
-    ALL_SUFFIXES,
     IMAGE_SUFFIXES,
     SOUND_SUFFIXES,
     VIDEO_SUFFIXES,
 )
 from streamdata.sources.readers.paths import SourcePath, suffix
-from streamdata.sources.readers.tables import Columns, Table, listed, name_key, read_table, shorten
+from streamdata.sources.readers.tables import Table, listed, shorten
 
-_IMAGE_COLUMNS = ("image_path", "image")
-# In order of preference. The last ones often hold a name and not a path.
-_PATH_COLUMNS = (
-    *("path", "video_path", "video_filepath", "audio_filepath", "audio_path", "file_path"),
-    *("file_name", "file", "wav", "video", "audio", "clip", *_IMAGE_COLUMNS),
-)
 _SOUND_COLUMNS = ("audio_path", "audio_filepath", "audio", "wav")
 _OTHER_TEXTS = ("narration", "normalized_text", "text_normalized", "raw_text")  # also kept as meta
-_KNOWN = (
-    *(*_PATH_COLUMNS, *TEXT_COLUMNS, "start", "end", "start_time", "end_time", "onset", "offset"),
-    *("duration", "channel", "sample_id", "id", "group", "recording_id", "sources"),
-)
-COLUMNS = Columns((), _KNOWN, bare_quotes=True)
 _SIDES_OF_A_CALL = {"a": "0", "b": "1", "l": "0", "r": "1", "left": "0", "right": "1"}
 _LONGEST_PATH = 4096
 
@@ -71,79 +60,6 @@ class TableRows:
     rows: list[TableRow]
     account: dict[str, str]
     read: list[SourcePath] = field(default_factory=list)  # besides the table itself
-
-
-def read_clip_table(place: SourcePath, options: TableOptions) -> Table:
-    if options.header:
-        table = read_table(place, replace(COLUMNS, header=options.header))
-        if not table.separator:
-            raise ConfigError(f"{place} names its own columns. Leave out --header.")
-        return table
-    known = [re.sub(r"\W+", "_", title.lower()).strip("_") for title in options.titles()]
-    try:
-        table = read_table(place, replace(COLUMNS, optional=[*known, *_KNOWN]))
-    except SampleError:
-        if as_list := _as_list(place, options):
-            return as_list
-        raise
-    if len(table.columns) == 1 and table.separator:  # Spaces may part the header too.
-        words = next(iter(table.titles.values())).split()
-        if not table.columns.keys() & set(_PATH_COLUMNS) and {*map(name_key, words)} & {
-            *map(name_key, _PATH_COLUMNS)
-        }:
-            return read_table(place, replace(COLUMNS, header=words))
-    has_header = not table.separator or any(name in table for name in (*_PATH_COLUMNS, *known))
-    if has_header and not _have_files(list(table.titles.values())):
-        return table
-    return _as_list(place, options) or table
-
-
-def _as_list(place: SourcePath, options: TableOptions) -> Table | None:
-    """The file as one of the usual lists that have no header, if its first row names a clip."""
-    try:
-        table = read_table(place, replace(COLUMNS, header=()))
-    except SampleError:
-        return None
-    if not table.separator:
-        return None
-    cells = [table.text(name) for name in table.columns]
-    while len(cells) > 1 and not any(cells[-1]):
-        cells.pop()
-    first, has_bars = cells[0][0], table.separator == "|"
-    if (
-        len(cells) in (3, 4)
-        and _have_files(cells[1][:1])
-        and re.fullmatch(r"\d[\d.,eE+]*", cells[2][0])
-    ):
-        names = ["dataset", "path", "frames", "token_ids"]  # auto_avsr's. pandas writes 75.0.
-    elif not (
-        _have_files([first])
-        or (has_bars and re.search(r"\d", first))
-        or locate_root(place, options.root, [normal_path(first)])
-    ):
-        return None
-    elif len(cells) <= 2:
-        has_words = any(re.search(r"\D \D", cell) for cell in cells[-1])
-        is_text = has_bars or (has_words and 2 * len(set(cells[-1])) > len(table))
-        names = ["path", "text" if is_text else "label"]
-    elif len(cells) == 3 and has_bars and 2 * sum(map(_are_alike, *cells[1:])) >= len(table):
-        names = ["path", "text", "normalized_text"]  # LJSpeech's
-    else:
-        raise SampleError(
-            f"{place} has no header for its {len(cells)} columns. Name them, as in --header "
-            "path,speaker,text."
-        )
-    table.columns = dict(zip(names[: len(cells)], table.columns.values(), strict=False))
-    table.titles = {name: name for name in table.columns}
-    return table
-
-
-def _are_alike(text: str, normalized: str) -> bool:
-    return bool(set(re.findall(r"\w+", text.lower())) & set(re.findall(r"\w+", normalized.lower())))
-
-
-def _have_files(cells: Sequence[str]) -> bool:
-    return any(suffix(cell) in ALL_SUFFIXES for cell in cells)
 
 
 def table_rows(
@@ -230,10 +146,10 @@ def _file_columns(table: Table, options: TableOptions) -> tuple[str, str]:
     if given.get("path"):
         others = [name for name in _SOUND_COLUMNS if name in table and given.get(name) != ""]
         others = [name for name in others if table.titles[name] != table.titles["path"]]
-        sounds = [n for n in others if n in given or n in table.media or _have_files(table.text(n))]
+        sounds = [n for n in others if n in given or n in table.media or have_files(table.text(n))]
         is_sound = any(suffix(cell) in SOUND_SUFFIXES for cell in table.text("path")[:100])
         return "path", next((name for name in sounds if name in given or not is_sound), "")
-    present = [name for name in _PATH_COLUMNS if name in table and given.get(name) != ""]
+    present = [name for name in PATH_COLUMNS if name in table and given.get(name) != ""]
     # Beside files in cells, a path is the uploader's own.
     held = [name for name in table.media if any(filled for _, filled in table.media[name].groups)]
     with_media = [name for name in present if name in held]
@@ -241,8 +157,8 @@ def _file_columns(table: Table, options: TableOptions) -> tuple[str, str]:
         suffixes = (*VIDEO_SUFFIXES, *SOUND_SUFFIXES)
         with_media = [n for n in present if any(suffix(c) in suffixes for c in _paths(table, n))]
         others = [name for name in held if name not in present]
-        if not (present or others or _have_files(list(table.titles.values()))):
-            others = [name for name in table.columns if _have_files(table.text(name)[:100])]
+        if not (present or others or have_files(list(table.titles.values()))):
+            others = [name for name in table.columns if have_files(table.text(name)[:100])]
         if len(others) == 1 and (not present or table.media[others[0]].leaf != others[0]):
             return others[0], ""
     if not present:
@@ -261,7 +177,7 @@ def _file_columns(table: Table, options: TableOptions) -> tuple[str, str]:
 def _paths(table: Table, column: str) -> list[str]:
     """A cell may also be an object with the key `path`."""
     cells = table.text(column)
-    for row in table.nested[column].nonzero()[0] if column in table.nested else ():
+    for row in table.nested[column].nonzero()[0].tolist() if column in table.nested else ():
         cell = json.loads(cells[row])
         if not (isinstance(cell, dict) and isinstance(cell.get("path"), str)) or cell.get("array"):
             raise SampleError(
@@ -291,7 +207,7 @@ def _whole_paths(
 ) -> list[str]:
     paths = _paths(table, column)
     if not any(name in table for name in _SOUND_COLUMNS):  # Images may have their own column.
-        for name in _IMAGE_COLUMNS:
+        for name in IMAGE_COLUMNS:
             if name not in table.media and not all(paths):
                 paths = [
                     path or image for path, image in zip(paths, _paths(table, name), strict=True)

@@ -47,9 +47,15 @@ def with_columns(table: Table, given: Mapping[str, str]) -> Table:
     def renamed(by_name: Mapping[str, Any]) -> dict[str, Any]:
         return {name: by_name[source] for name, source in sources.items() if source in by_name}
 
-    parts = ("columns", "titles", "nested", "nans", "media")
-    result = replace(table, **{part: renamed(getattr(table, part)) for part in parts})
-    result.typed = {name for name, source in sources.items() if source in table.typed}
+    result = replace(
+        table,
+        columns=renamed(table.columns),
+        titles=renamed(table.titles),
+        nested=renamed(table.nested),
+        nans=renamed(table.nans),
+        media=renamed(table.media),
+        typed={name for name, source in sources.items() if source in table.typed},
+    )
     for name, pattern in given.items():
         if "{" in pattern:
             result.columns[name] = pa.chunked_array([_filled(table, pattern, given)], pa.string())

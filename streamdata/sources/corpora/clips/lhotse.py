@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from streamdata.errors import ConfigError, SampleError
 from streamdata.format.intervals import Interval
 from streamdata.sources.corpora.clips.clip import ClipFile
-from streamdata.sources.corpora.clips.clip_tables import COLUMNS, TableRow, TableRows
+from streamdata.sources.corpora.clips.clip_tables import TableRow, TableRows
 from streamdata.sources.corpora.clips.column_options import TableOptions
+from streamdata.sources.corpora.clips.table_headers import COLUMNS
 from streamdata.sources.corpora.clips.table_paths import normal_path
 from streamdata.sources.readers.paths import SourcePath
 from streamdata.sources.readers.tables import Columns, Table, read_table, shorten
@@ -163,8 +164,8 @@ def _supervise(row: TableRow, cut: Any, more: Mapping[str, Any], taken: Collecti
         {key: cell for key, cell in one.items() if key not in _PLACING} | (one.get("custom") or {})
         for one in supervisions
     ]
-    cells = {key: [one.get(key) for one in each] for one in each for key in one}
-    cells = {key: v[0] if v.count(v[0]) == len(v) else v for key, v in cells.items()}
+    values = {key: [one.get(key) for one in each] for one in each for key in one}
+    cells = {key: v[0] if v.count(v[0]) == len(v) else v for key, v in values.items()}
     for key, cell in [*cells.items(), *{**cut.get("custom", {}), **more}.items()]:
         name = re.sub(r"\W+", "_", key.lower()).strip("_") or "custom"
         while name in (*taken, *row.meta, *row.shown):

@@ -24,11 +24,11 @@ from streamdata.sources.corpora.clips.clip_tables import (
     TableRow,
     TableRows,
     check_span,
-    read_clip_table,
     table_rows,
 )
 from streamdata.sources.corpora.clips.column_options import TableOptions
 from streamdata.sources.corpora.clips.lhotse import is_lhotse, lhotse_rows
+from streamdata.sources.corpora.clips.table_headers import read_clip_table
 from streamdata.sources.corpora.clips.table_members import (
     TarMembers,
     Unzip,
