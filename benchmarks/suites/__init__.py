@@ -44,6 +44,7 @@ SUITES = {
     "scale": size.scale,
     "write": making.write,
     "pack": making.pack,
+    "growth": making.growth,
     "h264-grey": codecs.grey,
     "h264-rgb": codecs.rgb,
     "h264-long": codecs.long_videos,
