@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -246,6 +247,7 @@ def clips(source: str, root: str | None, **job: Any) -> None:
     from streamdata.sources.corpora.clips.clip_format import ClipFormat
     from streamdata.sources.corpora.clips.clip_source import clips_source
     from streamdata.sources.corpora.clips.column_options import TableOptions
+    from streamdata.sources.corpora.clips.stretches import NotInStretches
 
     form = ClipFormat(
         size=job.pop("size"),
@@ -259,7 +261,8 @@ def clips(source: str, root: str | None, **job: Any) -> None:
     if form.in_place:
         _prefer_tars(job)
     folder = _place(root, job) if root else None
-    with clips_source(
+    listed = partial(
+        clips_source,
         _place(source, job),
         job["out"],
         form=form,
@@ -268,8 +271,14 @@ def clips(source: str, root: str | None, **job: Any) -> None:
         meta_from_id=job.pop("meta_from_id"),
         earlier=_earlier_schema(job),
         excerpts=job.pop("excerpts"),
-    ) as found:
-        _run(found, **job)
+    )
+    try:
+        with listed(lazily=not job["dry_run"]) as found:
+            _run(found, **job)
+    except NotInStretches as reason:
+        click.echo(f"Listing the whole source first, since {reason}.", err=True)
+        with listed() as found:
+            _run(found, **job)
 
 
 @_kind("ROOT")
@@ -452,14 +461,14 @@ def lerobot(source: str, size: "PictureSize | None", dataset: str | None, **job:
       streamdata pack lerobot data/so101_pick packs/pick
       streamdata pack lerobot data/so101_pick packs/pick-224 --size 224 --workers 8
     """
-    from streamdata.layouts.shards import read_index
+    from streamdata.layouts.shards import index_parts
     from streamdata.sources.corpora.lerobot import lerobot_source
     from streamdata.storage import Store
 
     root, codec = _place(source, job), job.pop("codec")
     own = {name: job.pop(name) for name in ("in_place", "scan", "exclude")}
     if earlier := _earlier(job):
-        index = read_index(Store(job["out"], job["storage_options"]), earlier).table()
+        parts = index_parts(Store(job["out"], job["storage_options"]), earlier)
         own["earlier"] = earlier.attrs.get("source")
-        own["taken"] = set(index["sample_id"].to_pylist())
+        own["taken"] = {name for part in parts for name in part.column("sample_id").to_pylist()}
     _run(lerobot_source(root, size=size, codec=codec, dataset=dataset, **own), codec={}, **job)

@@ -253,15 +253,6 @@ def index_parts(store: Store, described: Manifest) -> Iterator[index.IndexFile]:
         yield read_part(store, described, part)
 
 
-def read_index(store: Store, described: Manifest) -> index.IndexFile:
-    """The whole index as one file, in memory."""
-    if len(described.index_files) == 1:
-        return next(index_parts(store, described))
-    table = pa.concat_tables(part.table(private=True) for part in index_parts(store, described))
-    schema = described.pack_schema
-    return index.IndexFile(index.to_parquet(table, schema), store.url, schema, len(table))
-
-
 def read_part(store: Store, described: Manifest, part: IndexPart) -> index.IndexFile:
     file = listed(described.files, part.name, store)
     if file.size > index.MAX_INDEX_BYTES:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -58,7 +59,7 @@ class Source:
     """
 
     schema: Mapping[str, Field]
-    items: Sequence[Any]
+    items: Iterable[Any]  # If they are still being listed, their length hint sizes the units.
     make: Callable[[Any], Iterable[Made]]
     check: Callable[[Any], Iterable[Foreseen | SampleError]]  # one for each sample
     item_bytes: float  # roughly, on average
@@ -71,12 +72,14 @@ class Source:
     ) -> Summary:
         """Write the pack. `codec` is that of `convert`; the rest are those of `build`."""
         schema = Schema(self.schema).with_codecs(codec or {})
-        refused = [item.reason for item in self.items if isinstance(item, BadItem)]
+        listed = self.items if isinstance(self.items, Sequence) else ()
+        refused = [item.reason for item in listed if isinstance(item, BadItem)]
         if refused and not skip_bad:  # Say so now, rather than hours into the job.
             more = f" ({len(refused) - 1:,} more: see --dry-run.)" if refused[1:] else ""
             raise SampleError(f"{refused[0]}{more} To pack the rest, add --skip-bad.")
         least, most = _UNIT_BYTES
-        unit_bytes = min(max(self.item_bytes * len(self.items) / _WANTED_UNITS, least), most)
+        size = self.item_bytes * operator.length_hint(self.items)
+        unit_bytes = min(max(size / _WANTED_UNITS, least), most)
         return build(
             self.items,
             partial(_unless_refused, self.make),
@@ -107,7 +110,7 @@ class Source:
         transaction = Transaction(Store(url, storage_options), mode, dry_run=True)
         layouts, ledger = transaction.target(schema, layout, limit).layouts, transaction.ledger()
         sizes, problems = [], []
-        for found in in_parallel(self._check, self.items, bar="item"):
+        for found in in_parallel(self._check, list(self.items), bar="item"):
             for one in found:
                 try:
                     if isinstance(one, SampleError):

@@ -18,7 +18,7 @@ import fsspec
 from streamdata.errors import MissingFileError, PackError, SampleError, StorageError
 from streamdata.packs.jobs import source_files
 from streamdata.storage import Store
-from streamdata.storage.files import Version, redact
+from streamdata.storage.files import Version, disk_errors, redact
 from streamdata.storage.stamps import ABSENT, folder_stamp, local_stamp, stamp_of
 from streamdata.threads import in_parallel
 
@@ -107,10 +107,15 @@ class SourcePath:
 
     def walk(self) -> list[str]:
         """The relative path of every file below this folder, in order, without litter."""
-        if self.is_local and not os.path.isdir(self.url):
-            return []
-        paths = Store(self.url, self.options).list()
-        return [path for path in paths if not (is_litter(path) or self.ignores(path))]
+        return sorted(self.listing())
+
+    def listing(self) -> Iterator[str]:
+        """The same as they are found. A disk and S3 give them in order."""
+        if self.is_local:
+            paths = _files_below(self.url, frozenset())
+        else:
+            paths = (path for path, _ in Store(self.url, self.options).versions())
+        return (path for path in paths if not (is_litter(path) or self.ignores(path)))
 
     def ignores(self, path: str) -> bool:
         """Whether a pattern matches the end of a path below here, or of one of its folders."""
@@ -251,6 +256,25 @@ def _missing(place: SourcePath) -> SampleError:
 def abridged(name: str) -> str:
     """A path or an id for a message. In a faulty table, one may be a page of text."""
     return name if len(name) <= 250 else f"{name[:150]}...{name[-90:]}"
+
+
+def _files_below(folder: str, above: frozenset[str]) -> Iterator[str]:
+    """Follows links, except those that lead in a circle. Only names are read."""
+    if (real := os.path.realpath(folder)) in above or not os.path.isdir(real):
+        return
+    with disk_errors("list", folder), os.scandir(real) as entries:
+        # A link that leads to itself makes `is_dir` raise.
+        names = sorted(
+            entry.name + "/" * (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
+            for entry in entries
+        )
+    for name in names:
+        if name.endswith("/"):
+            yield from (
+                name + path for path in _files_below(f"{folder}/{name[:-1]}", above | {real})
+            )
+        else:
+            yield name
 
 
 def is_litter(path: str) -> bool:

@@ -122,6 +122,9 @@ class ClipList(NamedTuple):
     read: Sequence[ClipFile] = ()  # the lists and manifests that it read
     paired: bool = False  # Its clips already have all their side files.
     account: Sequence[str] = ()  # what was made of its columns
+    # Where it is a stretch of a long listing: the paths just outside it, and the other stretches.
+    edges: Sequence[str] = ()
+    later: "Iterator[ClipList] | None" = None
 
 
 def without_suffix(path: str) -> str:

@@ -11,6 +11,7 @@ from streamdata.errors import ConfigError, SampleError
 from streamdata.format import Audio, Frames, Schema
 from streamdata.packs.jobs.tars.tar_listing import locate
 from streamdata.packs.jobs.tars.unzipping import names_tars, plain_tars
+from streamdata.sources.corpora.clips import stretches
 from streamdata.sources.corpora.clips.clip import Clip, ClipFile, ClipList, Recording
 from streamdata.sources.corpora.clips.clip_folders import folder_clips
 from streamdata.sources.corpora.clips.clip_format import (
@@ -28,6 +29,7 @@ from streamdata.sources.corpora.clips.lost_labels import has_transcript, refuse_
 from streamdata.sources.corpora.clips.neighbours import unused_files, urls_of, with_interval_files
 from streamdata.sources.corpora.clips.pairing import MEDIA_SUFFIXES
 from streamdata.sources.corpora.clips.sightings import Sightings
+from streamdata.sources.corpora.clips.stretches import Check, in_stretches
 from streamdata.sources.corpora.clips.table_clips import table_clips
 from streamdata.sources.corpora.clips.table_files import tables_of_folder, tables_of_pattern
 from streamdata.sources.corpora.clips.timed_labels import excerpts_of, with_interval_fields
@@ -35,6 +37,7 @@ from streamdata.sources.readers import media_cells
 from streamdata.sources.readers.media_files import IMAGE_SUFFIXES
 from streamdata.sources.readers.paths import SourcePath, suffix
 from streamdata.sources.source import BadItem, Codecs, Source, items_of_rows
+from streamdata.storage import Store
 
 # The index's own columns, with every field that a pack of clips may have.
 _TAKEN = Schema(
@@ -54,16 +57,17 @@ def clips_source(
     meta_from_id: str | None = None,
     earlier: Schema | None = None,
     excerpts: bool = False,
+    lazily: bool = False,
 ) -> Iterator[Source]:
     """`source` is a folder, a table, a tar, or a pattern of either. `out` is the pack's URL.
 
     Compressed tars are unzipped into TMPDIR for as long as the context lasts. `earlier` is the
-    schema of a pack that is added to, whose sound keeps its codec.
+    schema of a pack that is added to, whose sound keeps its codec. With `lazily`, a long listing
+    goes on while its items are used, and may raise `NotInStretches`.
     """
-    with contextlib.ExitStack() as stack:
-        stack.callback(media_cells.let_go)
-        ids = IdPattern(meta_from_id, _TAKEN) if meta_from_id else None
-        listed = _list(source, out, tables, form, stack)
+    ids = IdPattern(meta_from_id, _TAKEN) if meta_from_id else None
+
+    def plan(listed: ClipList, check: Check | None = None) -> Source:
         root, lasting = listed.root, listed.lasting
         if not listed.rows:
             kinds = "video or sound files" if form.audio else "videos"
@@ -71,7 +75,7 @@ def clips_source(
                 f"{source} is missing, or has no {kinds} with a usual suffix. Correct the path, "
                 "or list the files in a table with the column path."
             )
-        found, unused = _with_labels(listed, excerpts=excerpts)
+        found, unused = _with_labels(listed, check, excerpts=excerpts)
         found = ids.apply(found) if ids else found
         clips = [clip for clip in found if isinstance(clip, Clip)]
         by_recording: dict[Recording, list[Clip]] = {}
@@ -108,7 +112,7 @@ def clips_source(
         if any(one.media.cell for one in recordings):
             items = [list(run) for _, run in itertools.groupby(groups, _row_group)]
             step = len(groups) // len(items)
-        yield Source(
+        return Source(
             schema=schema,
             items=[*items, *(item for item in found if isinstance(item, BadItem))],
             make=reader.make,
@@ -120,6 +124,15 @@ def clips_source(
             unused=partial(urls_of, unused, root),
         )
 
+    with contextlib.ExitStack() as stack:
+        stack.callback(media_cells.let_go)
+        listed = _list(source, out, tables, form, stack, lazily=lazily and not tables.given())
+        if listed.later:
+            resumes = any(name.startswith("job-") for name in Store(out, source.options).list())
+            yield stack.enter_context(in_stretches(listed, plan, resumes=resumes))
+        else:
+            yield plan(listed)
+
 
 def _row_group(clips: Sequence[Clip]) -> tuple[str, int]:
     """Cells are read from the start of their group, so one worker takes all of it."""
@@ -128,7 +141,7 @@ def _row_group(clips: Sequence[Clip]) -> tuple[str, int]:
 
 
 def _with_labels(
-    listed: ClipList, *, excerpts: bool
+    listed: ClipList, check: Check | None, *, excerpts: bool
 ) -> tuple[list[Clip | BadItem], list[ClipFile]]:
     """The clips with all their side files, and the files that none of them uses."""
     found = items_of_rows(listed.rows)
@@ -137,6 +150,8 @@ def _with_labels(
         listed = listed._replace(seen=[*listed.seen, *beside])
     clips = [clip for clip in found if isinstance(clip, Clip)]
     unused = unused_files(listed, clips)
+    if check:
+        check(clips, unused)
     refuse_lost_labels(unused, clips, listed.root)
     if excerpts and clips:
         bad = [item for item in found if isinstance(item, BadItem)]
@@ -152,11 +167,18 @@ def _list(
     options: TableOptions,
     form: ClipFormat,
     stack: contextlib.ExitStack,
+    *,
+    lazily: bool,
 ) -> ClipList:
     def from_tars(urls: list[str]) -> ClipList:
         store, names = stack.enter_context(plain_tars(urls, out, source.options, progress=True))
-        found = tar_clips(source / store.url, names, form)
-        return found._replace(lasting=store.url == locate(urls, source.options)[0].url)
+        lasting = store.url == locate(urls, source.options)[0].url
+        most = 2 * stretches.STRETCH_FILES if lazily and lasting else math.inf
+        return tar_clips(source / store.url, names, form, most)._replace(lasting=lasting)
+
+    def from_stretch(paths: list[str], edges: list[str]) -> ClipList:
+        seen = [ClipFile(posixpath.join(source.url, path)) for path in paths]
+        return folder_clips(source, paths, form)._replace(seen=seen, edges=edges)
 
     def from_tables(places: Sequence[SourcePath]) -> ClipList:
         if places[0].name.lower() == RECORDINGS:
@@ -186,7 +208,10 @@ def _list(
         listed = from_tars([source.url])
     else:
         pack = f"{(source / SourcePath.at(out).url).url.removeprefix(source.url + '/')}/"
-        paths = [path for path in source.walk() if not path.startswith(pack)]
+        listing = (path for path in source.listing() if not path.startswith(pack))
+        paths, edges = next(cuts := stretches.cut(listing)) if lazily else (sorted(listing), [])
+        if edges:
+            return from_stretch(paths, edges)._replace(later=itertools.starmap(from_stretch, cuts))
         seen = [ClipFile(posixpath.join(source.url, path)) for path in paths]
         if places := tables_of_folder(source, paths):
             listed = from_tables(places)

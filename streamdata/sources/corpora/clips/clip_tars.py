@@ -1,7 +1,8 @@
 """Clips in WebDataset tars, whose members are read by range."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from streamdata.layouts import tar_scan
@@ -13,9 +14,26 @@ from streamdata.sources.readers.paths import SourcePath, is_litter
 from streamdata.threads import in_parallel
 
 
-def tar_clips(root: SourcePath, tars: list[str], form: ClipFormat) -> ClipList:
+def tar_clips(root: SourcePath, tars: list[str], form: ClipFormat, most: float) -> ClipList:
+    """A stretch ends with the tar that brings it to `most` members."""
+
+    def stretches() -> Iterator[tuple[ClipList, bool]]:
+        held, members = list[tuple[str, ClipList]](), 0
+        listings = in_parallel(partial(_listed, root, form), tars, bar="tar" * (most == math.inf))
+        for number, pair in enumerate(zip(tars, listings, strict=True), 1):
+            held.append(pair)
+            members += len(pair[1].seen)
+            if members >= most or number == len(tars):
+                yield _joined(root, held), number == len(tars)
+                held, members = [], 0
+
+    first, is_whole = next(coming := stretches())
+    return first if is_whole else first._replace(later=(listed for listed, _ in coming))
+
+
+def _joined(root: SourcePath, listings: Sequence[tuple[str, ClipList]]) -> ClipList:
     """An id is the member's key. Where tars share a key, the tar's name goes before it."""
-    by_tar = list(in_parallel(partial(_listed, root, form), tars, bar="tar"))
+    tars, by_tar = zip(*listings, strict=True)
     counts = Counter(key for listed in by_tar for key, _, _ in listed.rows)
     found: list[ClipRow] = []
     for tar, listed in zip(tars, by_tar, strict=True):

@@ -79,6 +79,11 @@ def _strays(
             yield file, "it lies apart from the clip of its name. Move it there"
 
 
+def may_hold_labels(file: ClipFile) -> bool:
+    is_side_file = file.suffix in (*SIDE_SUFFIXES, *_UNREAD_FORMS)
+    return bool(_ANY_LIST.fullmatch(file.base)) or (is_side_file and file.suffix != ".txt")
+
+
 def has_transcript(clip: Clip) -> bool:
     return clip.meta["text"] is not None or any(f.suffix in TEXT_SUFFIXES for f in clip.notes)
 
