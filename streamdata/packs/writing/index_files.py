@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +20,11 @@ PART_ROWS = 500_000
 PART_BYTES = 128 << 20  # once decoded
 _CELL_BYTES = 8
 
-Piece = pa.Table | IndexPart  # rows to write, or a file that stays as it is
+Piece: TypeAlias = pa.Table | IndexPart  # rows to write, or a file that stays as it is
 
 
-class WrittenIndex(NamedTuple):
+@dataclass(frozen=True)
+class WrittenIndex:
     """What the manifest says of the index. `files` are the new ones."""
 
     index: str | SplitIndex
