@@ -75,6 +75,9 @@ def test_parquets_own_durations_are_seconds(table):
     [
         ("t0,t1", "4,6", "t0, t1"),
         ("clip_start,clip_end", "0:04,0:06", "clip_start, clip_end"),
+        ("st,et", "4,6", "st, et"),
+        ("cue,upto", "0:00:04,0:06.0", "cue, upto"),
+        ("segment", '"[4, 6]"', "segment"),
         ("start,end_frame", "4,150", "end_frame"),
         ("start,offset", "4,6", "offset"),
         ("start,length", "4,2", "length"),
@@ -138,6 +141,7 @@ def test_files_that_are_named_by_their_times_are_not_cut_again(table):
         ('a|"In 1850, he|"In eighteen fifty, he\n', "", {"text": '"In 1850, he'}),
         ("path label\na.wav 3\n", "", {"label": 3}),
         ("# made today\n7 a.wav so; it is\n", "n,path,text", {"n": 7, "text": "so; it is"}),
+        ("a 7 so, it is\n", "path,n,text", {"n": 7, "text": "so, it is"}),
         ("a.wav|4|Stop.\n", "path,speaker,text", {"speaker": 4, "text": "Stop."}),
     ],
 )
@@ -147,9 +151,10 @@ def test_lists_without_a_header(table, text, options, meta):
 
 
 def test_a_listed_path_may_hold_spaces_and_a_wider_list_needs_names(table):
-    arguments = table("air drumming/b c.wav 1 5\n", **{"air drumming/b c.wav": sound(CLOCK)})
-    assert column(packed(*arguments), "label") == {"air drumming/b c": "1 5"}
-    assert "Name them, as in --header" in refusal(*table("a.wav|4|Stop.\n"))
+    arguments = table("air drumming/b c.wav 5 1\n", **{"air drumming/b c.wav": sound(CLOCK)})
+    assert column(packed(*arguments), "label") == {"air drumming/b c": "5 1"}
+    for text in ("a.wav|4|Stop.", "a.wav 4 6", "a.wav 0:04 0:06 hello"):
+        assert "Name them, as in --header" in refusal(*table(text))
 
 
 @pytest.mark.parametrize(

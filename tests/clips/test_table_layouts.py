@@ -46,11 +46,12 @@ def test_hugging_faces_parquet_files(tmp_path, s3_url):
 def test_cells_without_names_and_cells_without_bytes(tmp_path):
     cells = [sound(noise(0)), b"\0damaged", sound(noise(1))]
     columns = {"blob": cells, "who": [b"ana"] * 3, "start": [0.05, None, None]}
+    columns |= {"file": ["/gone/a.wav"] * 3, "more": [[{"bytes": cells[0]}]] * 3}
     place = write_parquet(tmp_path / "t.parquet", columns)
     assert "t.parquet, row 2, is damaged" in refusal("clips", place, tmp_path / "a", "--dry-run")
     pack = packed("clips", place, tmp_path / "a", "--skip-bad", "--in-place")
     assert_sounds(pack, {"t/1:0.050-": noise(0)[RATE // 20 :], "t/3": noise(1)})
-    assert rows(pack)["t/3"]["who"] == "ana"
+    assert rows(pack)["t/3"]["who"] == "ana" and "more" not in pack.index.column_names
 
     write_files(tmp_path, {f"{n}.wav": sound(noise(n)) for n in (1, 2)})
     cells = [{"bytes": None if n else sound(noise(0)), "path": f"{n}.wav"} for n in range(3)]

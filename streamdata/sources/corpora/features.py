@@ -15,7 +15,14 @@ from streamdata.errors import ConfigError, SampleError, suggest
 from streamdata.format import Sample, Schema, Timed
 from streamdata.sources.readers.arrays import Npz, open_npz
 from streamdata.sources.readers.paths import SourcePath, file_name
-from streamdata.sources.readers.tables import Columns, Table, account_lines, read_table, shorten
+from streamdata.sources.readers.tables import (
+    Columns,
+    Table,
+    account_lines,
+    listed,
+    read_table,
+    shorten,
+)
 from streamdata.sources.source import Foreseen, Source, items_of_rows, naming, split_name
 from streamdata.sources.unused import unused_beside
 
@@ -132,7 +139,7 @@ def _placeholders(pattern: str, table: Table) -> list[str]:
     if not fields or any(str(name) not in table or any(extra) for name, *extra in fields):
         raise ConfigError(
             f"The file pattern {pattern!r} must name columns in braces, as in {FILE_PATTERN!r}. "
-            f"The columns are: {', '.join(table.columns)}."
+            f"The columns are: {listed(table.columns)}."
         )
     return [str(name) for name, *_ in fields]
 

@@ -14,7 +14,7 @@ from streamdata.format import Array, Audio, Field, Frames, Sample
 from streamdata.format.values import check_rates
 from streamdata.sources.corpora import timing
 from streamdata.sources.readers.faces import FaceFormat
-from streamdata.sources.readers.paths import SourcePath
+from streamdata.sources.readers.paths import SourcePath, abridged
 from streamdata.sources.readers.tables import shorten
 
 _SILENT = ("0", "0.0", "false", "not_speaking", "speaking_not_audible", "speaking_but_not_audible")
@@ -94,7 +94,9 @@ class ImageTrack:
         cls, folder: SourcePath, names: list[str], numbers: np.ndarray, *, labels: int, fps: float
     ) -> "ImageTrack":
         if not names:
-            raise SampleError(f"{folder} is missing or has no images. Correct the path.")
+            raise SampleError(
+                f"{abridged(str(folder))} is missing or has no images. Correct the path."
+            )
         if len(names) != labels:
             raise SampleError(
                 f"{folder} has {len(names)} images for {labels} labels, so they can't be paired. "

@@ -108,7 +108,7 @@ def split_list(data: bytes, file: str, names: Sequence[str]) -> Grid:
         texts = [
             data[start + line.start : start + line.stop].decode(errors="ignore") for line in head
         ]
-        if (separator := _list_separator(texts)) == " ":
+        if (separator := _list_separator(texts, max(len(names), 2))) == " ":
             width, is_file = len(names) or 2, not names or bool(_FILE_TITLE.search(names[0]))
             lines = data[start:].splitlines()
             cells = zip(*(_spaced(line.decode(), width, is_file) for line in lines), strict=True)
@@ -123,12 +123,12 @@ def split_list(data: bytes, file: str, names: Sequence[str]) -> Grid:
     return Grid(list(names) or [str(n + 1) for n in range(width)], columns, rows, separator)
 
 
-def _list_separator(lines: Sequence[str]) -> str:
-    """What follows a file's name; else what most lines hold."""
+def _list_separator(lines: Sequence[str], width: int) -> str:
+    """What follows a file's name; else what parts most lines into enough cells."""
     if marks := [found[1] or " " for found in map(_AFTER_A_FILE.search, lines) if found]:
         return max(f"{_SEPARATORS} ", key=marks.count)
-    usual = (mark for mark in "\t|;," if 2 * sum(mark in line for line in lines) > len(lines))
-    return next(usual, " ")
+    counts = {mark: sum(line.count(mark) >= width - 1 for line in lines) for mark in "\t|;,"}
+    return next((mark for mark, count in counts.items() if 2 * count > len(lines)), " ")
 
 
 def _spaced(line: str, width: int, begins_with_file: bool) -> list[str]:

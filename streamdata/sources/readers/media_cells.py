@@ -61,6 +61,11 @@ def media_columns(parquet: ParquetFile) -> dict[str, MediaColumn]:
                 known = group.column(leaves.index(leaf)).statistics
                 groups.append((group.num_rows, not known or known.null_count != group.num_rows))
             found[field.name] = MediaColumn(leaf, names if names in leaves else "", groups)
+        elif inner := [
+            one for one in leaves if one.startswith(f"{field.name}.") and one.endswith(".bytes")
+        ]:
+            # A list of files is no one clip, and too large for meta.
+            found[field.name] = MediaColumn(inner[0], "", [(parquet.metadata.num_rows, False)])
     return found
 
 

@@ -53,7 +53,7 @@ class SourcePath:
     def __truediv__(self, path: str) -> "SourcePath":
         """The place that a path from a table means: relative to this folder, absolute, or a URL."""
         if "\0" in path:
-            raise SampleError(f"{path!r} is not a path. Correct it in the table.")
+            raise SampleError(f"{abridged(path)!r} is not a path. Correct it in the table.")
         path = path.removeprefix("file://")
         if "://" in path:
             url = without_query(path)
@@ -293,7 +293,7 @@ def without_query(url: str) -> str:
 def file_name(text: str, what: str) -> str:
     """An id from a table that is about to become part of a file's name."""
     if text in (".", "..") or any(character in text for character in "/\\\0"):
-        raise SampleError(f"{what} {text!r} can't be part of a file name. Correct it in the table.")
+        raise SampleError(f"{what} {abridged(text)!r} can't be part of a file name. Correct it.")
     return text
 
 

@@ -30,6 +30,7 @@ from streamdata.sources.readers.tables import Table, listed, shorten
 _SOUND_COLUMNS = ("audio_path", "audio_filepath", "audio", "wav")
 _OTHER_TEXTS = ("narration", "normalized_text", "text_normalized", "raw_text")  # also kept as meta
 _SIDES_OF_A_CALL = {"a": "0", "b": "1", "l": "0", "r": "1", "left": "0", "right": "1"}
+_MEDIA_LEAF = re.compile(r"(?i)bytes|content|data|blob|audio|video|speech|sound|flac|mp[34]")
 _LONGEST_PATH = 4096
 
 
@@ -159,7 +160,7 @@ def _file_columns(table: Table, options: TableOptions) -> tuple[str, str]:
         others = [name for name in held if name not in present]
         if not (present or others or have_files(list(table.titles.values()))):
             others = [name for name in table.columns if have_files(table.text(name)[:100])]
-        if len(others) == 1 and (not present or table.media[others[0]].leaf != others[0]):
+        if len(others) == 1 and (not present or _MEDIA_LEAF.search(table.media[others[0]].leaf)):
             return others[0], ""
     if not present:
         raise SampleError(

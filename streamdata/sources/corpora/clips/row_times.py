@@ -28,7 +28,10 @@ _NAME = re.compile(
     rf"(?:time|timestamp|timecode|ts)?(?:(?:in)?(?P<unit>{_UNIT})(?:idx|index|num|number)?)?"
 )
 _SIDE_WORD = re.compile(r"\b(start|begin(ning)?|onset|end|stop|offset)(ing|s|time)?\b")
-_TIME_WORD = re.compile(rf"(time(stamp|code)?s?|t[012]|tm(in|ax)|from|to|in|out)({_UNIT})?")
+_TIME_WORD = re.compile(
+    rf"([se]?time(stamp|code)?s?|st|et|t[012se]|tm(in|ax)|from|to|in|out)({_UNIT})?"
+)
+_SPAN_WORD = re.compile(r"\b(segment|span|interval|window|range)s?\b")
 _OTHER_WORD = re.compile(r"\b(of|is|has|date|year|char|token|word|byte|x|y|utc)\b")
 _LIKE_TIMES = re.compile(r"[-\[( ]*\d{1,9}([-:;.,\[\]() hms]+\d+)*[\]) a-z]{0,4}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
@@ -128,13 +131,23 @@ def _refuse_others(table: Table, free: Collection[str], chosen: Mapping[str, Tim
 
 def _looks_like_time(table: Table, name: str, has_start: bool) -> bool:
     words = " ".join(_words(table.titles[name]))
-    is_length = has_start and re.search(r"\b(len(gth)?|dur(ation)?)\b", words)
-    is_named = _SIDE_WORD.search(words) or _TIME_WORD.fullmatch(name_key(name)) or is_length
-    column = time_column(name)
-    if not (is_named or (column and column.side != "duration")) or _OTHER_WORD.search(words):
+    is_length = bool(re.search(r"\b(len(gth)?|dur(ation)?)\b", words))
+    if _OTHER_WORD.search(words) or (is_length and not has_start):
         return False
-    cells = [cell for cell in table.text(name) if cell][:100]
-    alike = [cell for cell in cells if _LIKE_TIMES.fullmatch(cell[:40]) and not _DATE.match(cell)]
+    cells = [cell[:40] for cell in table.text(name) if cell][:100]
+    if (
+        is_length
+        or time_column(name)
+        or _SIDE_WORD.search(words)
+        or _TIME_WORD.fullmatch(name_key(name))
+    ):
+        alike = [cell for cell in cells if _LIKE_TIMES.fullmatch(cell) and not _DATE.match(cell)]
+    elif _SPAN_WORD.search(words):  # One number would only count them.
+        alike = [
+            cell for cell in cells if re.match(r"[\[(]+[\d.]+, *[\d.]+[\])]|\d*\.\d+-\d", cell)
+        ]
+    else:  # With minutes and seconds alone, it may be a ratio or a verse.
+        alike = [cell for cell in cells if _CLOCK.fullmatch(cell) and re.search(":.*[:.,]", cell)]
     return 2 * len(alike) > len(cells)
 
 

@@ -77,7 +77,7 @@ def _as_list(place: SourcePath, options: TableOptions) -> Table | None:
         or locate_root(place, options.root, [normal_path(first)])
     ):
         return None
-    elif len(cells) <= 2:
+    elif len(cells) <= 2 and not all(map(_may_be_times, cells[-1])):
         has_words = 2 * sum(bool(re.search(r"\D \D", cell)) for cell in cells[-1]) > len(table)
         is_text = has_bars or (has_words and 2 * len(set(cells[-1])) > len(table))
         names = ["path", "text" if is_text else "label"]
@@ -85,12 +85,20 @@ def _as_list(place: SourcePath, options: TableOptions) -> Table | None:
         names = ["path", "text", "normalized_text"]  # LJSpeech's
     else:
         raise SampleError(
-            f"{place} has no header for its {len(cells)} columns. Name them, as in --header "
-            "path,speaker,text."
+            f"{place} has no header, and its columns are unclear. Name them, as in --header "
+            "path,speaker,text or --header path,start,end."
         )
     table.columns = dict(zip(names[: len(cells)], table.columns.values(), strict=False))
     table.titles = {name: name for name in table.columns}
     return table
+
+
+def _may_be_times(cell: str) -> bool:
+    """Whether it begins with two rising numbers, as a start and an end would."""
+    match = re.match(r"(\d[\d:.]*)\s+(\d[\d:.]*)(\s+\D|$)", cell)
+    return bool(
+        match and (not (match[1] + match[2]).isdigit() or float(match[1]) < float(match[2]))
+    )
 
 
 def _are_alike(text: str, normalized: str) -> bool:
