@@ -1,51 +1,42 @@
 """streamdata, through its public names."""
 
 import itertools
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import s3fs  # noqa: F401  Imports are not timed.
-import webdataset as wds
 
-from benchmarks.loaders import Work, frames
-from streamdata import Config, Loader, Stream
+import streamdata as sd
+from benchmarks.loaders import Work, letters
 
-
-def open_stream(pack: str, preset: str | None, config: Mapping[str, Any], **options: Any) -> Stream:
-    return Stream(pack, Config.load(preset, **config) if preset else Config(**config), **options)
-
-
-def _holding_the_gil(amounts: Iterable[int]) -> Iterator[int]:
-    """After each batch, run Python for as long as the batch took to come: half of all time."""
-    began = time.perf_counter()
-    for amount in amounts:
-        until = 2 * time.perf_counter() - began
-        while time.perf_counter() < until:
-            pass
-        yield amount
-        began = time.perf_counter()
+AMOUNTS: dict[str, Callable[[Any], float]] = {
+    "frame": lambda batch: int(batch["length"].numpy().sum()),
+    "face": lambda batch: sum(
+        int(batch[key].numpy().sum()) for key in ("scored", "others_valid") if key in batch
+    ),
+    "second": lambda batch: int(batch["audio_lengths"].numpy().sum()) / 16_000,
+    "item": lambda batch: len(batch["sample_id"]),
+}
 
 
-def read(
-    *,
-    workers: int = 0,
-    stock: bool = False,
-    unit: str = "frame",
-    hold_gil: bool = False,
-    **options: Any,
-) -> Work:
-    """`stock` takes `wds.WebLoader` in place of `sd.Loader`."""
+def open_stream(
+    pack: str, preset: str | None, config: Mapping[str, Any], copies: int = 1, **options: Any
+) -> sd.Stream:
+    """Encoding is slow, so a small pack may stand `copies` times. Each is read by itself."""
+    keys = {key: letters if value == "letters" else value for key, value in config.items()}
+    loaded = sd.Config.load(preset, **keys) if preset else sd.Config(**keys)
+    packs = [pack] * copies if copies > 1 else pack
+    return sd.Stream(packs, loaded, allow_external=True, **options)
+
+
+def open_loader(workers: int | None = None, **options: Any) -> sd.Loader:
     stream = open_stream(**options)
-    amount = frames if unit == "frame" else lambda batch: len(batch["sample_id"])
-    if stock:
-        loader = wds.WebLoader(
-            stream, batch_size=None, num_workers=workers, persistent_workers=True
-        )
-    else:
-        loader = Loader(stream, num_workers=workers)
+    return sd.Loader(stream) if workers is None else sd.Loader(stream, num_workers=workers)
+
+
+def read(unit: str = "frame", **options: Any) -> Work:
+    loader = open_loader(**options)
     for epoch in itertools.count():
-        stream.set_epoch(epoch)
-        amounts = map(amount, loader)
-        yield from _holding_the_gil(amounts) if hold_gil else amounts
-        yield {} if stock else loader.report()
+        loader.set_epoch(epoch)
+        yield from map(AMOUNTS[unit], loader)
+        yield loader.report()

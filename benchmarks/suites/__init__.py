@@ -5,6 +5,7 @@ from benchmarks.suites import (
     episodes,
     in_place,
     kinds,
+    lips,
     local,
     making,
     partners,
@@ -15,6 +16,7 @@ from benchmarks.suites import (
     size,
     speech,
     stages,
+    step,
     videos,
     wide,
     windows,
@@ -22,7 +24,8 @@ from benchmarks.suites import (
 
 SUITES = {
     "recipes": recipes.whole_recipes,
-    "lips": stages.lips,
+    "step": step.step,
+    "lips-h264": lips.from_h264,
     "log-mel": stages.log_mel,
     "speech": speech.speech_recipes,
     "local": local.warm,
