@@ -63,6 +63,7 @@ class Remote(abc.ABC):
         cancel: threading.Event | None = None,
     ) -> Reply:
         """Reads into `out` when it is given. A hedge has a buffer of its own."""
+        want = want._replace(tried=[])
         size = 0 if want.whole else want.stop - want.start
         with self._turn(cancel) as may_hedge:
             reply = self.retrier.run(

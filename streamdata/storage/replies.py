@@ -66,6 +66,7 @@ class RangeRequest(NamedTuple):
     start: int = 0
     stop: int = 0
     whole: bool = False
+    tried: list[str] | None = None  # the addresses that its tries have gone to, in order
 
     @property
     def range(self) -> str | None:

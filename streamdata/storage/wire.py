@@ -18,6 +18,7 @@ from streamdata.storage.connections import Origin
 from streamdata.storage.replies import RangeRequest, Reply, version_of
 
 _MAX_HEAD = 64 << 10
+_MAX_ERROR = 32 << 10
 _ALMOST_TICK = 0.9 * TICK  # The kernel may end a wait a little early.
 _NOTHING_YET = (BlockingIOError, TimeoutError)
 
@@ -45,16 +46,20 @@ def get(
         + ("\r\n" if head_only or want.whole else f"Range: {want.range}\r\n\r\n")
     )
     pool = connections.pool.value
-    link, proven = yield from pool.take(origin)
-    reusable = False
+    connection, proven = yield from pool.take(origin, [] if want.tried is None else want.tried)
+    link, reusable = connection.link, False
     try:
         link.sendall(request.encode())
         received = yield from _receive(link, b"", lambda data: b"\r\n\r\n" in data)
         proven = True
         status, headers, rest = _parse(received)
         declared = "" if "transfer-encoding" in headers else headers.get("content-length", "")
+        stays_open = received.startswith(b"HTTP/1.1") and headers.get("connection") != "close"
         if status not in (200, 206, 416) or (status != 416 and not declared.isdecimal()):
-            body = b"" if head_only else (yield from _error_body(link, status, declared, rest))
+            body, is_whole = b"", head_only
+            if status >= 400 and not head_only:
+                body, is_whole = yield from _error_body(link, declared, rest)
+            reusable = stays_open and is_whole  # A busy server needs no new handshakes.
             raise Unusual(status, headers, body.decode(errors="replace"))
         version = version_of(want, status, headers)
         length = 0 if status == 416 else want.length(version.size)
@@ -63,18 +68,14 @@ def get(
         data = np.empty(length, np.uint8) if out is None else out[:length]
         if length:
             yield from _fill(link, data.data, rest)
-        reusable = (
-            (head_only or declared == str(length))
-            and received.startswith(b"HTTP/1.1")
-            and headers.get("connection") != "close"
-        )
+        reusable = stays_open and (head_only or declared == str(length))
         return Reply(data, version)
     except OSError as error:
         if not proven:
             pool.close_idle(origin)  # The server has let go of this one, and those are older.
         raise Transient(f"the connection broke ({error.strerror or error})") from None
     finally:
-        pool.give_back(origin, link, reusable=reusable)
+        pool.give_back(connection, reusable=reusable)
 
 
 def _receive(link: socket.socket, data: bytes, enough: Callable[[bytes], bool]) -> Attempt[bytes]:
@@ -99,16 +100,21 @@ def _parse(received: bytes) -> tuple[int, dict[str, str], bytes]:
     return int(first[9:12]), {name.lower(): value.strip() for name, _, value in fields}, rest
 
 
-def _error_body(link: socket.socket, status: int, declared: str, body: bytes) -> Attempt[bytes]:
-    """Enough of an error's body to find S3's code in it."""
-    size = min(int(declared), 4096) if declared.isdecimal() else 4096
+def _error_body(link: socket.socket, declared: str, body: bytes) -> Attempt[tuple[bytes, bool]]:
+    """An error's body, which has S3's code in it, and whether all of it was read."""
+    size = int(declared) if declared.isdecimal() else None
+
+    def is_whole(data: bytes) -> bool:
+        if size is None:
+            return (b"\r\n" + data).endswith(b"\r\n0\r\n\r\n")  # the last chunk
+        return len(data) == size
 
     def enough(data: bytes) -> bool:
-        return status < 400 or len(data) >= size or data.endswith(b"0\r\n\r\n")
+        return is_whole(data) or len(data) > (_MAX_ERROR if size is None else min(size, _MAX_ERROR))
 
     with contextlib.suppress(OSError):  # The status says the most.
         body = yield from _receive(link, body, enough)
-    return body
+    return body, is_whole(body)
 
 
 def _fill(link: socket.socket, buffer: memoryview, first: bytes) -> Attempt[None]:

@@ -10,6 +10,7 @@ import time
 import uuid
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import numpy as np
@@ -88,14 +89,24 @@ class FileServer(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, files, *, certificate=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, files, *, certificate=None, address=("127.0.0.1", 0)):
+        super().__init__(address, _Handler)
         self.files, self.seen, self.script = files, [], lambda request: False
         self.sizes = []  # of the bodies that were sent
+        self.connections = 0
         if certificate:
             self.socket = certificate.server_context().wrap_socket(self.socket, server_side=True)
-        self.endpoint = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        self.endpoint = f"{'https' if certificate else 'http'}://{address[0]}:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def server_bind(self):
+        """Without the look-up of the address's name."""
+        TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
+
+    def process_request(self, *arguments):
+        self.connections += 1
+        super().process_request(*arguments)
 
     def put(self, name, data):
         self.files[name] = data

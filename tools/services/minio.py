@@ -21,14 +21,14 @@ def free_port() -> int:
 
 
 class Certificate:
-    """A new self-signed certificate for 127.0.0.1, in `folder` under the names that MinIO wants."""
+    """A new self-signed certificate for `host`, in `folder` under the names that MinIO wants."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, host: str = "IP:127.0.0.1") -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.public, self.private = str(folder / "public.crt"), str(folder / "private.key")
         command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
-        command += " -subj /CN=streamdata -addext subjectAltName=IP:127.0.0.1"
+        command += f" -subj /CN=streamdata -addext subjectAltName={host}"
         command += " -addext basicConstraints=critical,CA:FALSE"  # Rust's TLS refuses a CA's.
         files = ["-keyout", self.private, "-out", self.public]
         subprocess.run([*command.split(), *files], check=True, capture_output=True)
