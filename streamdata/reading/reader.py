@@ -202,6 +202,13 @@ class RowReader:
         before = np.append(0, table.spans[1].cumsum(dtype=np.int64))
         return before[high] - before[low]
 
+    def stored_bytes(self) -> int:
+        """Of all samples and columns, in the pack and in source files."""
+        samples = np.arange(len(self.ids))
+        ranges = (self.locate_whole(name, samples) for name in self.columns)
+        in_place = sum(int(self.source_bytes(name).sum()) for name in self.columns)
+        return sum(int((stop - start).sum()) for _, start, stop in ranges) + in_place
+
     def locate_whole(self, name: str, samples: np.ndarray) -> Ranges:
         """All that the pack stores of these samples. For a coded column, that is a file."""
         file, offset, rows = (array[samples] for array in self.extents[name])

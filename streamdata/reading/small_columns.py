@@ -22,9 +22,12 @@ from streamdata.reading.reader import RowReader
 from streamdata.storage.machine_memory import MachineMemory
 
 MOST_BYTES = 2 << 30
+# In a large corpus they may take more, while that is little for each chunk and beside the rest.
+_MOST_CHUNK_BYTES, _MOST_SHARE = 4 << 10, 0.1
 _SMALL_CHUNK_BYTES = 64 << 10  # of one column
 _FEWEST_CHUNKS = 1024  # A request for each of so many takes under a second.
-_MOST_REQUESTS, _CHUNKS_A_REQUEST = 1 << 15, 8
+_CHUNKS_A_REQUEST = 8
+_SPANS_AT_ONCE = 1 << 13  # A request that waits takes memory.
 _STAMP_BYTES = 64
 
 
@@ -37,19 +40,20 @@ def small_columns(
     """
     if chunks < _FEWEST_CHUNKS or not remote.any():
         return [], ByteSpans.none()
-    room = shutil.disk_usage(tempfile.gettempdir()).free // 4
-    most, columns = min(MOST_BYTES, 1 << room.bit_length() >> 1), list(reader.columns)
+    free, columns = shutil.disk_usage(tempfile.gettempdir()).free, list(reader.columns)
+    room = 1 << (free // 4).bit_length() >> 1  # rounded, so that ranks agree
 
     def chosen() -> Iterator[dict[str, np.ndarray]]:
-        names, spans = _chosen(reader, chunks, remote, most)
+        names, spans = _chosen(reader, chunks, remote, room)
         yield {"names": np.array(list(map(columns.index, names)), int), **spans._asdict()}
 
-    found = reader.kept.joined(("small", columns, chunks, remote.tobytes(), most), chosen)
+    key = "small", columns, chunks, remote.tobytes(), room, MOST_BYTES
+    found = reader.kept.joined(key, chosen)
     return [columns[at] for at in found.pop("names")], ByteSpans(**found)
 
 
 def _chosen(
-    reader: RowReader, chunks: float, remote: np.ndarray, most: int
+    reader: RowReader, chunks: float, remote: np.ndarray, room: int
 ) -> tuple[list[str], ByteSpans]:
     names, spans, samples = list[str](), ByteSpans.none(), np.arange(len(reader.ids))
     sizes = {}
@@ -60,6 +64,10 @@ def _chosen(
         elif table.spans:  # The pack has only the headers of its groups.
             _, start, stop = reader.locate_whole(name, samples)
             sizes[name] = int((stop - start).sum())
+    most = MOST_BYTES
+    if sum(sizes.values()) > most:
+        most = max(most, int(min(_MOST_CHUNK_BYTES * chunks, _MOST_SHARE * reader.stored_bytes())))
+    most = min(most, room)
     for name in sorted(sizes, key=sizes.__getitem__):
         if sizes[name] > min(_SMALL_CHUNK_BYTES * chunks, most):
             break
@@ -69,8 +77,8 @@ def _chosen(
             break
         names, spans = [*names, name], more
     spans = spans.merged()
-    if len(spans.starts) > min(_MOST_REQUESTS, chunks / _CHUNKS_A_REQUEST):
-        return [], ByteSpans.none()  # They lie among large rows, which are fetched anyway.
+    if len(spans.starts) > chunks / _CHUNKS_A_REQUEST:
+        return [], ByteSpans.none()  # They lie among large rows, in samples of few chunks.
     return names, spans
 
 
@@ -86,10 +94,15 @@ class Preloaded(Held):
         with shared.locked():
             if not stamp[0]:
                 with Downloads() as downloads:
-                    fetched = Fetched(files, spans, downloads, lambda _: memory, use_cache=False)
-                    fetched.wait(spans.starts, spans.stops)
+                    for first in range(0, len(spans.starts), _SPANS_AT_ONCE):
+                        some = ByteSpans(*(part[first:][:_SPANS_AT_ONCE] for part in spans))
+                        _fetch_into(memory[offsets[first] :], files, some, downloads)
                 stamp[0] = new_stamp()
         super().__init__(spans, address_of(memory) + offsets[:-1], int(stamp[0]), shared)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Preloaded, (self._files, self.spans)
+
+
+def _fetch_into(out: np.ndarray, files: DataFiles, spans: ByteSpans, downloads: Downloads) -> None:
+    Fetched(files, spans, downloads, lambda _: out, use_cache=False).wait(spans.starts, spans.stops)

@@ -21,7 +21,6 @@ from streamdata.planning.lengths import TICKS
 from streamdata.planning.plan import Schedule
 from streamdata.reading.finding import requests_for
 from streamdata.reading.read_ahead import READ_AHEAD
-from streamdata.reading.reader import RowReader
 from streamdata.reports.batch_size import largest_batch
 from streamdata.reports.decoding_cost import video_frames
 from streamdata.reports.shares import pack_shares, shares_text
@@ -65,7 +64,7 @@ def describe(sources: Sources, config: Config, *, world_size: int, workers: int)
         "video_frames_served": asked * times,
         "video_frames_decoded": decoded * times,
         "shuffle_window": planner.shuffle_buffers.size,
-        "bytes_stored": _stored_bytes(pipeline.reader),
+        "bytes_stored": pipeline.reader.stored_bytes(),
         **_traffic(pipeline, served, world_size, max(workers, 1), times),
     }
     warnings = [
@@ -115,13 +114,6 @@ def _traffic(
         "requests": int(requests_for(once).sum() + times * requests_for(fetched).sum()),
         "bytes_fetched": int(once.sum() + times * fetched.sum()),
     }
-
-
-def _stored_bytes(reader: RowReader) -> int:
-    samples = np.arange(len(reader.ids))
-    ranges = (reader.locate_whole(name, samples) for name in reader.columns)
-    in_place = sum(map(reader.source_bytes, reader.columns), 0 * samples)
-    return sum(int((stop - start).sum()) for _, start, stop in ranges) + int(in_place.sum())
 
 
 def _planned(facts: Facts) -> int:
