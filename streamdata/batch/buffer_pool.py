@@ -1,6 +1,7 @@
 """Recycled memory. Fresh pages cost more than the copy into them, so none are thrown away."""
 
 import math
+import mmap
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -10,6 +11,8 @@ import numpy as np
 
 SMALL_BYTES = 128 << 10  # The allocator recycles these by itself.
 _KEPT = 64
+
+_by_address: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
 
 
 def capacity_for(size: int) -> int:
@@ -21,7 +24,19 @@ def lend(memory: np.ndarray, size: int, returned: Callable[[], None]) -> np.ndar
     """The first bytes of `memory`; `returned` is called once the last view of them has died."""
     lease = np.frombuffer(memory.data, np.uint8, size)  # Views of this have it as their base.
     weakref.finalize(lease, returned).atexit = False
+    _by_address[memory.ctypes.data] = memory
     return lease
+
+
+def recycled_at(address: int) -> np.ndarray | None:
+    """The memory that `lend` has lent from this address on, if any."""
+    return _by_address.get(address)
+
+
+def _whole_pages(size: int) -> np.ndarray:
+    """They can be pinned without their neighbours."""
+    memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    return memory[-memory.ctypes.data % mmap.PAGESIZE :][:size]
 
 
 class BufferPool:
@@ -53,7 +68,7 @@ class BufferPool:
         if fitting:
             memory = free.pop(min(fitting, key=lambda at: len(free[at])))
         else:
-            memory = np.empty(capacity_for(size), np.uint8)
+            memory = _whole_pages(capacity_for(size))
             outgrown = [at for at, other in enumerate(free) if size / 4 <= len(other) < size]
             if outgrown:  # The new one can do its work, so the pool need not grow.
                 del free[outgrown[0]]

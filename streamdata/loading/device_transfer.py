@@ -1,6 +1,5 @@
 """The last step of a batch: into pinned memory, onto a device, and through the stages there."""
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 
 from streamdata.batch.stopwatch import Report
 from streamdata.errors import ConfigError, suggest
+from streamdata.loading import pinning
 from streamdata.loading.batching.assembler import Assembler
 from streamdata.loading.batching.handover import HANDOVER
 from streamdata.loading.runner import Tensors, as_tensors
@@ -49,55 +49,65 @@ class DeviceTransfer:
         if not (self._device or self._pin or self._dtypes):
             yield from served
             return
-        # The current GPU is per thread, so settle it in this one.
-        gpu = None
-        if self._pin:
-            gpu = self._device.index if self._device and self._on_gpu else None
-            gpu = torch.cuda.current_device() if gpu is None else gpu
-        side = torch.cuda.Stream(gpu) if self._on_gpu else None
+        # Any other device runs the same code, on torch's streams and events that do nothing.
+        library: Any = torch.cuda if self._on_gpu else torch.cpu
+        gpu = self._device.index if self._device and self._on_gpu else None
+        if gpu is None and self._pin:
+            gpu = torch.cuda.current_device()  # It is per thread, so settle it in this one.
+        side = torch.cuda.Stream(gpu) if self._on_gpu else library.Stream()
+        # Waiting for a plain event would spin on a core.
+        done = torch.cuda.Event(blocking=True) if self._on_gpu else library.Event()
+
+        def deliver(batch: Tensors, report: Report) -> tuple[Tensors, Report]:
+            if gpu is not None:
+                torch.cuda.set_device(gpu)
+            with pinning.copying(), library.stream(side):
+                try:
+                    return self._finished(batch, assembler, report), report
+                finally:  # Only then may the memory of `batch` serve another.
+                    done.record(side)
+                    done.synchronize()
+
         with ThreadPoolExecutor(1, "streamdata-deliver") as thread:
             ahead = None
             for batch, report in served:
-                moved = thread.submit(self._deliver, batch, assembler, report, gpu, side)
-                ready, ahead = ahead, (moved, report)
+                ready, ahead = ahead, thread.submit(deliver, batch, report)
+                del batch
                 if ready:
-                    yield _when_ready(*ready[0].result()), ready[1]
+                    yield _for_this_thread(*ready.result())
             if ahead:
-                yield _when_ready(*ahead[0].result()), ahead[1]
+                yield _for_this_thread(*ahead.result())
 
-    def _deliver(
-        self, batch: Tensors, assembler: Assembler, report: Report, gpu: int | None, side: Any
-    ) -> tuple[Tensors, Any]:
-        """The finished batch, and on a GPU the event that marks the end of its work."""
-        if gpu is not None:
-            torch.cuda.set_device(gpu)
-        with torch.cuda.stream(side) if side else contextlib.nullcontext():
-            if HANDOVER in batch:
-                batch = as_tensors(assembler.finish_on_device(batch, self._move, report))
-            tensors = {key: value for key, value in batch.items() if torch.is_tensor(value)}
-            for key in self._dtypes.keys() - tensors.keys():
-                advice = suggest(key, tensors)
-                raise ConfigError(f"dtypes names {key!r}, which is no tensor. {advice}")
-            for key, tensor in tensors.items():  # Copy first: the narrow dtype crosses the bus.
-                if key in self._dtypes and (name := _NARROW.get(self._dtypes[key])):
-                    check_fits(key, tensor, np.dtype(name))
-                tensor = self._move(tensor).to(self._dtypes.get(key, tensor.dtype))
-                batch[key] = tensor.pin_memory() if self._pin and tensor.is_cpu else tensor
-            return batch, side.record_event() if side else None
+    def _finished(self, batch: Tensors, assembler: Assembler, report: Report) -> Tensors:
+        """A new dict, on the device."""
+        if HANDOVER in batch:
+            batch = as_tensors(assembler.finish_on_device(batch, self._move, report))
+        batch = dict(batch)
+        tensors = {key: value for key, value in batch.items() if torch.is_tensor(value)}
+        for key in self._dtypes.keys() - tensors.keys():
+            advice = suggest(key, tensors)
+            raise ConfigError(f"dtypes names {key!r}, which is no tensor. {advice}")
+        for key, tensor in tensors.items():  # Copy first: the narrow dtype crosses the bus.
+            if key in self._dtypes and (name := _NARROW.get(self._dtypes[key])):
+                check_fits(key, tensor, np.dtype(name))
+            tensor = self._move(tensor).to(self._dtypes.get(key, tensor.dtype))
+            # The user may copy it without waiting, which is safe only from torch's own memory.
+            batch[key] = tensor.pin_memory() if self._pin and tensor.is_cpu else tensor
+        return batch
 
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._on_gpu and tensor.is_cpu:
-            return tensor.pin_memory().to(self._device, non_blocking=True)
-        return tensor.to(self._device)
+            tensor = pinning.pinned(tensor)
+        # Nothing here waits for a copy to Apple's GPU.
+        return tensor.to(self._device, non_blocking=getattr(self._device, "type", "") != "mps")
 
 
-def _when_ready(batch: Tensors, copied: Any) -> Tensors:
-    for tensor in batch.values() if copied else ():
-        if isinstance(tensor, torch.Tensor):
-            stream = torch.cuda.current_stream(tensor.device)
-            stream.wait_event(copied)
-            tensor.record_stream(stream)  # Or the side stream could reuse its memory too soon.
-    return batch
+def _for_this_thread(batch: Tensors, report: Report) -> tuple[Tensors, Report]:
+    for tensor in batch.values():
+        if isinstance(tensor, torch.Tensor) and tensor.is_cuda:
+            # Or the side stream could reuse its memory too soon.
+            tensor.record_stream(torch.cuda.current_stream(tensor.device))
+    return batch, report
 
 
 def _torch_dtype(dtype: str | torch.dtype) -> torch.dtype:

@@ -14,8 +14,10 @@ from streamdata.errors import StreamDataError
 from streamdata.integrations.webloader import ENDLESS, Chain, Tally
 from streamdata.loading.device_transfer import DeviceTransfer
 from streamdata.loading.position import Course, Position
+from streamdata.loading.ranks import own_cores
 from streamdata.loading.runner import Tensors
 from streamdata.loading.stream import Assignment, Stream
+from streamdata.loading.workers import automatic
 from streamdata.loading.workers.pool import WorkerPool
 from streamdata.planning.state import Place
 from streamdata.storage.process import PerProcess
@@ -35,11 +37,22 @@ class Feeder:
     """Runs passes, and totals what they cost. The copies that `map` makes of a Loader share it."""
 
     def __init__(
-        self, stream: Stream, workers: int, transfer: DeviceTransfer, options: Mapping[str, Any]
+        self,
+        stream: Stream,
+        workers: int | str,
+        transfer: DeviceTransfer,
+        options: Mapping[str, Any],
     ) -> None:
-        self._stream, self._workers, self._transfer = stream, workers, transfer
-        serve = functools.partial(stream._serve, for_device=transfer.has_device)
-        self._pool = WorkerPool(serve, workers, options)
+        self._stream, self._transfer = stream, transfer
+        self._is_automatic = workers == automatic.AUTO
+        # Those that decide the order, where any do.
+        self._workers = workers if isinstance(workers, int) else 1
+        if self._is_automatic:
+            options = {**automatic.worker_options(stream._pipeline), **options}
+        serve = functools.partial(
+            stream._serve, for_device=transfer.has_device, shares_read_ahead=self._is_automatic
+        )
+        self._pool = WorkerPool(serve, options, self._is_automatic)
         self.report: Report = defaultdict(float)
         # An endless feed runs on into the next pass, with all that it has read ahead.
         self._paused: PerProcess[list[Any]] = PerProcess(list)
@@ -130,9 +143,18 @@ class Feeder:
         move_cursor(ended=True)  # Whatever a step still holds, it has chosen to drop.
         return results
 
+    def _processes(self, assignment: Assignment) -> int:
+        stream = self._stream
+        if not self._is_automatic:
+            return self._workers
+        cores = own_cores(stream._worker_state.launch())
+        in_runs = stream._planner(assignment.start).sharder.in_runs
+        return automatic.worker_count(stream._pipeline, cores, stream._threads, in_runs)
+
     def _batches(self, assignment: Assignment, served: Tally, began: float) -> Iterator[Tensors]:
         assembler = self._stream._pipeline.assembler
-        for batch, report in self._transfer(self._pool.serve(assignment), assembler):
+        batches = self._pool.serve(assignment, self._processes(assignment))
+        for batch, report in self._transfer(batches, assembler):
             served.given += 1
             for name, amount in report.items():
                 self.report[name] += amount

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from numbers import Integral
+from typing import Any, Literal, Self
 
 import torch
 import webdataset
@@ -17,6 +18,7 @@ from streamdata.loading.feed import Feeder
 from streamdata.loading.position import Course
 from streamdata.loading.resumable import Resumable
 from streamdata.loading.stream import Stream
+from streamdata.loading.workers.automatic import AUTO
 from streamdata.loading.workers.pool import unchanged
 from streamdata.planning.state import Place
 
@@ -56,7 +58,8 @@ class Loader(Resumable, webdataset.WebLoader):
 
     Args:
         stream: The batches to serve.
-        num_workers: Processes that read and assemble. With 0, threads of this one do.
+        num_workers: Processes that read and assemble. By default they are forked, as many as the
+            cores call for, and their number changes no batch. With 0, threads of this one do it.
         pin_memory: Whether to put batches in pinned memory, if there is a GPU.
         device: Where batches arrive. Each is copied while the one before it is in use.
         dtypes: A dtype for some of a batch's keys, applied after the copy to the device.
@@ -75,7 +78,7 @@ class Loader(Resumable, webdataset.WebLoader):
         self,
         stream: Stream,
         *,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = "auto",
         pin_memory: bool = False,
         device: str | torch.device | None = None,
         dtypes: Mapping[str, str | torch.dtype] | None = None,
@@ -83,8 +86,12 @@ class Loader(Resumable, webdataset.WebLoader):
     ) -> None:
         if not isinstance(stream, Stream):
             raise ConfigError(f"sd.Loader takes an sd.Stream, not a {type(stream).__name__}.")
-        if num_workers < 0:
-            raise ConfigError(f"num_workers is {num_workers}, but must be 0 or more.")
+        if num_workers != AUTO:
+            if not isinstance(num_workers, Integral) or num_workers < 0:
+                raise ConfigError(
+                    f"num_workers is {num_workers!r}, but must be 0 or more, or 'auto'."
+                )
+            num_workers = int(num_workers)
         options = {name: value for name, value in worker_options.items() if value is not None}
         for name in options.keys() - set(_WORKER_OPTIONS):
             raise ConfigError(

@@ -110,12 +110,15 @@ def _under_slurm() -> Launch | None:
     return Launch(task, tasks)
 
 
-def default_threads(workers: int, launch: Launch) -> int:
-    """The usable cores, shared among the readers of all the ranks on this machine."""
+def own_cores(launch: Launch) -> int:
+    """The usable cores, shared among all the ranks on this machine."""
     cores, local_ranks = usable_cores(), _local_ranks(launch.world_size)
     # Slurm may have bound this rank to its share already, so divide the job's cores, not ours.
-    own = min(cores, (_number("SLURM_CPUS_ON_NODE") or cores) // local_ranks)
-    return min(max(own // workers, 1), _MOST_THREADS)
+    return max(min(cores, (_number("SLURM_CPUS_ON_NODE") or cores) // local_ranks), 1)
+
+
+def default_threads(workers: int, launch: Launch) -> int:
+    return min(max(own_cores(launch) // workers, 1), _MOST_THREADS)
 
 
 def _local_ranks(world_size: int) -> int:

@@ -74,7 +74,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         threads: How many assemble batches in each reading process. By default they share out
             the cores. Batches that are quick to make are made when they are asked for.
         read_ahead: The most fetched bytes that each reading process holds, unless a shuffle
-            window decides that.
+            window decides that. The workers that `sd.Loader` starts by default share it.
         strict_resume: The default of `load_state_dict`'s `strict`, for trainers that call it.
         **options: Keywords of `sd.open`, for the packs that aren't open yet.
 
@@ -269,6 +269,7 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
         turns_taken: int = 0,
         wrapped: bool = False,
         for_device: bool = False,
+        shares_read_ahead: bool = False,
     ) -> Iterator[tuple[Tensors, Report]]:
         """This worker's turns in an assignment, after the first `turns_taken` of them."""
         info, start = get_worker_info(), assignment.start
@@ -290,6 +291,8 @@ class Stream(Resumable, DatasetBase, IterableDataset[Tensors]):
                 )
 
         resources = self._resources(workers, wrapped, for_device)
+        if shares_read_ahead:
+            resources = resources._replace(read_ahead=self._read_ahead // workers)
         yield from runner.run(self._pipeline, start.epoch, stretches(), resources)
 
     def _resources(self, workers: int, wrapped: bool, for_device: bool) -> runner.Resources:

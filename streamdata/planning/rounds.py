@@ -18,7 +18,7 @@ from streamdata.errors import ConfigError
 from streamdata.planning.batches import BATCH, Plan, Ungrouped, fixed_size, members
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.sharding import EpochSegment, with_fillers, with_more
-from streamdata.planning.slots import Slots
+from streamdata.planning.slots import EpochSlots
 
 _DEVIATIONS, _SPARE = 6, 8  # Chance takes a round past this margin about once in a billion.
 _REGROUPINGS = 4
@@ -41,7 +41,7 @@ class Rounds:
     """Batches go round the ranks from one round into the next. Only the last is evened out."""
 
     def __init__(self, catalog: Catalog, group: Group) -> None:
-        self._catalog, self._group, self.slots = catalog, group, Slots(catalog)
+        self._catalog, self._group, self.slots = catalog, group, EpochSlots(catalog)
         self._fixed = None if catalog.row_frames else fixed_size(catalog)
         config, count, unit = catalog.config, self.slots.count, self._fixed or 1
         units = -(-count // unit)
@@ -55,7 +55,7 @@ class Rounds:
     # One round, for all ranks
 
     def chunks(self, epoch: int, number: int) -> tuple[np.ndarray, Ungrouped]:
-        """As `Slots.cut`."""
+        """As `EpochSlots.cut`."""
         first, stop = self._edges[number : number + 2].tolist()
         slots = np.arange(first, stop)
         if self._is_mixed:

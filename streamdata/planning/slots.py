@@ -16,7 +16,7 @@ from streamdata.planning.copies import Copies
 _PIECE = 1 << 20
 
 
-class Slots:
+class EpochSlots:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, sampler, cut = catalog, catalog.weighted_sampler, catalog.cut
         self._choices, room = catalog.speeds.choices, catalog.room
@@ -75,7 +75,7 @@ class Slots:
 class Numbered:
     """The chunks of one epoch as a Dataset numbers them: by their slots, without the empty ones."""
 
-    def __init__(self, slots: Slots, epoch: int) -> None:
+    def __init__(self, slots: EpochSlots, epoch: int) -> None:
         self._slots, self._epoch = slots, epoch
         empty = [np.zeros(0, np.int64)]
         for piece in slots.pieces() if slots.has_gaps else ():

@@ -9,7 +9,7 @@ from streamdata.array_tools import ranks_within, run_lengths, stable_order
 from streamdata.planning.batches import Plan, members
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.concatenation import row_counts
-from streamdata.planning.slots import Slots
+from streamdata.planning.slots import EpochSlots
 
 _PIECE_FRAMES = 1 << 20
 
@@ -17,7 +17,7 @@ _PIECE_FRAMES = 1 << 20
 def summarize(
     catalog: Catalog,
     rounds: Iterable[tuple[np.ndarray, Plan]],
-    slots: Slots | None,
+    slots: EpochSlots | None,
     epoch: int,
     ranks: int,
 ) -> dict[str, int]:
@@ -76,7 +76,7 @@ def _sums(catalog: Catalog, chunks: np.ndarray, plan: Plan) -> dict[str, int]:
     }
 
 
-def _by_sample(slots: Slots, epoch: int) -> Iterator[np.ndarray]:
+def _by_sample(slots: EpochSlots, epoch: int) -> Iterator[np.ndarray]:
     """Each row's first draw, in pieces that part no run of one sample's chunks."""
     held = slots.cut(np.zeros(0, np.int64), epoch)[1].chunks
     for piece in slots.pieces():

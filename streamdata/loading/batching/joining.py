@@ -10,6 +10,8 @@ import numpy as np
 
 from streamdata.format import Array, Audio, Frames, Ragged
 from streamdata.loading.corpus import Corpus
+from streamdata.planning.batches import BATCH, fixed_size
+from streamdata.planning.catalog import Catalog
 from streamdata.planning.plan import Schedule
 from streamdata.stages import PadLists
 from streamdata.stages.stage_list import Entry, is_built_in
@@ -41,6 +43,21 @@ class Joiner:
                 self._frame_bytes += row_bytes * count
             else:
                 self._others.append((corpus.rows(name), row_bytes, not isinstance(field, Array)))
+        self._usual_bytes = self._usual_batch_bytes(corpus.catalog)
+
+    def _usual_batch_bytes(self, catalog: Catalog) -> float:
+        """Of a full batch of some first chunks."""
+        rows = np.flatnonzero(catalog.cut.frames[:_MOST_CHUNKS]).astype(np.int32)
+        if not (self._can_join and len(rows)):
+            return np.inf
+        chunks, batches = (
+            catalog.cut.chunks(rows, 0 * rows, 0 * rows, 0),
+            np.zeros(len(rows), BATCH),
+        )
+        batches["first"], batches["size"] = np.arange(len(rows)), 1
+        batches["length"] = lengths = catalog.served(chunks)
+        count = fixed_size(catalog) or (catalog.frame_budget or np.inf) / np.maximum(lengths, 1)
+        return float(np.mean(self.batch_bytes(Schedule(batches, chunks)) * count))
 
     def batch_bytes(self, schedule: Schedule) -> np.ndarray:
         """About how large each batch of a compact schedule is."""
@@ -56,6 +73,10 @@ class Joiner:
     def is_light(self, sizes: np.ndarray) -> bool:
         """Whether a run of batches of these sizes is quick to make."""
         return self._can_join and not self._decodes and sizes[0] <= _LIGHT_BYTES
+
+    def is_light_up_to(self, size: int) -> bool:
+        """Whether batches are quick to make, and a usual one has at most so many bytes."""
+        return self._can_join and not self._decodes and self._usual_bytes <= size
 
     def runs(self, batches: np.ndarray, sizes: np.ndarray) -> Iterator[slice]:
         """Batches that have these `sizes` in bytes, in runs that can be assembled as one."""

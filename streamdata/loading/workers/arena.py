@@ -24,6 +24,7 @@ import torch
 
 from streamdata.batch.buffer_pool import SMALL_BYTES, capacity_for, lend
 from streamdata.dtypes import to_numpy, to_tensor
+from streamdata.loading import pinning
 from streamdata.loading.workers.shared_memory import SharedFile, spawning
 from streamdata.storage.maps import give_up_pages, make_private, map_descriptor
 from streamdata.storage.process import PerProcess
@@ -128,16 +129,16 @@ class Arena:
         except (TypeError, RuntimeError):  # It has no NumPy form, so torch must send it.
             return value
         if array.nbytes < SMALL_BYTES:
-            return _Call(to_tensor, array)
+            return Call(to_tensor, array)
         # A slot is sent once. What lies elsewhere, or is sent again, is copied into a new one.
         slot = self._unsent.pop(array.ctypes.data, None) if array.flags.c_contiguous else None
         if slot is None:
             copy = self(array.shape, array.dtype)
             if (slot := self._unsent.pop(copy.ctypes.data, None)) is None:
-                return _Call(to_tensor, array)
+                return Call(to_tensor, array)
             copy[...] = array
         self._states[slot] = SENT
-        return _Call(_receive, self._token, slot, array.shape, array.dtype)
+        return Call(_receive, self._token, slot, array.shape, array.dtype)
 
     # In the parent
 
@@ -150,6 +151,7 @@ class Arena:
             with _PARENT_LOCK.value:
                 if os.getpid() == pid and slot in held and held[slot][0] is memory:
                     if len(held) > _HOARD and not in_use[slot]:
+                        pinning.unpin(memory)
                         give_up_pages(memory)
                     del held[slot]
                     states[slot] = FREE
@@ -169,11 +171,12 @@ class Arena:
 
 
 def _before_fork() -> None:
+    pinning.before_fork()
     for arena in list(_ARENAS.values()):
         arena.make_held_private()
 
 
-os.register_at_fork(before=_before_fork)
+os.register_at_fork(before=_before_fork, after_in_parent=pinning.after_fork)
 
 
 def _offset(slot: int) -> int:
@@ -191,7 +194,7 @@ def _receive(token: str, slot: int, shape: tuple[int, ...], dtype: np.dtype) -> 
     return _ARENAS[token].receive(slot, shape, dtype)
 
 
-class _Call:
+class Call:
     """Unpickles as the result of a call."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:

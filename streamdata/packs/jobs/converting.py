@@ -19,7 +19,7 @@ from streamdata.format.values import check_rates
 from streamdata.format.where import Where, matching
 from streamdata.layouts import npy_column, tar
 from streamdata.packs.jobs import muvap_writing
-from streamdata.packs.jobs.items import Groups
+from streamdata.packs.jobs.items import ItemGroups
 from streamdata.packs.jobs.job_runner import JobRunner, Summary
 from streamdata.packs.jobs.local_copies import local_copies
 from streamdata.packs.jobs.recoding import Recoder, Reshaping, recoded_schema
@@ -131,7 +131,7 @@ def convert(
         recoder = Recoder(pack, schema, form, Scanner(pack, schema, chosen, copies))
         job = Job(target, recoder.records, Ledger(), skip_bad, files=lambda block: ())
         units = _units(pack, chosen, schema, limit, is_slow=any(form))
-        groups = Groups(units, sum(map(len, units)), len(units))
+        groups = ItemGroups(units, sum(map(len, units)), len(units))
         written, summary = runner.run(transaction, job, groups, identity)
         if to == "muvap":
             muvap_writing.commit(transaction, schema, written)

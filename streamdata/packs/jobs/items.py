@@ -11,7 +11,7 @@ from streamdata.format import values
 _FEW_ITEMS = 1024  # An iterator that ends before so many is cut as a list is.
 
 
-class Groups(NamedTuple):
+class ItemGroups(NamedTuple):
     """The items of each unit. The counts of `items` and `units` are None until the listing ends."""
 
     each: Iterable[Sequence[Any]]
@@ -19,7 +19,7 @@ class Groups(NamedTuple):
     units: int | None = None
 
 
-def in_units(items: Iterable[Any], size: int | None, count: int | None = None) -> Groups:
+def in_units(items: Iterable[Any], size: int | None, count: int | None = None) -> ItemGroups:
     """`count` is the number of items, where that is known although they have no `len`."""
     if isinstance(items, str | os.PathLike | set | frozenset) or not isinstance(items, Iterable):
         raise ConfigError(f"items is a {type(items).__name__}. Give a list, in a fixed order.")
@@ -31,9 +31,9 @@ def in_units(items: Iterable[Any], size: int | None, count: int | None = None) -
         count = len(first) if len(first) < _FEW_ITEMS else None
         coming = itertools.chain(first, coming)
     if count is None:
-        return Groups(_cut(coming, size))
+        return ItemGroups(_cut(coming, size))
     size = size or _root(count)
-    return Groups(_cut(coming, size), count, -(-count // size))
+    return ItemGroups(_cut(coming, size), count, -(-count // size))
 
 
 def _cut(items: Iterator[Any], size: int | None) -> Iterator[list[Any]]:

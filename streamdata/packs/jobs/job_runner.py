@@ -22,7 +22,7 @@ from tqdm import tqdm
 from streamdata.errors import ConfigError, DamageError, SampleError, StreamDataError
 from streamdata.format.ledger import Ledger
 from streamdata.packs.jobs.cluster import Cluster
-from streamdata.packs.jobs.items import Groups
+from streamdata.packs.jobs.items import ItemGroups
 from streamdata.packs.jobs.pools import UNPICKLING, InProcess, Processes, UnitPool, WorkerDied
 from streamdata.packs.jobs.resuming import Resumption
 from streamdata.packs.jobs.units import Job, Skip, Unit, with_checkpoints, with_shards
@@ -85,7 +85,7 @@ class JobRunner:
             )
 
     def run(
-        self, transaction: Transaction, job: Job, groups: Groups, origin: Any
+        self, transaction: Transaction, job: Job, groups: ItemGroups, origin: Any
     ) -> tuple[WrittenShards, Summary]:
         """Write a unit for each group of items. `origin` is all else that decides the samples."""
         units = Resumption(transaction, job, origin, self.storage_options).units(groups)

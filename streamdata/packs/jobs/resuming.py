@@ -10,7 +10,7 @@ from typing import Any
 
 from streamdata.packs.jobs import source_files
 from streamdata.packs.jobs.fingerprint import fingerprint
-from streamdata.packs.jobs.items import Groups
+from streamdata.packs.jobs.items import ItemGroups
 from streamdata.packs.jobs.units import Job, Unit, with_checkpoints, with_shards
 from streamdata.packs.writing.file_names import generation_of, unit_of
 from streamdata.packs.writing.transaction import Transaction
@@ -37,7 +37,7 @@ class Resumption:
                 self._left[unit_of(name)].append(name)
         self._has_warned, self._wanted = False, 0
 
-    def units(self, groups: Groups) -> Iterator[Unit]:
+    def units(self, groups: ItemGroups) -> Iterator[Unit]:
         """What earlier runs left of a unit, and is not valid, is removed before it comes."""
         # It takes two items to tell that a folder is shared.
         self._wanted, first, batch = 2 if groups.items is None else BATCH_ITEMS, 0, list[Unit]()
