@@ -74,7 +74,7 @@ class Remote(abc.ABC):
                 cancel=cancel,
             )
         self.retrier.counts.value["bytes_fetched"] += len(reply.data)
-        if out is None or np.may_share_memory(reply.data, out):
+        if out is None or reply.data is out:
             return reply
         out[: len(reply.data)] = reply.data
         return Reply(out[: len(reply.data)], reply.version)

@@ -5,6 +5,7 @@ It handles only the plain case, and raises `Unusual` for a general client to tak
 """
 
 import contextlib
+import re
 import socket
 import ssl
 from collections.abc import Callable, Mapping
@@ -19,6 +20,13 @@ from streamdata.storage.replies import RangeRequest, Reply, version_of
 
 _MAX_HEAD = 64 << 10
 _MAX_ERROR = 32 << 10
+_FIRST_BYTES = 64 << 10  # Each call gives up the GIL, so a small body comes with its head.
+# The headers that we use. S3 sends many more.
+_HEADER = re.compile(
+    r"\n(connection|content-length|content-range|etag|last-modified|transfer-encoding"
+    r"|x-amz-bucket-region):[ \t]*([^\r]*)",
+    re.IGNORECASE | re.ASCII,
+)
 _ALMOST_TICK = 0.9 * TICK  # The kernel may end a wait a little early.
 _NOTHING_YET = (BlockingIOError, TimeoutError)
 
@@ -65,7 +73,7 @@ def get(
         length = 0 if status == 416 else want.length(version.size)
         if length and (length != int(declared) or len(rest) > length):
             raise Transient("the body is not as long as its range")
-        data = np.empty(length, np.uint8) if out is None else out[:length]
+        data = out if out is not None and len(out) == length else np.empty(length, np.uint8)
         if length:
             yield from _fill(link, data.data, rest)
         reusable = stays_open and (head_only or declared == str(length))
@@ -81,7 +89,7 @@ def get(
 def _receive(link: socket.socket, data: bytes, enough: Callable[[bytes], bool]) -> Attempt[bytes]:
     while not enough(data):
         try:
-            more = link.recv(4096)
+            more = link.recv(_FIRST_BYTES)
         except _NOTHING_YET:
             yield False
             continue
@@ -93,11 +101,11 @@ def _receive(link: socket.socket, data: bytes, enough: Callable[[bytes], bool]) 
 
 def _parse(received: bytes) -> tuple[int, dict[str, str], bytes]:
     head, _, rest = received.partition(b"\r\n\r\n")
-    first, *lines = head.decode("latin-1").split("\r\n")
-    if not (first.startswith("HTTP/1.") and first[9:12].isdecimal()):
+    text = head.decode("latin-1")
+    if not (text.startswith("HTTP/1.") and text[9:12].isdecimal()):
         raise Unreachable("the server does not speak HTTP")
-    fields = (line.partition(":") for line in lines)
-    return int(first[9:12]), {name.lower(): value.strip() for name, _, value in fields}, rest
+    headers = {name.lower(): value.rstrip() for name, value in _HEADER.findall(text)}
+    return int(text[9:12]), headers, rest
 
 
 def _error_body(link: socket.socket, declared: str, body: bytes) -> Attempt[tuple[bytes, bool]]:

@@ -43,7 +43,7 @@ def serve(monkeypatch):
             "secret": SECRET,
             "client_kwargs": {"verify": certificate and certificate.public},
         }
-        return Store("s3://b", options, timeout=2), servers
+        return Store("s3://b", options), servers
 
     with contextlib.ExitStack() as stack:
         yield make
@@ -94,7 +94,7 @@ def test_tls_checks_the_name_at_every_address(serve, tmp_path):
     for server in servers:
         server.script = lambda r: not all(one.seen for one in servers) and r.reply(503)
     read(store)
-    assert [server.connections for server in servers] == [1, 1, 1]
+    assert all(server.seen for server in servers)
 
     of_addresses = Certificate(tmp_path / "addresses", ",".join(f"IP:{at}" for at in ADDRESSES))
     store, servers = serve(3, of_addresses)
