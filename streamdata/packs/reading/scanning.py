@@ -111,17 +111,30 @@ class Scanner:
 
 
 def _brief(sums: object) -> int:
-    return xxhash.xxh3_64_intdigest(ascii(sums).encode())
+    return xxhash.xxh32_intdigest(ascii(sums).encode())
 
 
 def _expected_sums(pack: Pack, names: Sequence[str], samples: np.ndarray) -> dict[str, np.ndarray]:
     """For each column, each sample's checksums in brief. Any order reads a shard's index once."""
-    reader, expected = pack.reader, {name: np.zeros(len(pack), np.uint64) for name in names}
-    positions = dict(zip(reader.ids.take(samples).to_pylist(), samples.tolist(), strict=True))
-    numbers = (np.unique(reader.extents[name].file[samples]).tolist() for name in names)
-    files = (reader.files[number] for number in itertools.chain(*numbers) if number >= 0)
-    indexes = [(data.store, data.checksums) for data in files if data.checksums]
-    for rows in in_parallel(lambda index: read_shard_index(*index), list(dict.fromkeys(indexes))):
+    reader, expected = pack.reader, {name: np.zeros(len(pack), np.uint32) for name in names}
+    owners = [(data.store, data.checksums) for data in reader.files]
+    numbers = {owner: number for number, owner in enumerate(owners)}
+    shard_of = np.array([*(numbers[owner] if owner[1] else -1 for owner in owners), -1])
+    # Only one shard's ids are held at a time. They lie between its first and its last sample.
+    firsts, lasts = np.full(len(shard_of), len(pack)), np.full(len(shard_of), -1)
+    for name in names:
+        shards = shard_of[reader.extents[name].file[samples]]
+        np.minimum.at(firsts, shards, samples)
+        np.maximum.at(lasts, shards, samples)
+
+    def read(shard: int) -> tuple[np.ndarray, list[Row]]:
+        (store, file), among = owners[shard], slice(firsts[shard], lasts[shard] + 1)
+        assert file
+        is_own = [shard_of[reader.extents[name].file[among]] == shard for name in names]
+        return among.start + np.flatnonzero(np.any(is_own, axis=0)), read_shard_index(store, file)
+
+    for own, rows in in_parallel(read, np.flatnonzero(lasts[:-1] >= 0).tolist()):
+        positions = dict(zip(reader.ids.take(own).to_pylist(), own.tolist(), strict=True))
         for row in rows:
             sample, sums = positions.get(str(row.get("sample_id"))), row.get("@checksums")
             if sample is not None and isinstance(sums, dict):
