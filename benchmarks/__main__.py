@@ -14,16 +14,16 @@ from typing import Any
 
 import click
 
-from benchmarks import against, report
+from benchmarks import report
 from benchmarks.bench import Bench, empty
 from benchmarks.contender import ROOT
-from benchmarks.results import Result, findings, table
-from benchmarks.suites import SUITES
+from benchmarks.results import Result, findings
+from benchmarks.suites import HEADLINE_SUITES, SUITES
 from benchmarks.tuning import tune
 from streamdata import StreamDataError
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
-_QUICK = {"rounds": 2, "seconds": 1.0}
+_QUICK = {"rounds": 1}
 _POSITIVE = click.FloatRange(0, min_open=True)
 
 
@@ -37,12 +37,10 @@ def _run(name: str, suite: Callable[[Bench], Result], bench: Bench) -> dict[str,
         raise click.ClickException(str(error)) from None
     finally:
         shutil.rmtree(bench.scratch, ignore_errors=True)
-    if bench.against:
-        bench.against.move_into(found)
     result: dict[str, Any] = {"machine": report.machine(), **found.to_json()}
     if bench.only:
         result["targets"] = [target for target in result["targets"] if target["measured"]]
-    print("", *findings(result), table(result["targets"]), sep="\n\n", end="\n\n", flush=True)
+    print("", *findings(result), sep="\n\n", end="\n\n", flush=True)
     print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     return result
 
@@ -50,11 +48,11 @@ def _run(name: str, suite: Callable[[Bench], Result], bench: Bench) -> dict[str,
 def _publish(kept: Path) -> None:
     files = {name: kept / f"{name}.json" for name in SUITES}
     results = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
-    (ROOT / "docs/results.md").write_text(report.page(results) + "\n")
-    for page in ("README.md", "docs/performance.md"):
-        report.insert_headline(results, ROOT / page)
-    report.draw(results, ROOT / "docs/images/performance.png")
-    if missing := [name for name in SUITES if name not in results]:
+    page = ROOT / "docs/results.md"
+    page.write_text(text := report.page(results, page.read_text()))
+    for name in ("README.md", "docs/performance.md"):
+        report.insert_headline(text, ROOT / name)
+    if missing := [name for name in SUITES if name not in report.sections(text)]:
         print(f"The page lacks {', '.join(missing)}: they have not been run.", file=sys.stderr)
 
 
@@ -63,16 +61,14 @@ def _publish(kept: Path) -> None:
     epilog=f"Suites: {', '.join(SUITES)}.",
 )
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[SUITE]...")
-@click.option("--quick", is_flag=True, help="Only the headline table, in about five minutes.")
+@click.option("--quick", is_flag=True, help="Only the headline table, with one round.")
 @click.option("--only", metavar="PATTERN", default="", help="A regex that picks contenders.")
 @click.option("--scale", type=_POSITIVE, default=1.0, help="Multiplies the corpora's sizes.")
 @click.option("--rounds", type=click.IntRange(0), default=3, help="Timed, after the warm-up.")
-@click.option("--seconds", type=_POSITIVE, default=1.5, help="The least length of a round.")
+@click.option("--seconds", type=_POSITIVE, default=1.0, help="The least length of a round.")
 @click.option("--out", type=_FOLDER, default=ROOT / "out" / "bench", help="Corpora and results.")
 @click.option("--peers", type=_FOLDER, default=ROOT / ".venv-peers", help="Their environment.")
 @click.option("--no-peers", is_flag=True, help="Leave out those that need that environment.")
-@click.option("--against", "commit", metavar="COMMIT", help="Run ours from this commit too.")
-@click.option("--footage", type=_FOLDER, help="Videos for the h264 suites to take pictures from.")
 @click.option("--publish", is_flag=True, help="Put each suite's latest results in the docs.")
 @click.option("--pack", metavar="URL", help="Find the best settings for your own pack instead.")
 @click.option("--config", default="asd_train", help="For --pack: a preset or a file.")
@@ -82,7 +78,6 @@ def main(
     out: Path,
     peers: Path,
     no_peers: bool,
-    commit: str | None,
     publish: bool,
     pack: str | None,
     config: str,
@@ -96,7 +91,7 @@ def main(
     if sum(map(bool, [pack, quick, suites])) > 1:
         raise click.UsageError("Give only one of --pack, --quick and suites.")
     if quick:
-        suites, settings = ("recipes",), settings | _QUICK
+        suites, settings = tuple(HEADLINE_SUITES), settings | _QUICK
     if publish and (pack or quick or settings["only"] or settings["scale"] != 1):
         raise click.UsageError(
             "--publish needs whole suites: drop --pack, --quick, --only and --scale."
@@ -109,19 +104,13 @@ def main(
     (kept := folder / "results").mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as services:
         bench = Bench(folder, peers=None if no_peers else peers, services=services, **settings)
-        if commit:
-            commit = against.find_commit(commit)
-            code = bench.kept(f"code-{commit}", partial(against.export, commit))
-            bench.against = against.Against(commit, code)
         for name, suite in chosen.items():
             results[name] = _run(name, suite, bench)
             if not (bench.only or quick):
                 (kept / f"{name}.json").write_text(json.dumps(results[name], indent=1))
     (out / "results.json").write_text(json.dumps(results, indent=1))
-    (out / "results.md").write_text(report.page(results) + "\n")
-    (out / "results.png").unlink(missing_ok=True)
-    report.draw(results, out / "results.png")
-    print(report.headline(results) if "recipes" in results else "")
+    (out / "results.md").write_text(text := report.page(results))
+    print(report.headline(text))
     print(f"Results are in {out}.", file=sys.stderr)
     if publish:
         _publish(kept)

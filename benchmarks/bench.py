@@ -7,14 +7,15 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from benchmarks.against import Against
+import s3fs
+
 from benchmarks.contender import ROOT, CannotRun, Contender
 from benchmarks.race import Race, race
 from streamdata.storage.process import usable_cores
@@ -33,34 +34,18 @@ class Bench:
     only: str
     peers: Path | None  # their environment
     services: contextlib.ExitStack
-    counts: dict[str, dict[str, float]] = field(default_factory=dict)  # of requests, by contender
-    against: Against | None = None
-    footage: Path | None = None  # a folder of real videos
     _peer_pythons: dict[str, str | CannotRun] = field(default_factory=dict)
 
     def scaled(self, count: int, least: int = 1) -> int:
         return max(round(count * self.scale), least)
 
-    def wants(self, *names: str) -> bool:
-        return any(re.search(self.only, name, re.IGNORECASE) for name in names)
-
     def race(
-        self,
-        contenders: Iterable[Contender],
-        *,
-        rounds: int | None = None,
-        stretch: float = 1,
-        twins: bool = True,
+        self, contenders: Iterable[Contender], *, rounds: int | None = None, stretch: float = 1
     ) -> Race:
-        """`rounds` is a cap, and `stretch` lengthens each. `twins` allows `--against`."""
-        chosen = [one for one in contenders if self.wants(one.name)]
+        """`rounds` is a cap, and `stretch` lengthens each."""
+        chosen = [one for one in contenders if re.search(self.only, one.name, re.IGNORECASE)]
         rounds = self.rounds if rounds is None else min(rounds, self.rounds)
-        if not (self.against and twins):
-            return race(chosen, rounds=rounds, seconds=self.seconds * stretch)
-        paired = [each for one in chosen for each in self.against.with_twin(one)]
-        found = race(paired, rounds=rounds, seconds=self.seconds * stretch)
-        self.against.compare(chosen, found)
-        return found
+        return race(chosen, rounds=rounds, seconds=self.seconds * stretch)
 
     def kept(self, name: str, make: Callable[[Path], object]) -> Path:
         """The folder `name`, which `make` fills the first time."""
@@ -80,6 +65,13 @@ class Bench:
         """The URL of `name` in MinIO, which `upload` fills the first time."""
         url = s3_url(name)
         self.kept(f"minio/{name}", lambda _: upload(url))
+        return url
+
+    def mirrored(self, folder: Path) -> str:
+        """The URL of a copy of `folder` in MinIO."""
+        files = s3fs.S3FileSystem(**self.minio.options())
+        url = self.uploaded(folder.name, lambda url: files.put(f"{folder}/", url, recursive=True))
+        page_in(self.served_from(url))
         return url
 
     def served_from(self, url: str) -> Path:
@@ -105,7 +97,10 @@ class Bench:
         return Proxy(self.minio.endpoint, delay=delay, process=True)
 
     def peer_python(self, suffix: str = "", version: str | None = None) -> str:
-        """The Python that has `peers<suffix>.txt` installed. `version` is the one that it needs."""
+        """The Python that has `peers<suffix>.txt` installed.
+
+        Without a `version` of its own, it is ours, and sees our packages too.
+        """
         if suffix not in self._peer_pythons:
             self._peer_pythons[suffix] = self._install_peers(suffix, version)
         if isinstance(found := self._peer_pythons[suffix], CannotRun):
@@ -121,13 +116,14 @@ class Bench:
         if not stamp.exists() or stamp.read_text() != pins.read_text():
             if not (base := shutil.which(f"python{version}") if version else sys.executable):
                 return CannotRun(f"it needs python{version} on PATH")
-            print(f"  installing the peers into {folder}: about 6 GB", file=sys.stderr)
-            commands: list[list[Any]] = [
-                [base, "-m", "venv", folder],
-                [python, "-m", "pip", "install", "-q", "-r", pins],
-            ]
+            print(f"  installing the peers into {folder}", file=sys.stderr)
             settings = os.environ | ({"PYENV_VERSION": version} if version else {})
-            if any(subprocess.run(one, cwd=ROOT, env=settings).returncode for one in commands):
+            if subprocess.run([base, "-m", "venv", folder], env=settings).returncode:
+                return CannotRun(f"{base} could not make an environment")
+            if not version:
+                packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+                (packages / "ours.pth").write_text(sysconfig.get_path("purelib"))
+            if subprocess.run([python, "-m", "pip", "install", "-q", "-r", pins]).returncode:
                 return CannotRun(f"pip could not install {pins.relative_to(ROOT)}")
             shutil.copy(pins, stamp)
         return str(python)
@@ -147,18 +143,13 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
     return [file for file in found if file.is_file()]
 
 
+def size_of(*paths: Path) -> int:
+    return sum(file.stat().st_size for file in files_in(paths))
+
+
 def page_in(*paths: Path) -> None:
     buffer = bytearray(8 << 20)
     for path in files_in(paths):
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
-
-
-def evict(*paths: Path) -> None:
-    if sys.platform != "linux":
-        raise CannotRun("only Linux can drop a file from the page cache")
-    for path in files_in(paths):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())  # Dirty pages would stay.
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

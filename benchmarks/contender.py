@@ -41,9 +41,7 @@ class Contender:
     round: Literal["epochs", "slice", "fresh"] = "epochs"
     environment: Mapping[str, str] = field(default_factory=dict)
     python: Callable[[], str] = lambda: sys.executable
-    prepare: Callable[[], object] = lambda: None  # once, to make what only it needs
     before: Callable[[], object] = lambda: None  # each round, untimed
-    code: Path = ROOT  # the folder that streamdata is imported from
 
 
 class Round(NamedTuple):
@@ -53,7 +51,6 @@ class Round(NamedTuple):
     first_amount: float
     facts: dict[str, float]
     cpu: float
-    disk: float  # bytes
 
 
 class Process:
@@ -64,7 +61,7 @@ class Process:
         options = json.dumps({**contender.options, **variant}, default=str)
         # -P keeps the current folder, which may hold another streamdata, off the path.
         command = [contender.python(), "-P", "-m", "benchmarks.child", contender.function, options]
-        path = {"PYTHONPATH": os.pathsep.join([str(contender.code), str(ROOT)])}
+        path = {"PYTHONPATH": str(ROOT)}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._child = subprocess.Popen(
             command,
@@ -98,16 +95,15 @@ class Process:
         self.contender.before()
         fresh, whole = self.contender.round == "fresh", self.contender.round != "slice"
         order = {"seconds": 0 if fresh else seconds, "whole": whole, "fresh": fresh}
-        before = self._used()
+        before = self._cpu()
         self._signal(signal.SIGCONT)
         self._pipes.stdin.write(json.dumps(order).encode() + b"\n")
         answer, _ = self.receive(), self.receive()  # The second comes once a fork has ended.
         self._signal(signal.SIGSTOP)
-        return Round(**answer, **{key: now - before[key] for key, now in self._used().items()})
+        return Round(**answer, cpu=self._cpu() - before)
 
-    def _used(self) -> dict[str, Any]:
-        measures = {"cpu": usage.cpu_seconds, "disk": usage.disk_bytes}
-        return {key: usage.over_tree(measure, self.pid) for key, measure in measures.items()}
+    def _cpu(self) -> float:
+        return usage.over_tree(usage.cpu_seconds, self.pid)
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -31,12 +31,13 @@ class Score:
 
     @property
     def rate(self) -> float:
-        return statistics.median(self.rates)
+        """Over all rounds, since work on a batch may begin in one and end in the next."""
+        return sum(one.amount for one in self.timed) / sum(one.seconds for one in self.timed)
 
     @property
     def cpu(self) -> float:
         """Seconds for each unit of work."""
-        return statistics.median(one.cpu / one.amount for one in self.timed)
+        return sum(one.cpu for one in self.timed) / sum(one.amount for one in self.timed)
 
     def fact(self, name: str) -> float:
         return statistics.median(one.facts[name] for one in self.timed)
@@ -51,6 +52,9 @@ class Race:
         """The best of those that ran, or NaN."""
         rates = [self.scores[name].rate for name in names if name in self.scores]
         return max(rates, default=math.nan)
+
+    def cpu(self, name: str) -> float:
+        return self.scores[name].cpu if name in self.scores else math.nan
 
     def memory(self, name: str) -> float:
         return self.scores[name].memory if name in self.scores else math.nan
@@ -73,7 +77,7 @@ def race(contenders: Sequence[Contender], *, rounds: int, seconds: float) -> Rac
     with contextlib.ExitStack() as stack:
         for contender in contenders:
             with result.excusing(contender.name):
-                contender.prepare()
+                contender.python()  # It may have to be installed.
         for contender in contenders:
             if contender.name not in result.failures:
                 started[contender.name] = [

@@ -1,4 +1,4 @@
-"""Results as a page, a headline table and a chart."""
+"""Results as a page, with a section for each suite, and the headline that is taken from it."""
 
 import contextlib
 import platform
@@ -9,21 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from matplotlib.figure import Figure
 
 from benchmarks.bench import CORES
+from benchmarks.headline import ENCODED, SAME_FILES
 from benchmarks.results import Row, findings, table
-from benchmarks.suites.recipes import HEADLINE, OURS, PLACES, RECODED
+from benchmarks.suites import SUITES
 
-Results = Mapping[str, Mapping[str, Any]]  # each suite's JSON
 BEGIN, END = "<!-- headline -->", "<!-- /headline -->"
 _ABOUT = (
-    "`tools/bench` writes this page. [Performance](performance.md#method) has the method. "
-    "Where a pack is `h264` or raw and the other loader reads MP4 files, the encodings differ, "
-    "and much of the gain comes from that."
+    "`tools/bench` writes this page, with a section for each of its suites. "
+    "[Performance](performance.md#method) has the method."
 )
 _VERSIONS = ("torch", "numpy", "av", "torchcodec", "webdataset", "lhotse")
-_OUR_COLOUR, _PEER_COLOUR = "#1f6fb2", "#d9822b"
 
 
 def machine() -> str:
@@ -32,7 +29,7 @@ def machine() -> str:
         processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     packages = [f"{name} {metadata.version(name)}" for name in _VERSIONS]
     listed = "".join(path.read_text() for path in sorted(Path(__file__).parent.glob("peers*.txt")))
-    pins = re.findall(r"^(litdata|mosaicml-streaming|lerobot)\S*==(.*)", listed, re.M)
+    pins = re.findall(r"^(megatron-energon|lerobot)\S*==(.*)", listed, re.M)
     return (
         f"{processor}, {CORES} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
         f"{platform.system()} {platform.release()}, Python {platform.python_version()}; "
@@ -40,72 +37,40 @@ def machine() -> str:
     )
 
 
-def page(results: Results) -> str:
-    machines = dict.fromkeys(result["machine"] for result in results.values())
-    targets = [target for result in results.values() for target in result["targets"]]
-    parts = ["# Benchmark results", _ABOUT, *(f"Measured on {text}." for text in machines)]
-    if targets:
-        met = sum(target["verdict"] == "met" for target in targets)
-        parts += ["## Targets", f"{met} of {len(targets)} are met.", table(targets)]
-    return "\n\n".join([*parts, *(part for one in results.values() for part in findings(one))])
+def sections(text: str) -> dict[str, str]:
+    """A page's text for each suite."""
+    return dict(re.findall(r"^## `(.*?)`\n\n(.*?)\n*(?=^## |\Z)", text, re.M | re.S))
 
 
-def _by_task(results: Results) -> dict[str, list[Row]]:
-    """The headline's rows. The last of each task is the loader that ours is compared with."""
-    tasks: dict[str, list[Row]] = {}
-    for row in results.get("recipes", {}).get("tables", {}).get(HEADLINE, []):
-        tasks.setdefault(f"{row['task']}, {row['unit']}", []).append(row)
-    return tasks
+def page(results: Mapping[str, Mapping[str, Any]], before: str = "") -> str:
+    """`results` has each suite's JSON. The other suites keep their sections from `before`."""
+    texts = {name: text for name, text in sections(before).items() if name in SUITES}
+    for name, result in results.items():
+        texts[name] = "\n\n".join([*findings(result), f"<small>{result['machine']}</small>"])
+    names = [name for name in dict.fromkeys([*SUITES, *texts]) if name in texts]
+    parts = ["# Benchmark results", _ABOUT, *(f"## `{name}`\n\n{texts[name]}" for name in names)]
+    return "\n\n".join(parts) + "\n"
 
 
-def _rounded(number: float) -> str:
-    """To two digits, since runs differ by more than the third."""
-    return f"{float(f'{number:.2g}'):,g}" if number < 1e5 else f"{round(number, -4):,.0f}"
-
-
-def headline(results: Results) -> str:
+def _rows(text: str, title: str) -> list[Row]:
+    """Those of all of a page's tables that have this title."""
     rows = []
-    for task, entries in _by_task(results).items():
-        for entry in entries:
-            row = {"task": task if entry is entries[0] else "", "loader": entry["loader"]}
-            compared = entry is not entries[-1] and entry["task"] not in RECODED
-            for place in PLACES:
-                row[place] = _rounded(entry[place]) if place in entry else ""
-                if compared and place in entry and place in entries[-1]:
-                    row[place] += f" (**{entry[place] / entries[-1][place]:.1f} x**)"
-            rows.append(row | {"stored, MB": _rounded(entry["stored, MB"])})
-    return table(rows)
+    for found in re.findall(rf"^### {title}\n\n((?:\|.*\n)+)", text, re.M):
+        names, _, *lines = (map(str.strip, line.split("|")[1:-1]) for line in found.splitlines())
+        heading = list(names)
+        rows += [dict(zip(heading, line, strict=True)) for line in lines]
+    return rows
 
 
-def insert_headline(results: Results, document: Path) -> None:
+def headline(text: str) -> str:
+    parts = [table(_rows(text, SAME_FILES))]
+    if encoded := _rows(text, ENCODED):
+        parts += ["Packs in our own encodings, from disk, beside the same files in place:"]
+        parts += [table(encoded)]
+    return "\n\n".join(parts)
+
+
+def insert_headline(text: str, document: Path) -> None:
     """Replace what lies between the markers."""
     before, rest = document.read_text().split(BEGIN)
-    document.write_text(f"{before}{BEGIN}\n\n{headline(results)}\n\n{END}{rest.split(END)[1]}")
-
-
-def draw(results: Results, path: Path) -> None:
-    """The headline's tasks in which both loaders read the same encoding, if any was measured."""
-    tasks = {
-        name: rows for name, rows in _by_task(results).items() if rows[0]["task"] not in RECODED
-    }
-    if not tasks:
-        return
-    heights = [len(entries) for entries in tasks.values()]
-    figure = Figure((10, 0.3 * sum(heights) + 0.55 * len(tasks)), layout="constrained")
-    grid = figure.subplots(len(tasks), 2, squeeze=False, height_ratios=heights, sharex="row")
-    for pair, (task, entries) in zip(grid, tasks.items(), strict=True):
-        names = [entry["loader"] for entry in entries]
-        colours = [_OUR_COLOUR if name.startswith(OURS) else _PEER_COLOUR for name in names]
-        for axes, place in zip(pair, PLACES, strict=True):
-            rates = [entry.get(place, 0) for entry in entries]
-            bars = axes.barh(names, rates, color=colours)
-            labels = [_rounded(rate) if rate else "not run" for rate in rates]
-            axes.bar_label(bars, labels, padding=3, fontsize=8)
-            axes.set_title(f"{task}, from {place}", loc="left", fontsize=9, fontweight="bold")
-            axes.tick_params(labelsize=8, labelleft=place == PLACES[0], left=False)
-            axes.xaxis.set_visible(False)
-            axes.invert_yaxis()
-            axes.margins(x=0.15)
-            axes.spines[["top", "right", "bottom"]].set_visible(False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    document.write_text(f"{before}{BEGIN}\n\n{headline(text)}\n\n{END}{rest.split(END)[1]}")

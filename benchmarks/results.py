@@ -90,7 +90,8 @@ def table(rows: Sequence[Row]) -> str:
 
 
 def findings(result: Mapping[str, Any]) -> list[str]:
-    """The paragraphs for a result's JSON, but for its targets."""
-    parts = [f"## {title}\n\n{table(rows)}" for title, rows in result["tables"].items()]
+    """The paragraphs for a result's JSON."""
+    parts = [f"### {title}\n\n{table(rows)}" for title, rows in result["tables"].items()]
+    targets = [table(result["targets"])] if result["targets"] else []
     excuses = [f"Not run: {name} ({why})." for name, why in result["not_run"].items()]
-    return [*parts, *result["notes"], *excuses]
+    return [*parts, *targets, *result["notes"], *excuses]

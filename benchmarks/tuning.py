@@ -10,7 +10,7 @@ from benchmarks.results import MB, Result, Row
 
 _ADVICE = {
     "fetch_wait": "Storage is the limit. Try a larger read_ahead, a shuffle_window, or a cache.",
-    "transforms": "Your own transforms are the limit. Workers take them off the GIL.",
+    "transforms": "Your own transforms are the limit. Try a stage in their place, or more cores.",
     "meta": "Building `meta` is the limit. Larger batches spread its cost.",
 }
 _FIELD_ADVICE = (
@@ -23,7 +23,7 @@ def _settings(pack: sd.Pack) -> list[dict[str, Any]]:
     few_to_many = sorted({1, max(CORES // 2, 1), CORES})
     settings: list[dict[str, Any]] = [{}]
     settings += [{"threads": 2 * count} for count in few_to_many] + [{"threads": 1}]
-    settings += [{"workers": count} for count in few_to_many]
+    settings += [{"workers": count} for count in (0, *few_to_many)]
     settings += [{"layout": layout} for layout in pack.layouts if layout != pack.layout]
     if not pack.store.is_local:
         settings += [{"read_ahead": size} for size in ("64MiB", "1GiB")]

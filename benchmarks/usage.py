@@ -24,11 +24,6 @@ def cpu_seconds(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:4])
 
 
-def disk_bytes(process: psutil.Process) -> float:
-    """Read from storage, not from the page cache. Only Linux says."""
-    return process.io_counters().read_bytes if sys.platform == "linux" else 0
-
-
 def rollup(process: psutil.Process, *names: str) -> float:
     """The sum of lines of Linux's memory summary, in bytes. Elsewhere, all private memory."""
     if sys.platform != "linux":

@@ -5,33 +5,21 @@ import json
 import math
 import subprocess
 import sys
+from types import SimpleNamespace
 
-import click
 import numpy as np
 import pytest
 import webdataset as wds
 
 import streamdata as sd
-from benchmarks import against, lineup, report
-from benchmarks.contender import ROOT, Contender
-from benchmarks.corpora import faces, footage
-from benchmarks.loaders import BUDGET, chunking, lips, partners, plain, streams, tars, wide
+from benchmarks import headline, lineup, report
+from benchmarks.contender import ROOT, Contender, Round
+from benchmarks.corpora import faces, footage, windows
+from benchmarks.loaders import BUDGET, chunking, decoding, lips, ours, partners, plain, policy, tars
 from benchmarks.loaders.shards import mapped_tracks
-from benchmarks.race import race
+from benchmarks.race import Race, Score, race
 from benchmarks.results import Result
-from benchmarks.suites.recipes import HEADLINE
 from tests.codecs.footage import moving
-
-ONE_FRAME_AN_EPOCH = """
-from unittest.mock import MagicMock
-import torch
-Config, Stream = MagicMock(), MagicMock()
-class Loader(list):
-    def __init__(self, stream, num_workers):
-        self.append(dict.fromkeys(["faces", "audio", "scored"], torch.ones(1)))
-    def report(self):
-        return {}
-"""
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +38,7 @@ def chunks_of(tracks):
 
 
 def from_plain(pack):
-    dataset = plain.Chunks(pack, "uint8", augment=False, jitter=False)
+    dataset = plain.Chunks(pack, augment=False, jitter=False)
     return [dataset[number] for number in range(len(dataset.chunks))]
 
 
@@ -58,11 +46,7 @@ def from_webdataset(pack):
     return chunks_of(wds.WebDataset(tars.shards(pack), shardshuffle=False).compose(tars.tracks))
 
 
-def from_raw_records(pack):
-    return chunks_of(streams.track_of(streams.record(track)) for track in mapped_tracks(pack))
-
-
-@pytest.mark.parametrize("contender", [from_plain, from_webdataset, from_raw_records])
+@pytest.mark.parametrize("contender", [from_plain, from_webdataset])
 def test_contenders_make_our_chunks(pack, contender):
     config = sd.Config.load("asd_train", augment=None, jitter=False, batch_size=1)
     ours = {(b["sample_id"][0], int(b["start"])): b for b in sd.Stream(pack, config)}
@@ -83,13 +67,31 @@ def test_streaming_peers_batch_every_chunk_within_the_budget(pack):
     assert max(batch["scored"].numel() for batch in batches) <= BUDGET
 
 
-def test_the_partners_benchmark_counts_three_faces_for_nearly_every_frame(tmp_path):
+def test_both_sides_count_three_faces_for_nearly_every_frame_of_a_scene(tmp_path):
     faces.write(tmp_path, faces.scenes(300), "memmap", 16 << 20)
-    single, three = (
-        sum(itertools.takewhile(bool, partners.read(str(tmp_path), {"augment": None} | keys)))
-        for keys in ({"partners": None}, {})
+    read = {"pack": str(tmp_path), "preset": "asd_partners", "unit": "face", "workers": 0}
+    single, three, theirs = (
+        sum(itertools.takewhile(lambda step: not isinstance(step, dict), work))
+        for work in (
+            ours.read(config={"partners": None}, **read),
+            ours.read(config={}, **read),
+            partners.read(str(tmp_path), workers=0),
+        )
     )
     assert 2.7 * single < three < 3 * single
+    assert theirs == pytest.approx(three, rel=0.02)
+
+
+def test_the_peer_of_pi0_serves_what_ours_does(tmp_path):
+    windows.write_episodes(tmp_path, 2)
+    config = sd.Config(offsets={"action": range(policy.HORIZON)}, batch_size=1000)
+    (batch,), items = sd.Stream(tmp_path, config), policy.Items(str(tmp_path))
+    assert len(items) == len(batch["start"])
+    for at in (0, len(items) - 3):
+        state, action = batch["state"][at].numpy(), batch["action"][at].numpy()
+        served = items[at]["action"][:, : windows.JOINTS] * items.std + items.mean
+        np.testing.assert_allclose(served, action - state * policy.RELATIVE, atol=1e-5)
+        assert items[at]["action_valid"].tolist() == batch["action_valid"][at].tolist()
 
 
 def test_jittered_spans_tile_within_the_window():
@@ -106,59 +108,22 @@ def bench(*arguments):
 
 @pytest.mark.slow
 def test_a_run_gives_a_table_and_json(tmp_path):
-    only = "memcpy|ours, memmap|LitData"
-    quick = ["--scale=0.005", "--rounds=2", "--seconds=0.05", "--no-peers"]
-    done = bench("local", "--only", only, "--out", tmp_path, *quick)
+    quick = ["--scale=0.005", "--rounds=2", "--seconds=0.05"]
+    done = bench("short", "--out", tmp_path, *quick)
     assert done.returncode == 0, done.stderr
-    local = json.loads((tmp_path / "results.json").read_text())["local"]
-    (rows,) = local["tables"].values()
-    assert [row["contender"] for row in rows] == ["limit: memcpy", "ours, memmap"]
+    short = json.loads((tmp_path / "results.json").read_text())["short"]
+    (rows,) = short["tables"].values()
+    assert [row["contender"] for row in rows] == ["memcpy", "streamdata"]
     assert all(0 < row["range"][0] <= row["frames/s"] <= row["range"][1] for row in rows)
-    assert [target["case"] for target in local["targets"]] == ["local, memmap, of memcpy"]
-    assert "| ours, memmap" in done.stdout
-    assert "Not run: LitData (--no-peers was given)." in done.stdout
-
-
-@pytest.mark.slow
-def test_a_twin_runs_the_other_code_and_gets_a_ratio(tmp_path, pack):
-    """The other code is a stand-in that serves one frame an epoch, so it can be told apart."""
-    (tmp_path / "streamdata").mkdir()
-    (tmp_path / "streamdata/__init__.py").write_text(ONE_FRAME_AN_EPOCH)
-    other, own = against.Against("abc1234", tmp_path), lineup.ours("ours, memmap", pack)
-    assert len(other.with_twin(lineup.plain("plain", pack))) == 1
-    found = race(other.with_twin(own), rounds=0, seconds=0)
-    amounts = {name: score.warm_up.amount for name, score in found.scores.items()}
-    assert amounts["ours, memmap"] > 1000 and amounts["ours, memmap at abc1234"] == 1
-
-    ratio = found.rate("ours, memmap") / found.rate("ours, memmap at abc1234")
-    other.compare([own], found)
-    other.move_into(result := Result())
-    assert list(found.scores) == ["ours, memmap"]
-    assert [row["speed, x"] for row in result.tables["Against abc1234"]] == [ratio]
-
-
-def test_a_commit_is_exported_without_its_benchmarks(tmp_path, monkeypatch):
-    repository = tmp_path / "repository"
-    for name in ("streamdata", "configs", "benchmarks"):
-        (repository / name).mkdir(parents=True)
-        (repository / name / "file").write_text("committed")
-    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org"]
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
-        subprocess.run([*git, *words], cwd=repository, check=True)
-    (repository / "streamdata/file").write_text("edited")
-    monkeypatch.setattr(against, "ROOT", repository)
-    against.export(against.find_commit("HEAD"), tmp_path / "out")
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["configs", "streamdata"]
-    assert (tmp_path / "out/streamdata/file").read_text() == "committed"
-    with pytest.raises(click.UsageError, match="'nowhere', which is no commit"):
-        against.find_commit("nowhere")
+    assert [target["case"] for target in short["targets"]] == ["short epochs, of memcpy"]
+    assert "| streamdata" in done.stdout
 
 
 def test_a_contender_that_fails_is_named_with_its_error(tmp_path):
-    options = {"pack": tmp_path / "nothing", "threads": 0}
-    found = race([Contender("broken", "limits:disk", options, round="fresh")], rounds=1, seconds=0)
+    options = {"video": tmp_path / "nothing", "starts": [0], "frames": 1}
+    found = race([Contender("broken", "decoding:clips", options)], rounds=1, seconds=0)
     assert not found.scores
-    assert found.failures["broken"].startswith("ValueError: max_workers")
+    assert found.failures["broken"].startswith("FileNotFoundError")
 
 
 def test_targets_get_their_verdicts():
@@ -167,31 +132,58 @@ def test_targets_get_their_verdicts():
     result.at_most("small", 0.3, 0.25, "%")
     result.at_least("absent", math.nan, 1)
     assert [target["verdict"] for target in result.targets] == ["met", "**missed**", "not run"]
-    assert "1 of 3 are met." in report.page({"local": result.to_json() | {"machine": "an abacus"}})
+
+
+def compared(task, rates):
+    """The results of a task whose contenders ran at these rates, and what they were given."""
+    given = {}
+
+    def race_at_rates(contenders, stretch):
+        given.update({one.name: one.options for one in contenders})
+        rounds = {name: Round(rate, 1, 0, 0, {}, 1) for name, rate in rates.items()}
+        return Race({name: Score({}, one, 0) for name, one in rounds.items()})
+
+    server = SimpleNamespace(environment=lambda: {"AWS_CA_BUNDLE": ""})
+    own, peers = lineup.ours("pack", None), [lineup.peer(name, "") for name in "abc"]
+    places = {
+        "disk": headline.Place(own, peers, 10**8, lineup.peer("light", "")),
+        "S3": headline.Place(own, [], 10**8),
+    }
+    small = [(lineup.ours("pack", None, name="small"), 0.5)]
+    bench = SimpleNamespace(race=race_at_rates, minio_tls=server)
+    result, _ = headline.compare(bench, task, "sum", places, small)
+    return result.to_json() | {"machine": "an abacus"}, given
+
+
+RATES = {"streamdata, disk": 1234, "streamdata, S3": 500, "small": 2468, "light, disk": 2000}
+RATES |= {"b, disk": 100, "c, disk": 400}
+
+
+def test_a_row_has_the_fastest_peer_that_ran_and_its_share_of_the_limit():
+    result, given = compared("Sums", RATES)
+    disk, s3 = (list(row.values())[1:] for row in result["tables"][headline.SAME_FILES])
+    assert disk == ["disk", "1,200", "c", "400", "**3.1 x**", "62% of light"]
+    assert s3 == ["S3", "500", "c, from disk", "400", "**1.2 x**", "25% of light"]
+    assert [target["verdict"] for target in result["targets"]] == ["met", "**missed**"]
+    (encoded,) = result["tables"][headline.ENCODED]
+    assert (encoded["speed"], encoded["size"]) == ("2.0 x", "0.5 x")
+    assert given["streamdata, S3"]["read_ahead"] == 10**7
+    assert "read_ahead" not in given["streamdata, disk"]
 
 
 @pytest.mark.parametrize("name", ["README.md", "docs/performance.md"])
-def test_publishing_replaces_only_the_headline(tmp_path, name):
-    original, page = (ROOT / name).read_text(), tmp_path / "page.md"
-    page.write_text(original)
-    for rate in (7777, 1234):
-        task = {"task": "Sums", "unit": "sums/s", "stored, MB": 5}
-        ours = task | {"loader": "streamdata", "disk": rate, "S3": 50}
-        results = {"recipes": {"tables": {HEADLINE: [ours, task | {"loader": "a", "disk": 100}]}}}
-        report.insert_headline(results, page)
-    text = page.read_text()
-    assert "1,200 (**12.3 x**) | 50 " in text and "7,800" not in text
+def test_publishing_some_suites_keeps_the_others(tmp_path, name):
+    original, document = (ROOT / name).read_text(), tmp_path / "page.md"
+    document.write_text(original)
+    first = {"lips": compared("Sums", RATES)[0], "faces": compared("Products", RATES)[0]}
+    again = {"faces": compared("Products", RATES | {"streamdata, disk": 7777})[0]}
+    page = report.page(again, report.page(first) + "\n## `gone`\n\nOld figures\n")
+    assert page == report.page(first | again)
+    report.insert_headline(page, document)
+    text = document.read_text()
+    assert text.index("Products") < text.index("7,800") < text.index("Sums") < text.index("1,200")
     assert text.split(report.BEGIN)[0] == original.split(report.BEGIN)[0]
     assert text.split(report.END)[1] == original.split(report.END)[1]
-    report.draw(results, tmp_path / "chart.png")
-    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_headline_gives_no_ratio_between_different_encodings():
-    task = {"task": "Random video clips", "unit": "frames/s", "stored, MB": 5}
-    rows = [task | {"loader": "streamdata", "disk": 400}, task | {"loader": "a", "disk": 100}]
-    text = report.headline({"recipes": {"tables": {HEADLINE: rows}}})
-    assert "400" in text and "4.0 x" not in text
 
 
 def test_the_peers_lip_reading_recipe_serves_what_ours_does(tmp_path):
@@ -217,5 +209,6 @@ def test_bare_decoding_takes_the_packets_that_we_decode(tmp_path):
     config = sd.Config(window=4, clips=6, shuffle=True, stages=[{"flip": "video"}])
     loader = sd.Loader(sd.Stream(tmp_path / "pack", config))
     starts = [int(batch["start"]) for batch in loader]
-    same, every = (sum(map(len, wide.runs(video, starts, 4, skip))) for skip in (True, False))
-    assert loader.report()["frames_decoded"] == same < every
+    bare = decoding.Video(video.read_bytes())
+    same = sum(len(bare.needed(range(start, start + 4))) for start in starts)
+    assert loader.report()["frames_decoded"] == same < sum(start + 4 for start in starts)

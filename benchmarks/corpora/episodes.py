@@ -1,18 +1,22 @@
 """A LeRobot dataset with two cameras of 640 x 480, encoded as LeRobot encodes them."""
 
+import json
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from tools.lerobot_corpus import write_dataset
+from tools.lerobot_corpus import AV1, CAMERAS, write_dataset, write_video
 
 _HEIGHT, _WIDTH, _SWAY = 480, 640, 60
-EPISODE_FRAMES = 150
+EPISODE_FRAMES, _PER_FILE = 150, 2
 
 
 def dataset(root: Path, episodes: int) -> None:
-    """One camera stands still and sees a block move. The other, on the wrist, sways."""
+    """One camera stands still and sees a block move. The other, on the wrist, sways.
+
+    Encoding is slow, so all of a camera's files are links to one.
+    """
     random = np.random.default_rng(5)
     size = (_WIDTH + 2 * _SWAY, _HEIGHT + 2 * _SWAY)
     layers = (
@@ -28,4 +32,15 @@ def dataset(root: Path, episodes: int) -> None:
         picture[2 * top : 2 * top + 160, 3 * left : 3 * left + 160] = scene[-160:, -160:, ::-1]
         return picture
 
-    write_dataset(root, [EPISODE_FRAMES] * episodes, draw, per_file=episodes)
+    lengths, blank = [EPISODE_FRAMES] * episodes, np.zeros((16, 16, 3), np.uint8)
+    write_dataset(root, lengths, lambda *_: blank, per_file=_PER_FILE, encoder=("mpeg4", {}))
+    info = json.loads((root / "meta/info.json").read_text())
+    for camera, key in enumerate(CAMERAS):
+        info["features"][key]["shape"] = [_HEIGHT, _WIDTH, 3]
+        first, *others = sorted((root / "videos" / key).rglob("*.mp4"))
+        frames = (divmod(at, EPISODE_FRAMES) for at in range(sum(lengths[:_PER_FILE])))
+        write_video(first, (draw(camera, *at) for at in frames), *AV1)
+        for path in others:
+            path.unlink()
+            path.hardlink_to(first)
+    (root / "meta/info.json").write_text(json.dumps(info))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import streamdata as sd
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, page_in
 
 FRAMES = 240_000
 SCHEMA = {
@@ -75,31 +75,19 @@ def shard_size(bench: Bench, share: float = 1) -> int:
     return bench.scaled(int(256e6 * share), 4_000_000)
 
 
-def pack(bench: Bench, share: float = 1) -> Path:
-    """The corpus in both layouts, or one that is `share` of its size."""
+def pack(bench: Bench, share: float) -> Path:
+    """The corpus as memory maps, or one that is `share` of its size."""
+    samples, size = tracks(bench.scaled(int(FRAMES * share), 500)), shard_size(bench, share)
+    page_in(out := bench.kept(f"faces-{share:g}", lambda out: write(out, samples, "memmap", size)))
+    return out
+
+
+def on_s3(bench: Bench, share: float) -> str:
+    """The corpus as tar shards in MinIO, or one that is `share` of its size."""
     samples = tracks(bench.scaled(int(FRAMES * share), 500))
-    return bench.kept(
-        f"faces-{share:g}", lambda out: write(out, samples, "both", shard_size(bench, share))
+    size, options = shard_size(bench, share), bench.minio.options()
+    url = bench.uploaded(
+        f"faces-{share:g}", lambda url: write(url, samples, "tar", size, storage_options=options)
     )
-
-
-def on_s3(bench: Bench, name: str, source: Path, size: int | str = "1GB") -> str:
-    """Any pack as tar shards in MinIO."""
-    options = bench.minio.options()
-    return bench.uploaded(
-        name,
-        lambda url: sd.convert(
-            sd.open(source),
-            url,
-            to="tar",
-            shard_size=size,
-            overwrite=True,
-            storage_options=options,
-            progress=False,
-        ),
-    )
-
-
-def remote_pack(bench: Bench, share: float = 1) -> str:
-    source = pack(bench, share)
-    return on_s3(bench, source.name, source, shard_size(bench, share))
+    page_in(bench.served_from(url))
+    return url

@@ -31,6 +31,12 @@ class Track(NamedTuple):
     def frames(self) -> int:
         return math.floor(len(self.labels) / self.row["source_fps"] * FPS + 1e-9)
 
+    @property
+    def rows(self) -> np.ndarray:
+        """The stored row of each frame."""
+        rows = ((np.arange(self.frames) + 0.5) * self.row["source_fps"] / FPS).astype(np.int64)
+        return np.minimum(rows, len(self.labels) - 1)
+
     def sound(self, start: int, stop: int) -> np.ndarray:
         mean, rms, peak = (self.row[f"audio_{name}"] for name in ("mean", "rms", "peak"))
         gain = min(10 ** (-25 / 20) / rms, 10, 0.99 / peak) if min(rms, peak) > 1e-8 else 1
@@ -62,8 +68,7 @@ def batch_size(length: int) -> int:
 
 def chunk(track: Track, begin: int, end: int) -> Item:
     start = end - fed(begin, end)
-    rows = ((np.arange(track.frames) + 0.5) * track.row["source_fps"] / FPS).astype(np.int64)
-    rows = np.minimum(rows, len(track.labels) - 1)
+    rows = track.rows
     labels = track.labels[rows]
     padded = np.zeros(len(labels) + _BIN_EDGES[-1], np.int32)
     padded[_BIN_EDGES[4] :][: len(labels)] = labels
@@ -80,11 +85,11 @@ def chunk(track: Track, begin: int, end: int) -> Item:
 
 
 def augmented(item: Item, donor: Callable[[], Track]) -> Item:
-    sound = _mixed(item["audio"], donor()) if random.random() < 0.5 else item["audio"]
-    return item | {"faces": _distorted(item["faces"]), "audio": sound}
+    sound = mixed(item["audio"], donor()) if random.random() < 0.5 else item["audio"]
+    return item | {"faces": distorted(item["faces"]), "audio": sound}
 
 
-def _mixed(sound: np.ndarray, donor: Track) -> np.ndarray:
+def mixed(sound: np.ndarray, donor: Track) -> np.ndarray:
     length = min(len(sound) // HOP, donor.frames)
     start = random.randint(0, donor.frames - length)
     noise = np.resize(donor.sound(start, start + length), len(sound))
@@ -92,7 +97,7 @@ def _mixed(sound: np.ndarray, donor: Track) -> np.ndarray:
     return np.clip(sound + noise * (ratio / 10 ** random.uniform(-0.5, 0.5)) ** 0.5, -1, 1)
 
 
-def _distorted(faces: np.ndarray) -> np.ndarray:
+def distorted(faces: np.ndarray) -> np.ndarray:
     effect, side = random.choice(["none", "mirror", "crop", "rotate"]), faces.shape[-1]
     if effect == "none":
         return faces

@@ -1,9 +1,6 @@
 """Random clips with their sound from MP4s in a bucket: ours, and torchcodec's through s3fs."""
 
-import itertools
 import random
-from collections.abc import Mapping
-from typing import Any
 
 import s3fs
 import torch
@@ -21,15 +18,6 @@ def index(source: str, out: str) -> Work:
     cli.main(["pack", "clips", source, out, "--in-place", "--overwrite"], standalone_mode=False)
     yield len(sd.open(out, allow_external=True))
     yield {}
-
-
-def read(pack: str, config: Mapping[str, Any], workers: int) -> Work:
-    stream = sd.Stream(pack, sd.Config(**config), allow_external=True)
-    loader = sd.Loader(stream, num_workers=workers)
-    for epoch in itertools.count():
-        loader.set_epoch(epoch)
-        yield from (len(batch["start"]) for batch in loader)
-        yield {}
 
 
 class _Clips(Dataset[tuple[torch.Tensor, torch.Tensor]]):

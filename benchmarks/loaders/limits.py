@@ -1,4 +1,4 @@
-"""What the machine can do with the same bytes and no loader, in frames' worth of bytes."""
+"""What the machine can do with no loader. Bytes count as the face frames that they would hold."""
 
 import http.client
 import json
@@ -7,13 +7,13 @@ import ssl
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import botocore.config
 import botocore.session
 import numpy as np
+import torch
 
 from benchmarks.loaders import BUDGET, FRAME_BYTES, Work, array_files
 
@@ -49,17 +49,6 @@ def memcpy(pack: str, threads: int, frames_a_copy: int) -> Work:
 
     jobs = [data[a:b] for data in maps for a, b in _parts(len(data), len(buffer.data))]
     yield from _in_parallel(copy, jobs, threads)
-
-
-def disk(pack: str, threads: int) -> Work:
-    buffer = _Buffer(_REQUEST_BYTES)
-
-    def read(job: tuple[Path, int]) -> int:
-        with job[0].open("rb", buffering=0) as file:
-            return os.preadv(file.fileno(), [buffer.data.data], job[1])
-
-    jobs = [(p, at) for p in array_files(pack) for at in range(0, p.stat().st_size, _REQUEST_BYTES)]
-    yield from _in_parallel(read, jobs, threads)
 
 
 class _Link(_Buffer):
@@ -105,3 +94,18 @@ def link(pack: str, threads: int) -> Work:
     if endpoint.startswith("https:"):
         context = ssl.create_default_context(cafile=os.environ["AWS_CA_BUNDLE"])
     yield from _in_parallel(_Link(endpoint, context).get, jobs, threads)
+
+
+def stft(threads: int, per: float) -> Work:
+    """The transform of sound that is in memory, with nothing after it. `per` seconds count 1."""
+    torch.set_num_threads(1)
+    sound, window = torch.randn(2, 160_000), torch.hann_window(400)
+
+    def transform(_: int) -> float:
+        torch.stft(sound, 512, 160, 400, window, return_complex=True)
+        return 20 / per
+
+    with ThreadPoolExecutor(threads) as pool:
+        while True:
+            yield from pool.map(transform, range(64 * threads))
+            yield {}

@@ -1,4 +1,4 @@
-"""The lip-reading recipe in NumPy: on MP4 and WAV files, on tars of them, and as a transform."""
+"""The lip-reading recipe in NumPy: on MP4 and WAV files, and on tars of them."""
 
 import io
 import itertools
@@ -16,7 +16,6 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 from torchcodec.decoders import VideoDecoder
 
-import streamdata as sd
 from benchmarks.loaders import HOP, Work, epochs, letters, tars
 from benchmarks.loaders.chunking import Item, worker_options
 
@@ -95,11 +94,11 @@ def _noise(path: str) -> np.ndarray:
     return soundfile.read(path, dtype="float32")[0]
 
 
-def from_folder(folder: str, copies: int, noise: str, workers: int) -> Work:
+def from_folder(folder: str, noise: str, workers: int) -> Work:
     paths = sorted(Path(folder).glob("*.wav"))
-    batches = list(_within_budget([soundfile.info(path).frames // HOP for path in paths] * copies))
+    batches = list(_within_budget([soundfile.info(path).frames // HOP for path in paths]))
     batches = [batches[at] for at in np.random.default_rng(0).permutation(len(batches))]
-    dataset, options = _Files(paths * copies, _noise(noise)), worker_options(workers)
+    dataset, options = _Files(paths, _noise(noise)), worker_options(workers)
     loader = DataLoader(dataset, batch_sampler=batches, collate_fn=_collate, **options)
     yield from epochs(loader, _frames)
 
@@ -116,34 +115,5 @@ def _batches(samples: Iterable[Item], noise: np.ndarray) -> Iterator[Item]:
 
 
 def from_tars(urls: list[str], noise: str, workers: int) -> Work:
-    wds.gopen_schemes["s3"] = tars.open_s3
-    dataset = wds.WebDataset(urls, shardshuffle=len(urls), empty_check=False)
-    batches = dataset.compose(partial(_batches, noise=_noise(noise)))
+    batches = tars.samples(urls).compose(partial(_batches, noise=_noise(noise)))
     yield from epochs(wds.WebLoader(batches, batch_size=None, **worker_options(workers)), _frames)
-
-
-def _transform(chunk: Item, random: Random, noise: np.ndarray) -> Item:
-    tokens = np.array(letters(chunk["meta"]["text"]))
-    return chunk | recipe(chunk["video"], chunk["audio"], noise, random) | {"tokens": tokens}
-
-
-def as_transform(pack: str, copies: int, noise: str, workers: int) -> Work:
-    """With no stage, so the first release can run it."""
-    return _transformed(pack, copies, workers, partial(_transform, noise=_noise(noise)))
-
-
-def _transform_pictures(chunk: Item, random: Random) -> None:
-    chunk["video"] = _pictures(chunk["video"], random)
-
-
-def pictures_alone(pack: str, copies: int, workers: int) -> Work:
-    return _transformed(pack, copies, workers, _transform_pictures, fields=["video"])
-
-
-def _transformed(pack: str, copies: int, workers: int, transform: Any, **keys: Any) -> Work:
-    config = sd.Config(fps=_FPS, frame_budget=_BUDGET, shuffle=True, transforms=[transform], **keys)
-    loader = sd.Loader(sd.Stream([sd.open(pack)] * copies, config), num_workers=workers)
-    for epoch in itertools.count():
-        loader.set_epoch(epoch)
-        yield from map(_frames, loader)
-        yield {}

@@ -34,9 +34,10 @@ def open_loader(workers: int | None = None, **options: Any) -> sd.Loader:
     return sd.Loader(stream) if workers is None else sd.Loader(stream, num_workers=workers)
 
 
-def read(unit: str = "frame", **options: Any) -> Work:
+def read(unit: str = "frame", same: bool = False, **options: Any) -> Work:
+    """With `same`, every epoch is the first."""
     loader = open_loader(**options)
     for epoch in itertools.count():
-        loader.set_epoch(epoch)
+        loader.set_epoch(0 if same else epoch)
         yield from map(AMOUNTS[unit], loader)
         yield loader.report()

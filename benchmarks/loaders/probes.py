@@ -63,9 +63,9 @@ def soak(epochs: int, **options: Any) -> Work:
             }
 
 
-def trial(seconds: float, *, workers: int = 0, **options: Any) -> Work:
+def trial(seconds: float, **options: Any) -> Work:
     """The rate after the first batch, with the loader's report, on a pack of any size and kind."""
-    loader = Loader(ours.open_stream(**options), num_workers=workers)
+    loader = ours.open_loader(**options)
     loader.set_epoch(random.randrange(2**30))  # so that no trial warms the cache for the next
     first, fed = 0.0, 0
     while True:

@@ -8,7 +8,6 @@ import numpy as np
 
 from benchmarks.loaders.chunking import Track
 
-ROW = ("sample_id", "group", "source_fps", "audio_mean", "audio_rms", "audio_peak")
 _COUNTS = {"faces": "source_frames", "labels": "source_frames", "audio": "audio_samples"}
 
 
@@ -23,4 +22,4 @@ def mapped_tracks(pack: str) -> Iterator[Track]:
             for name, count in _COUNTS.items()
         ]
         for faces, labels, audio, row in zip(*fields, rows, strict=True):
-            yield Track(faces, labels, audio, {key: row[key] for key in ROW})
+            yield Track(faces, labels, audio, row)

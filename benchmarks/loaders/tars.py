@@ -1,4 +1,4 @@
-"""webdataset on the pack's tar shards, from disk or over s3fs."""
+"""webdataset on the pack's tar shards, over s3fs."""
 
 import io
 import json
@@ -14,11 +14,17 @@ import webdataset as wds
 from benchmarks.loaders import Work, chunking, epochs
 from benchmarks.loaders.chunking import Track
 
-_SHUFFLE_BUFFER = 100  # tracks: about 230 MB, like our shuffle window
+_SHUFFLE_BUFFER = 100  # tracks: about 230 MB
+_PASSES = 64  # An epoch of a real corpus is long, so its end costs nothing.
 
 
-def open_s3(url: str, mode: str = "rb", *_: Any) -> Any:
+def _open_s3(url: str, mode: str = "rb", *_: Any) -> Any:
     return fsspec.open(url, mode).open()
+
+
+def samples(urls: list[str]) -> wds.WebDataset:
+    wds.gopen_schemes["s3"] = _open_s3
+    return wds.WebDataset(urls * _PASSES, shardshuffle=len(urls), empty_check=False)
 
 
 def _array(data: bytes) -> np.ndarray:
@@ -29,8 +35,8 @@ def _array(data: bytes) -> np.ndarray:
     return np.frombuffer(data, dtype, offset=header.tell()).reshape(shape)
 
 
-def tracks(samples: Iterator[dict[str, Any]]) -> Iterator[Track]:
-    for sample in samples:
+def tracks(stored: Iterator[dict[str, Any]]) -> Iterator[Track]:
+    for sample in stored:
         faces, labels, audio = (_array(sample[f"{name}.npy"]) for name in Track._fields[:3])
         yield Track(faces, labels, audio, json.loads(sample["json"]))
 
@@ -40,10 +46,7 @@ def shards(pack: str) -> list[str]:
         return [f"{pack}/{name}" for name in json.load(file)["files"] if name.endswith(".tar")]
 
 
-def read(pack: str, workers: int, augment: bool = False) -> Work:
-    wds.gopen_schemes["s3"] = open_s3
-    urls = shards(pack)
-    dataset = wds.WebDataset(urls, shardshuffle=len(urls), empty_check=False)
-    batches = partial(chunking.batches, augment=augment)
-    dataset = dataset.shuffle(_SHUFFLE_BUFFER).compose(tracks, batches)
+def read(pack: str, workers: int) -> Work:
+    batches = partial(chunking.batches, augment=True)
+    dataset = samples(shards(pack)).shuffle(_SHUFFLE_BUFFER).compose(tracks, batches)
     yield from epochs(wds.WebLoader(dataset, batch_size=None, **chunking.worker_options(workers)))

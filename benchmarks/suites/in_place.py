@@ -2,9 +2,9 @@
 
 import math
 import subprocess
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import s3fs
 
@@ -12,20 +12,24 @@ import streamdata as sd
 from benchmarks.bench import CORES, Bench, page_in, s3_url
 from benchmarks.contender import Contender
 from benchmarks.corpora import footage
+from benchmarks.remote import DELAY, through, traffic
 from benchmarks.results import Result, rate_row, speed_rows
-from benchmarks.suites.remote import DELAY, through, traffic
 
-_SHAPE, _DISTINCT, _PART_SECONDS, _PARTS, _CLIP_SECONDS = (360, 640, 3), 4, 4, 5, 2
+_SHAPE, _DISTINCT, _PART_SECONDS, _PARTS, _CLIP_SECONDS = (360, 640, 3), 2, 4, 5, 2
 _CONFIG = {"window": f"{_CLIP_SECONDS}s", "fps": 25, "clips": 1, "batch_size": 4, "shuffle": True}
 IN_PLACE, COPIED, PEER = "ours, in place", "ours, copied", "torchcodec through s3fs"
 
 
-def _write_videos(out: Path, real: Path | None) -> None:
+def _write_videos(out: Path, bench: Bench) -> None:
     """20 s at 1 Mbit/s with a key frame every 2 s, and stereo AAC. Half have their index first."""
     for seed in range(_DISTINCT):
-        frames = footage.pictures(real, seed, _PART_SECONDS * footage.FPS, _SHAPE)
+        frames = footage.pictures(
+            footage.video(bench, footage.STREET), seed, _PART_SECONDS * footage.FPS, _SHAPE
+        )
         sound = out / "sound"
-        sound.write_bytes(footage.sound(seed, _PARTS * len(frames)).tobytes())
+        sound.write_bytes(
+            footage.speech(bench, seed, _PARTS * _PART_SECONDS * footage.RATE).tobytes()
+        )
         pictures = f"-f rawvideo -pix_fmt rgb24 -s {_SHAPE[1]}x{_SHAPE[0]} -r {footage.FPS} -i -"
         encode = f"{pictures} -pix_fmt yuv420p -b:v 1M -g 50 -sc_threshold 0 -y part.mp4"
         join = f"-stream_loop {_PARTS - 1} -i part.mp4 -f s16le -ar 16000 -i sound -c:v copy -ac 2"
@@ -37,8 +41,8 @@ def _write_videos(out: Path, real: Path | None) -> None:
 
 
 def in_place(bench: Bench) -> Result:
-    count, result, options = bench.scaled(320, 8), Result(), bench.minio.options()
-    videos = bench.kept("mp4s", partial(_write_videos, real=bench.footage))
+    count, result, options = bench.scaled(160, 8), Result(), bench.minio.options()
+    videos = bench.kept("mp4s", partial(_write_videos, bench=bench))
     files = s3fs.S3FileSystem(**options)
 
     def upload(url: str) -> None:
@@ -51,7 +55,7 @@ def in_place(bench: Bench) -> Result:
     job = {"source": source, "out": lying}
     indexing = Contender("pack clips --in-place", "in_place:index", job, round="fresh")
     with bench.proxy(DELAY) as proxy:
-        race = bench.race(through(proxy.endpoint, bench, [indexing]), rounds=0, twins=False)
+        race = bench.race(through(proxy.endpoint, bench, [indexing]), rounds=0)
         reads = [one for one in proxy.log if one.path.endswith(".mp4")]
         fetched = proxy.body_bytes
     result.add(
@@ -73,15 +77,13 @@ def in_place(bench: Bench) -> Result:
     copy = partial(sd.convert, pack, storage_options=options, overwrite=True, progress=False)
     copied = bench.uploaded(f"mp4s-{count}-copied", copy)
     page_in(bench.served_from(copied))
-    workers = [{"workers": 0}, {"workers": CORES}]
+    task: dict[str, Any] = {"preset": None, "config": _CONFIG, "unit": "item"}
     ours = [
-        Contender(name, "in_place:read", {"pack": url, "config": _CONFIG}, workers)
+        Contender(name, "ours:read", task | {"pack": url}, round="slice")
         for name, url in [(IN_PLACE, lying), (COPIED, copied)]
     ]
     # A copied pack fetches exactly the groups, so its bytes are the measure.
-    (_, requests, lying_bytes), (_, _, group_bytes) = (
-        traffic(bench, replace(one, variants=workers[:1])) for one in ours
-    )
+    (_, requests, lying_bytes), (_, _, group_bytes) = (traffic(bench, one) for one in ours)
     result.at_most("a random clip in place, requests", requests / count, 2, "")
     result.at_most(
         "a random clip in place, of the bytes of its groups",
@@ -90,10 +92,10 @@ def in_place(bench: Bench) -> Result:
     )
 
     task = {"folder": source, "seconds": _CLIP_SECONDS, "batch_size": _CONFIG["batch_size"]}
-    tried = [{"block": b, "workers": n * CORES} for b in (0, 1 << 18, 1 << 20) for n in (2, 4)]
+    tried = [{"block": block, "workers": 4 * CORES} for block in (0, 1 << 20)]
     peer = Contender(PEER, "in_place:torchcodec", task, tried, "slice")
     with bench.proxy(DELAY) as proxy:
-        race = bench.race(through(proxy.endpoint, bench, [*ours, peer]), stretch=4)
+        race = bench.race(through(proxy.endpoint, bench, [*ours, peer]), stretch=2)
     result.add("Random clips of 2 s and 640 x 360, with sound", race, speed_rows(race, "clip"))
     result.at_least("in place, of a copied pack", race.rate(IN_PLACE) / race.rate(COPIED), 0.9, "%")
     result.at_least(f"in place, over {PEER}", race.rate(IN_PLACE) / race.rate(PEER), 3)

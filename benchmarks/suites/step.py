@@ -2,23 +2,22 @@
 
 from typing import Any
 
-from benchmarks.bench import Bench, page_in
+from benchmarks.bench import Bench
 from benchmarks.contender import Contender
-from benchmarks.corpora import faces, recipes
-from benchmarks.lineup import lips_keys
+from benchmarks.corpora import clips, faces
 from benchmarks.results import Result, Row
+from benchmarks.suites.lips import lips_keys
 
 
 def step(bench: Bench) -> Result:
-    mouths, result = recipes.mouths(bench), Result()
+    speech, result = clips.speech(bench, "flac").distinct, Result()
     tasks: dict[str, tuple[Any, ...]] = {
         "face tracks": (faces.pack(bench, 0.25), "asd_train", {}, 4),
-        "lip reading": (mouths / "coded", "lips_train", lips_keys(mouths), 32),
-        "speech": (recipes.speech(bench) / "coded", "speech_train", {}, 32),
+        "lip reading": (clips.coded_mouths(bench).pack, "lips_train", lips_keys(bench), 32),
+        "speech": (clips.encoded(bench, speech, "pack").pack, "speech_train", {}, 32),
     }
     contenders = []
     for task, (pack, preset, config, copies) in tasks.items():
-        page_in(pack)
         options = {"pack": pack, "preset": preset, "config": config, "copies": copies}
         options["seconds"] = 0.7 * bench.seconds
         contenders += [

@@ -1,13 +1,14 @@
-"""Lhotse, computing log-mel features on the fly; and a bare STFT."""
+"""icefall's recipe on Lhotse, with features on the fly."""
 
-from concurrent.futures import ThreadPoolExecutor
+import random
+from pathlib import Path
 from typing import Any
 
 import fsspec
 import s3fs  # noqa: F401  Imports are not timed.
-import torch
-from lhotse import CutSet, Fbank, FbankConfig, serialization
+from lhotse import CutSet, Fbank, Recording, serialization
 from lhotse.dataset import (
+    CutMix,
     DynamicBucketingSampler,
     IterableDatasetWrapper,
     K2SpeechRecognitionDataset,
@@ -17,10 +18,10 @@ from lhotse.dataset import (
 )
 from torch.utils.data import DataLoader
 
-from benchmarks.loaders import Work, epochs
+from benchmarks.loaders import Work, epochs, letters
 from benchmarks.loaders.chunking import worker_options
 
-_BATCH_SECONDS, _RATE = 200, 16_000
+_BATCH_SECONDS = 200
 
 
 class _Fsspec(serialization.IOBackend):
@@ -31,10 +32,18 @@ class _Fsspec(serialization.IOBackend):
         return fsspec.open(str(identifier), mode, compression="infer").open()
 
 
-def _dataset(masks: bool) -> K2SpeechRecognitionDataset:
-    features = OnTheFlyFeatures(Fbank(FbankConfig(num_mel_bins=80)))
-    masking = SpecAugment(time_warp_factor=None, num_frame_masks=5, frames_mask_size=20, p=1)
-    return K2SpeechRecognitionDataset(input_strategy=features, input_transforms=[masking] * masks)
+def _dataset(noise: str) -> K2SpeechRecognitionDataset:
+    noises = CutSet([Recording.from_file(path).to_cut() for path in sorted(Path(noise).iterdir())])
+    return K2SpeechRecognitionDataset(
+        cut_transforms=[CutMix(noises.cut_into_windows(10).to_eager(), (10, 20), 0.5)],
+        input_strategy=OnTheFlyFeatures(Fbank()),
+        input_transforms=[SpecAugment(80, 2, 27, 10, 100)],
+    )
+
+
+def _at_any_speed(cut: Any) -> Any:
+    speed = random.choice((0.9, 1, 1.1))
+    return cut if speed == 1 else cut.perturb_speed(speed)
 
 
 def _sampler(cuts: CutSet, buffer_size: int) -> DynamicBucketingSampler:
@@ -48,16 +57,21 @@ def _sampler(cuts: CutSet, buffer_size: int) -> DynamicBucketingSampler:
 
 
 def _seconds(batch: dict[str, Any]) -> float:
+    for text in batch["supervisions"]["text"]:
+        letters(text)
     return float(batch["supervisions"]["num_frames"].sum()) / 100
 
 
-def from_files(cuts: str, copies: int, masks: bool, workers: int) -> Work:
-    sampler = _sampler(CutSet.from_file(cuts).to_eager().repeat(copies), 2000)
-    loader = DataLoader(_dataset(masks), None, sampler=sampler, **worker_options(workers))
+def from_files(cuts: str, noise: str, workers: int) -> Work:
+    plain = CutSet.from_file(cuts).to_eager()
+    sampler = _sampler(
+        (plain + plain.perturb_speed(0.9) + plain.perturb_speed(1.1)).to_eager(), 2000
+    )
+    loader = DataLoader(_dataset(noise), None, sampler=sampler, **worker_options(workers))
     yield from epochs(loader, _seconds)
 
 
-def from_shar(folder: str, shards: int, workers: int) -> Work:
+def from_shar(folder: str, shards: int, noise: str, workers: int) -> Work:
     """Its format for streaming: tars of FLAC files, which each worker reads without end."""
     serialization.set_current_io_backend(_Fsspec())
     fields = {
@@ -65,21 +79,6 @@ def from_shar(folder: str, shards: int, workers: int) -> Work:
         "recording": [f"{folder}/recording.{shard:06d}.tar" for shard in range(shards)],
     }
     cuts = CutSet.from_shar(fields, shuffle_shards=True, seed="randomized").repeat()
-    dataset = IterableDatasetWrapper(_dataset(masks=True), _sampler(cuts, 300))
+    dataset = IterableDatasetWrapper(_dataset(noise), _sampler(cuts.map(_at_any_speed), 300))
     options = worker_options(workers) | {"worker_init_fn": make_worker_init_fn(seed=0)}
     yield from epochs(DataLoader(dataset, None, **options), _seconds)
-
-
-def stft(threads: int, torch_threads: int) -> Work:
-    """Whisper's transform of a batch that is in memory, with no power, mel filters or logarithm."""
-    torch.set_num_threads(torch_threads)
-    sound, window = torch.randn(20, _BATCH_SECONDS // 20 * _RATE), torch.hann_window(400)
-
-    def transform(_: int) -> int:
-        torch.stft(sound, 400, 160, window=window, return_complex=True)
-        return _BATCH_SECONDS
-
-    with ThreadPoolExecutor(threads) as pool:
-        while True:
-            yield from pool.map(transform, range(8 * threads))
-            yield {}
