@@ -1,6 +1,6 @@
 """A field in a batch: its rows, and the description by which it is cropped, padded and served."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -116,7 +116,6 @@ class BatchField(NamedTuple):
             axes: The names of a new row's axes, if they differ.
             in_place: The step can take `out` itself as its `rows`, which saves a copy.
         """
-        rows, spec = self.rows, self.spec
         if not callable(steps) and len(steps) != len(self.lengths):
             raise ConfigError("with_step needs one step, or a list with one for each chunk.")
         if stage := RUNNING_STAGE.get(None):
@@ -124,15 +123,47 @@ class BatchField(NamedTuple):
             steps = (
                 partial(run, steps) if callable(steps) else [s and partial(run, s) for s in steps]
             )
-        shapes: Any = rows.shapes or rows.shape
+        return self._mapped(partial(self.rows.mapped, steps, in_place=in_place), shape, dtype, axes)
+
+    def with_batch_step(
+        self,
+        step: Callable[..., Array],
+        *values: Array,
+        only: np.ndarray | None = None,
+        shape: Sequence[Any] | None = None,
+        dtype: Any = None,
+        axes: Sequence[str] | None = None,
+        in_place: bool = False,
+    ) -> "BatchField":
+        """As `with_step`, but a device does it for all chunks in one call.
+
+        Each of `values` has an entry for each chunk, which broadcasts against a row. On the CPU,
+        `step(*values, rows, out, start)` gets one chunk's entries. On a device it gets all of
+        them, shaped to broadcast against `rows`, which are `[B, T, ...]` with zeros beyond each
+        chunk's own shape. So it must count axes from the end, and not go by `start`.
+
+        The CPU skips the chunks where `only` is false. Their values must change nothing.
+        """
+        if isinstance(self.rows, TensorRows):
+            return self._mapped(partial(self.rows.mapped_at_once, step, values), shape, dtype, axes)
+        steps: Any = step
+        if values:
+            each = zip(*(one.tolist() if one.ndim == 1 else one for one in values), strict=True)
+            steps = [
+                partial(step, *own) if only is None or only[at] else None
+                for at, own in enumerate(each)
+            ]
+        return self.with_step(steps, shape=shape, dtype=dtype, axes=axes, in_place=in_place)
+
+    def _mapped(
+        self, change: Callable[..., Rows], shape: Any, dtype: Any, axes: Sequence[str] | None
+    ) -> "BatchField":
+        shapes: Any = self.rows.shapes or self.shape
         if shape is not None:
             shapes = list(shape) if len(shape) and isinstance(shape[0], tuple) else tuple(shape)
-        changed = rows.mapped(
-            steps, shapes, rows.dtype if dtype is None else dtype_of(dtype), in_place
-        )
-        if shape is not None or axes is not None:
-            spec = self._spec_for(changed, axes)
-        return BatchField(changed, spec, *self[2:])
+        rows = change(shapes, self.dtype if dtype is None else dtype_of(dtype))
+        spec = self.spec if shape is None and axes is None else self._spec_for(rows, axes)
+        return BatchField(rows, spec, *self[2:])
 
     def _spec_for(self, rows: Rows, axes: Sequence[str] | None) -> FieldSpec:
         axes = axes_after(self.axes, self.shape, rows.shape) if axes is None else tuple(axes)
@@ -234,9 +265,27 @@ class BatchField(NamedTuple):
         (ahead, behind), room = self.reach(), before + width + after
         lead, even = np.minimum(ahead, before), Slots.even(len(self.lengths), room)
         counts = lead + np.minimum(self.lengths + behind, width + after)
+        if isinstance(self.rows, TensorRows):
+            window = self.rows.window(-before, room)
+            return window.tensor.masked_fill(window.outside(-lead, counts - lead), 0)
         slots = Slots(even.places + (before - lead), even.total)
         rows = self.rows.gather(-lead, counts, slots, allocate)
         return rows.reshape(len(lead), room, *self.shape)
+
+    # On a device
+
+    def without_data(self, rows: TensorRows) -> Array:
+        """A mask for `rows.tensor`, which keeps this field's time: true but on its valid rows."""
+        gaps: Any = False
+        if self.valid is not None:
+            gaps = self.gaps(max(greatest(self.lengths), rows.tensor.shape[1]))
+            gaps = np.roll(gaps, rows.origin, axis=1)[:, : rows.tensor.shape[1]]
+        return rows.outside(0, self.lengths, gaps)
+
+    def holding(self, tensor: Array) -> "BatchField":
+        """With other values in the place of `rows.tensor`."""
+        assert isinstance(self.rows, TensorRows)
+        return self._replace(rows=self.rows.holding(tensor))
 
     # For serving
 
@@ -253,8 +302,12 @@ class BatchField(NamedTuple):
         """The array as it is served, with room for `width` rows on its time axis."""
         chunks, axis = len(self.lengths), self.time_axis
         if isinstance(self.rows, TensorRows):
-            rows = self.rows.padded(self.gaps(width), self.spec.pad_value)
-            return rows.movedim(1, axis).contiguous()
+            rows = self.rows.window(0, width)
+            out = rows.tensor.new_empty(rows.tensor.movedim(1, axis).shape)
+            time_first = out.movedim(axis, 1).copy_(rows.tensor)
+            if self.valid is not None or rows.shapes or (self.lengths < width).any():
+                time_first.masked_fill_(self.without_data(rows), self.spec.pad_value)
+            return out
         if axis == 1:
             return self.flat(Slots.even(chunks, width), allocate).reshape(
                 chunks, width, *self.shape

@@ -5,18 +5,17 @@ All stages have run by now, on each chunk by itself.
 
 import itertools
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdata.array_tools import greatest, ranks_within
-from streamdata.batch.arrays import Array
+from streamdata.batch.arrays import Array, all_beside, counting
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.rows import Allocate, Slots
 from streamdata.batch.seats import seats
-from streamdata.batch.serving import Arrays, described_by, repeat_rows
+from streamdata.batch.serving import Arrays, clear, described_by, repeat_rows
 from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.format import Array as Unclocked
@@ -68,9 +67,10 @@ class JoinedRows:
     ) -> Arrays:
         """The batch as arrays, as from `serving.serve`."""
         batch, rows, arrays = self._batch, self._seats.rows, Arrays()
+        unscored = batch.damaged | batch.chunks.filler
         plain = {key: value for key, value in batch.items() if key not in self._fields}
         for key in plain.keys() & masks:
-            plain[key] = plain[key] & ~(batch.damaged | batch.chunks.filler)
+            plain[key] = plain[key] & ~unscored
         for key, field in self._fields.items():
             offsets, lengths, _ = places = self._places[key]
             field = self._on_row_clock(key) if self._is_clock(key) else field
@@ -80,8 +80,8 @@ class JoinedRows:
                 arrays[key] = array.reshape(len(array), -1, greatest(lengths), *field.shape)
             elif key in repeats:
                 repeat_rows(array, field.time_axis, ends, repeats[key])
-            for at in np.flatnonzero(batch.damaged | batch.chunks.filler) if key in masks else ():
-                array[rows[at], offsets[at] : offsets[at] + lengths[at]] = False
+            if key in masks and unscored.any():
+                clear(array, self._spread(unscored.repeat(lengths), places, 0) > 0)
             plain |= described_by(key, field)
             if plain.pop(f"{key}_lengths", None) is not None:
                 arrays[f"{key}_lengths"] = ends
@@ -120,7 +120,7 @@ class JoinedRows:
         if times.valid is None and np.array_equal(times.lengths, valid.lengths):
             times = times._replace(valid=valid.rows)  # It has been an item, which has no mask.
         shifts = self._seats.offsets / chunks.frame_rate - chunks.start / chunks.clock_rate
-        return times.with_step([partial(_shifted, shift) for shift in shifts.tolist()])
+        return times.with_batch_step(_shifted, shifts)
 
     def _places_of(self, key: str, field: BatchField) -> _Places:
         lengths, (rows, segments, _) = field.lengths, self._seats
@@ -188,7 +188,7 @@ def _common(rates: np.ndarray, what: str, fix: str) -> float:
     return rates.item(0)
 
 
-def _shifted(shift: float, times: Array, _: Array, __: int) -> Array:
+def _shifted(shift: Array, times: Array, _: Array, __: int) -> Array:
     return times + shift
 
 
@@ -201,9 +201,10 @@ def _with_time_on(axis: int, rows: np.ndarray, allocate: Allocate) -> np.ndarray
 
 def _flat_on_device(field: BatchField, slots: Slots) -> Any:
     """As `BatchField.flat`."""
-    assert isinstance(field.rows, TensorRows)
-    padded = field.rows.padded(field.gaps(greatest(field.lengths)), field.spec.pad_value)
-    out = padded.new_full((slots.total, *field.shape), field.spec.pad_value)
-    for at, (place, length) in enumerate(zip(slots.places, field.lengths, strict=True)):
-        out[place : place + length] = padded[at, :length]
-    return out
+    width = greatest(field.lengths)
+    padded = field.described(time_axis=1).padded(width, np.empty)
+    out = padded.new_full((slots.total + 1, *field.shape), field.spec.pad_value)
+    firsts, lengths = all_beside(padded, slots.places[:, None], field.lengths[:, None])
+    steps = counting(padded, width)
+    places = (firsts + steps).masked_fill_(steps >= lengths, slots.total)  # Padding goes last.
+    return out.index_copy_(0, places.flatten(), padded.flatten(0, 1))[:-1]

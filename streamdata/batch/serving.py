@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamdata.array_tools import greatest
+from streamdata.batch.arrays import Array, beside, counting, leading, on_device
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
@@ -116,13 +117,27 @@ def serve(
     if np.count_nonzero(unscored := batch.damaged | chunks.filler):
         for (one, part), key in itertools.product(zip(batches, parts, strict=True), masks):
             if key in one:
-                one[key][np.flatnonzero(unscored[part])] = False
+                clear(one[key], unscored[part])
     return batches
+
+
+def clear(array: Array, chosen: np.ndarray) -> None:
+    """`array[chosen] = False`, which on a device would wait for the mask."""
+    if on_device(array):
+        array.masked_fill_(leading(beside(array, chosen), array), False)
+    else:
+        array[chosen] = False
 
 
 def repeat_rows(array: Any, axis: int, lengths: np.ndarray, how: str) -> None:
     """Fill the padding with each chunk's last row, for `edge`; or for `wrap`, with all of them."""
     width = array.shape[axis]
+    if on_device(array):
+        rows, places = array.movedim(axis, 1), counting(array, width)
+        ends = beside(array, np.where(lengths > 0, lengths, width))[:, None]
+        places = places.minimum(ends - 1) if how == "edge" else places % ends
+        rows.copy_(rows.gather(1, leading(places, rows).expand_as(rows)))
+        return
     for at in np.flatnonzero((lengths > 0) & (lengths < width)).tolist():
         rows, done = array[at].swapaxes(0, axis - 1), lengths.item(at)
         if how == "edge":

@@ -8,13 +8,15 @@ from functools import partial
 import numpy as np
 
 from streamdata.array_tools import greatest
-from streamdata.batch.arrays import Array, beside, copied_into, new_rows
+from streamdata.batch.arrays import Array, beside, copied_into, leading, library_of
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField, rows_of
 from streamdata.batch.rows import RowStep
+from streamdata.batch.tensor_rows import TensorRows
+from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Level, Share, draw_level, listed, share_in_effect
 from streamdata.stages.channels import require_sound
-from streamdata.stages.mixing import MixingStage, power_of
+from streamdata.stages.mixing import MixingStage, power_of, powers_of
 from streamdata.stages.sound import resampled
 from streamdata.stages.views import views_of
 
@@ -51,9 +53,23 @@ class Add(MixingStage):
         require_sound(key, field)
         require_sound(self.other, other := batch.field(self.other))
         field, views = field.evaluated(batch.allocate), views_of(other)
-        levels, steps = self._levels(batch, views or 1), list[RowStep | None]()
-        shape = len(field.lengths), greatest(field.lengths), views or 1, *field.shape
-        added = new_rows(field.rows.read(0, 0, 0), shape)
+        levels = self._levels(batch, views or 1)
+        add = self._on_device if isinstance(field.rows, TensorRows) else self._by_chunk
+        changed, added = add(field, other, levels)
+        if self.added:
+            spec = field.spec
+            if views:
+                spec = spec._replace(axes=(other.axes[0], *spec.axes), time_axis=spec.time_axis + 1)
+            rows = rows_of(added if views else added[:, :, 0])
+            batch.put(self.added, BatchField(rows, spec, field.lengths, field.rate), replace=False)
+        return changed
+
+    def _by_chunk(
+        self, field: BatchField, other: BatchField, levels: np.ndarray
+    ) -> tuple[BatchField, Array]:
+        """The new field; and what was added, as `[B, rows, views, ...]`."""
+        shape = len(field.lengths), greatest(field.lengths), len(levels), *field.shape
+        added, steps = np.zeros(shape, field.dtype), list[RowStep | None]()
         for at, length in enumerate(field.lengths.tolist()):
             is_wanted = length and other.lengths[at] and (levels[:, at] < np.inf).any()
             for view, (first, sound) in enumerate(_sounds(other, field, at) if is_wanted else ()):
@@ -62,13 +78,39 @@ class Add(MixingStage):
                     gain = math.sqrt(ratio / 10 ** (levels[view, at] / 10))
                     added[at, first : first + len(sound), view] = sound * gain
             steps.append(partial(_plus, added[at, :length].sum(1)) if is_wanted else None)
-        if self.added:
-            spec = field.spec
-            if views:
-                spec = spec._replace(axes=(other.axes[0], *spec.axes), time_axis=spec.time_axis + 1)
-            rows = rows_of(added if views else added[:, :, 0])
-            batch.put(self.added, BatchField(rows, spec, field.lengths, field.rate), replace=False)
-        return field.with_step(steps)
+        return field.with_step(steps), added
+
+    def _on_device(
+        self, field: BatchField, other: BatchField, levels: np.ndarray
+    ) -> tuple[BatchField, Array]:
+        """As `_by_chunk`."""
+        own, rows, width = field.rows, other.rows, greatest(field.lengths)
+        assert isinstance(own, TensorRows) and isinstance(rows, TensorRows)
+        if np.any((field.rate != other.rate) & (field.lengths * other.lengths > 0)):
+            raise ConfigError(
+                f"{self.other!r} has another rate, and only the CPU can resample it. Give both one "
+                "rate with `sample_rate`, or put this stage before ToDevice."
+            )
+        rows, views = rows.window(0, width), []
+        gaps = other._replace(lengths=np.minimum(other.lengths, field.lengths)).without_data(rows)
+        gaps, own_powers = (
+            gaps.expand_as(rows.tensor),
+            powers_of(own.tensor, own.outside(0, field.lengths)),
+        )
+        for view, shares in enumerate(beside(own.tensor, 10 ** (-levels / 10))):
+            sound, its_gaps = (
+                one[:, :, view] if views_of(other) else one for one in (rows.tensor, gaps)
+            )
+            if sound.shape[2:] not in (field.shape, ()):
+                sound, its_gaps = sound.mean(2), its_gaps[:, :, 0]
+            sound, its_gaps = leading(sound, own.tensor), leading(its_gaps, own.tensor)
+            powers = powers_of(sound, its_gaps)
+            ratios = leading(shares, sound) * (1 if self.snr_db is None else own_powers / powers)
+            scaled = (sound * ratios.sqrt()).masked_fill_(its_gaps | (powers == 0), 0)
+            views.append(scaled.expand(-1, -1, *field.shape))
+        added = library_of(own.tensor).stack(views, 2).to(own.tensor.dtype)
+        total = TensorRows(added.sum(2)).window(-own.origin, own.tensor.shape[1])
+        return field.holding(own.tensor + total.tensor), added
 
     def _levels(self, batch: Batch, count: int) -> np.ndarray:
         """`[count, B]` in dB: infinite where nothing is added."""
@@ -98,10 +140,7 @@ def _sounds(other: BatchField, own: BatchField, at: int) -> list[tuple[int, Arra
         if sound.shape[1:] not in (own.shape, ()):
             sound = sound.mean(1)
         if rate != new_rate:
-            sound, first = (
-                beside(rows, resampled(sound, rate, new_rate)),
-                round(first * new_rate / rate),
-            )
+            sound, first = (resampled(sound, rate, new_rate), round(first * new_rate / rate))
         sound = sound[: max(length - first, 0)]
         found.append((first, sound if sound.ndim > len(own.shape) else sound[:, None]))
     return found

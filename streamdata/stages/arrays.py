@@ -9,11 +9,12 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from streamdata.array_tools import greatest, least
-from streamdata.batch.arrays import Array, beside, library_of, on_device
+from streamdata.batch.arrays import Array, beside, constant, library_of, on_device
 from streamdata.batch.axes import ENTRY
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField, rows_of
 from streamdata.batch.rows import Allocate, Rows, Shape, Slots, Target, block_rows
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.dtypes import kind_of
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count
@@ -76,7 +77,7 @@ class Subtract(ChanceStage):
         else:
             taken = other.around(0, 0, width)
         if (field.rows.shapes or other.rows.shapes) and len(field.shape) == len(other.shape) == 1:
-            return field.with_step(self._steps(key, field, other, taken), in_place=True)
+            return self._by_width(field, self._each_chosen(key, field, other), taken)
         chosen = self._chosen(key, field, other)
         if single_frames and not on_device(taken):
             amounts = _amounts(taken, chosen, field.shape, field.dtype)
@@ -85,9 +86,23 @@ class Subtract(ChanceStage):
         rows -= _amounts(taken, chosen, field.shape, rows.dtype)
         return field._replace(rows=rows_of(rows), margins=None)
 
-    def _steps(self, key: str, field: BatchField, other: BatchField, taken: Array) -> list[Any]:
-        """For vectors whose widths differ by sample. Each takes as much of `mask` as it has."""
+    def _by_width(self, field: BatchField, each: list[np.ndarray], taken: Array) -> BatchField:
+        if isinstance(field.rows, TensorRows):
+            mask = np.array([np.isin(np.arange(field.shape[0]), chosen) for chosen in each])
+            rows = field.around(0, 0, max(greatest(field.lengths), 1))
+            common = np.arange(min(taken.shape[2], field.shape[0]))
+            amounts = _amounts(taken, common, field.shape, rows.dtype)
+            rows -= amounts.masked_fill_(beside(rows, ~mask[:, None]), 0)
+            return field._replace(rows=rows_of(rows, field.rows.shapes), margins=None)
         steps, single_frames = [], self.prepared[0]
+        for at, chosen in enumerate(each):
+            (amounts,) = _amounts(taken[at : at + 1], chosen, field.rows.shape_of(at), field.dtype)
+            steps.append(partial(_less if single_frames else _less_by_row, amounts))
+        return field.with_step(steps, in_place=True)
+
+    def _each_chosen(self, key: str, field: BatchField, other: BatchField) -> list[np.ndarray]:
+        """For vectors whose widths differ by sample. Each takes as much of `mask` as it has."""
+        each = []
         for at in range(len(field.lengths)):
             (size,), (has,) = field.rows.shape_of(at), other.rows.shape_of(at)
             chosen = np.flatnonzero(np.ones(size) if self.mask is None else self.mask[:size])
@@ -96,9 +111,8 @@ class Subtract(ChanceStage):
                     f"a row of {key!r} has {size} values, but one of {self.other!r} has {has}. "
                     "They need one shape, or a mask over the values that both have."
                 )
-            (amounts,) = _amounts(taken[at : at + 1], chosen, (size,), field.dtype)
-            steps.append(partial(_less if single_frames else _less_by_row, amounts))
-        return steps
+            each.append(chosen)
+        return each
 
     def _chosen(self, key: str, field: BatchField, other: BatchField) -> np.ndarray:
         chosen = np.flatnonzero(full_mask(self.mask, key, field.shape))
@@ -120,7 +134,7 @@ def _amounts(taken: Array, chosen: np.ndarray, shape: Shape, dtype: Any) -> Arra
     """`[B, n, *shape]`: the `chosen` values of `taken` amid zeros."""
     xp, lead = library_of(taken), tuple(taken.shape[:2])
     amounts = xp.zeros((*lead, *(shape or (1,))), dtype=dtype, device=taken.device)
-    chosen, taken = beside(taken, chosen), taken if shape else taken[..., None]
+    chosen, taken = constant(taken, chosen), taken if shape else taken[..., None]
     amounts[..., chosen] = xp.asarray(taken[..., chosen], dtype=dtype)
     return amounts.reshape(*lead, *shape)
 
@@ -157,7 +171,7 @@ class _LessOwnFrame(Rows):
 
 
 def _less(amount: np.ndarray, rows: Array, out: Array, _: int) -> Array:
-    return rows - beside(rows, amount) if on_device(rows) else np.subtract(rows, amount, out=out)
+    return np.subtract(rows, amount, out=out)
 
 
 def _less_by_row(amounts: np.ndarray, rows: Array, out: Array, start: int) -> Array:
@@ -186,7 +200,7 @@ class Pad(FieldStage):
             )
         shapes = [(*shape[:-1], self.size) for shape in field.rows.shapes or [field.shape]]
         shape: Any = shapes if field.rows.shapes else shapes[0]
-        return field.with_step(_padded, shape=shape, axes=field.axes)
+        return field.with_batch_step(_padded, shape=shape, axes=field.axes)
 
 
 def _padded(rows: Array, out: Array, _: int) -> Array:

@@ -40,6 +40,8 @@ class Stage(ABC):
     _gate: Callable[[Chunks], np.ndarray] | None = None  # set by `prob`, or by a group
     # It needs little memory beside its input, so it may be given several small batches as one.
     is_light: ClassVar[bool] = False
+    # After `ToDevice`, what its `needs` ask for stays in NumPy, for work that only the CPU can do.
+    reads_on_host: ClassVar[bool] = False
 
     @abstractmethod
     def apply(self, batch: Batch) -> None:

@@ -10,8 +10,6 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, FiniteFloat
 
-from streamdata import rng
-from streamdata.batch.arrays import Array, beside, copied_into
 from streamdata.dtypes import kind_of
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
@@ -116,7 +114,8 @@ class RandomResizedCrop(_Cutting):
             width = max(min(picture.width, round(picture.height * widest)), 1)
             box = Box((picture.height - height) // 2, (picture.width - width) // 2, height, width)
         result = PictureShape(*self.sides, picture.channels)
-        return Change(partial(pixels.resize, self.interpolation), result, str(box), box)
+        operation = pixels.resizing(self.interpolation, box[2:], Box(0, 0, *self.sides))
+        return Change(operation, result, str(box), box)
 
 
 def placed(height: int, width: int, picture: PictureShape, chances: Sequence[float]) -> Box:
@@ -173,31 +172,6 @@ class Erase(PictureStage):
             if height < picture.height and width < picture.width:
                 box = placed(height, width, picture, draw.chances)
                 noise = self.value == "random" and (height, width, picture.channels)
-                value = _Noise(seed, noise) if noise else self.value
-                return Change(partial(_fill, box, value), picture, str(box))
+                value = pixels.Noise(seed, noise) if noise else self.value
+                return Change(partial(pixels.fill, box, value), picture, str(box))
         return Change(None, picture)
-
-
-class _Noise:
-    """It is made when the first block of frames comes, and kept for the others."""
-
-    def __init__(self, seed: float, shape: tuple[int, ...]) -> None:
-        self._key, self._shape = np.array([seed * 2**53], np.uint64), shape
-        self._values: Array = None
-
-    def for_frames(self, frames: Array) -> Array:
-        if self._values is None:
-            chances = rng.uniform(self._key, "noise", 2 * math.prod(self._shape))
-            first, second = chances.reshape(2, *self._shape)
-            if frames.itemsize == 1:
-                self._values = beside(frames, (first * 256).astype(np.uint8))
-            else:  # Box and Muller's way
-                normal = np.sqrt(-2 * np.log1p(-first)) * np.cos(2 * np.pi * second)
-                self._values = beside(frames, normal.astype(np.float32))
-        return self._values
-
-
-def _fill(box: Box, value: float | str | _Noise, frames: Array, out: Array) -> Array:
-    filled = pixels.cut(box, copied_into(out, frames))
-    filled[...] = value.for_frames(frames) if isinstance(value, _Noise) else value
-    return out

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import PlainValidator
 
 from streamdata import rng
+from streamdata.batch.arrays import beside, leading
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
@@ -218,12 +219,10 @@ def _either(chosen: np.ndarray, new: Any, old: Any) -> Any:
         return np.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)
     if not isinstance(new.rows, TensorRows):
         return new._replace(rows=_EitherRows(chosen, new.rows, old.rows))
-    rows = TensorRows(new.rows.tensor.clone(), new.rows.origin, new.rows.shapes)
-    before, after = new.reach()
-    for at in np.flatnonzero(~chosen).tolist():
-        stretch = at, -int(before[at]), int(new.lengths[at] + after[at])
-        rows.read(*stretch)[...] = old.rows.read(*stretch)
-    return new._replace(rows=rows)
+    assert isinstance(old.rows, TensorRows)
+    tensor = new.rows.tensor
+    others = old.rows.window(-new.rows.origin, tensor.shape[1]).tensor
+    return new.holding(tensor.where(leading(beside(tensor, chosen), tensor), others))
 
 
 class _EitherRows(Rows):

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, copied_into
+from streamdata.batch.arrays import Array, beside, copied_into, leading
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
-from streamdata.batch.rows import RowStep
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import (
     Keys,
@@ -24,6 +23,8 @@ from streamdata.stages.arguments import (
 )
 from streamdata.stages.base import ChanceStage, FieldStage, Stage
 from streamdata.stages.views import for_each_view, views_of
+
+_SILENCE = 1e-8
 
 
 def require_sound(key: str, field: BatchField) -> None:
@@ -64,8 +65,8 @@ class Gain(FieldStage):
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
-        steps = [partial(_amplify, 10 ** (db / 20)) if db else None for db in self._draw(batch)]
-        return field.with_step(steps, in_place=True)
+        factors = np.array([10 ** (db / 20) for db in self._draw(batch)])
+        return field.with_batch_step(_amplify, factors, only=factors != 1, in_place=True)
 
     def describe(self, batch: Batch) -> list[str]:
         return [f"{db:+.1f} dB" for db in self._draw(batch)]
@@ -93,16 +94,21 @@ class PeakNormalize(ChanceStage):
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
-        field = field.evaluated(batch.allocate)
-        steps: list[RowStep | None] = [None] * len(field.lengths)
+        if not field.lengths.any():
+            return field
+        if isinstance(rows := field.rows, TensorRows):
+            peaks = rows.tensor.abs().masked_fill_(field.without_data(rows), 0).flatten(1).amax(1)
+            factors = (self.peak / peaks).masked_fill_(~(peaks > _SILENCE), 1)
+            return field.with_batch_step(_amplify, factors)
+        field, factors = field.evaluated(batch.allocate), np.ones(len(field.lengths))
         for at in np.flatnonzero(self.applies_to(batch.chunks) * field.lengths).tolist():
             sound = field.chunk(at)
-            if (peak := max(float(sound.max()), -float(sound.min()))) > 1e-8:
-                steps[at] = partial(_amplify, self.peak / peak)
-        return field.with_step(steps, in_place=True)
+            if (peak := max(float(sound.max()), -float(sound.min()))) > _SILENCE:
+                factors[at] = self.peak / peak
+        return field.with_batch_step(_amplify, factors, only=factors != 1, in_place=True)
 
 
-def _amplify(factor: float, rows: Array, out: Array, _: int) -> Array:
+def _amplify(factor: Array, rows: Array, out: Array, _: int) -> Array:
     out = copied_into(out, rows)
     out *= factor
     return out
@@ -142,16 +148,29 @@ class SwapChannels(Stage):
                 f"the fields need an axis with the same number of channels, but {found}. Name "
                 "only sound with several channels, and labels of shape (channels, ...)."
             )
-        steps = [_reverse if swapped else None for swapped in self._draw(batch)]
+        swapped = self._draw(batch)
         for target, source in self.sources().items():
-            same = for_each_view(batch[source], lambda: steps)  # Views share the labels.
-            batch.put(target, batch[source].with_step(same), replace=target == source)
+            batch.put(target, _swapped(batch[source], swapped), replace=target == source)
 
     def describe(self, batch: Batch) -> list[str]:
         return ["swapped" if swapped else "" for swapped in self._draw(batch)]
 
     def _draw(self, batch: Batch) -> list[bool]:
         return (batch.uniform() < self.prob).tolist()
+
+
+def _swapped(field: BatchField, swapped: list[bool]) -> BatchField:
+    """All views alike, as they share the labels."""
+    if not isinstance(rows := field.rows, TensorRows):
+        steps = [_reverse if one else None for one in swapped]
+        return field.with_step(for_each_view(field, lambda: steps))
+    axis, tensor = int(bool(views_of(field))), rows.tensor
+    order = np.tile(np.arange(field.shape[axis]), (len(swapped), 1))
+    for at in np.flatnonzero(swapped).tolist():
+        count = rows.shape_of(at)[axis]
+        order[at, :count] = np.arange(count)[::-1]
+    places = leading(beside(tensor, order.reshape(len(order), *[1] * (axis + 1), -1)), tensor)
+    return field.holding(tensor.gather(axis + 2, places.expand_as(tensor)))
 
 
 def _reverse(rows: Array, out: Array, _: int) -> Array:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, library_of, on_device
+from streamdata.batch.arrays import Array, library_of, on_device
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
-from streamdata.dtypes import BFLOAT16, dtype_of, kind_of
+from streamdata.batch.tensor_rows import TensorRows
+from streamdata.dtypes import BFLOAT16, dtype_of, kind_of, to_numpy
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Dtype
 from streamdata.stages.base import FieldStage, Stage
@@ -26,14 +27,38 @@ def check_fits(key: str, values: Array, dtype: np.dtype) -> None:
     """Refuse values that a cast would wrap round, or turn into infinity."""
     if not (0 not in values.shape and _may_not_fit(values.dtype, dtype)):
         return
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    if on_device(values):
+        _assert_fits(key, values, dtype, int(limits.min), int(limits.max))
+        return
     if dtype.kind == "f":
-        values = values[library_of(values).isfinite(values)]
+        values = values[np.isfinite(values)]
         if not len(values):
             return
-    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     for value in (values.min().item(), values.max().item()):
         if not int(limits.min) - 1 < value < int(limits.max) + 1:
             raise ConfigError(f"{key!r} holds {value:g}, which {dtype} can't. Choose a wider type.")
+
+
+def _assert_fits(key: str, values: Array, dtype: np.dtype, least: int, most: int) -> None:
+    """The device checks them by itself, so that nothing waits for it."""
+    torch = library_of(values)
+    if values.is_floating_point():
+        values = values.nan_to_num(0, 0, 0) if dtype.kind == "f" else values
+        low, high = (
+            end.to(torch.promote_types(end.dtype, torch.float32)) for end in values.aminmax()
+        )
+        fits = (low.trunc() >= float(least)) & (high < float(most + 1))
+    else:
+        low, high = (values if values.dtype.is_signed else values.long()).aminmax()
+        fits = (low.long() >= least) & (high.long() <= min(most, 2**63 - 1))
+    try:
+        torch._assert_async(
+            fits, f"{key!r} holds a value which {dtype} can't. Choose a wider type."
+        )
+    except RuntimeError:  # Only the CPU says so at once. Name the value.
+        check_fits(key, to_numpy(values), dtype)
+        raise
 
 
 def _may_not_fit(source: Any, dtype: np.dtype) -> bool:
@@ -59,10 +84,13 @@ def cast(key: str, value: Any, dtype: np.dtype) -> Any:
     if kind_of(dtype) != "f" and value.spec.is_sound:
         raise ConfigError(f"it asks for {dtype}, but {key!r} needs a float type.")
     if not _may_not_fit(value.dtype, dtype):
-        return value.with_step(_convert, dtype=dtype)
-    if value.valid is None and isinstance(value.rows.read(0, 0, 0), np.ndarray):
+        return value.with_batch_step(_convert, dtype=dtype)
+    if isinstance(rows := value.rows, TensorRows):
+        check_fits(key, rows.tensor.masked_fill(value.without_data(rows), 0), dtype)
+        return value.with_batch_step(_convert, dtype=dtype)
+    if value.valid is None:
         return value.with_step(partial(_convert_checked, key, dtype, None), dtype=dtype)
-    # Rows that are not valid, and on a device all padding, may hold anything.
+    # Rows that are not valid may hold anything.
     masks = ~value.gaps(int(value.lengths.max()))
     return value.with_step(
         [partial(_convert_checked, key, dtype, one) for one in masks], dtype=dtype
@@ -81,7 +109,7 @@ def _convert_checked(
     data = rows
     if valid is not None:
         valid = valid[max(start, 0) : start + len(rows)]
-        data = rows[max(-start, 0) :][: len(valid)][beside(rows, valid)]
+        data = rows[max(-start, 0) :][: len(valid)][valid]
     check_fits(key, data, dtype)
     return _convert(rows, out, start)
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, on_device
+from streamdata.batch.arrays import Array, constant, on_device
 
 _HOP_SECONDS, _WINDOW_SECONDS = 0.01, 0.025
 _BLOCK_ROWS = 256  # Their spectra stay in the CPU's cache.
@@ -54,19 +54,19 @@ class FilterBank:
 
     def energies(self, signal: Array, raw: Array, count: int) -> Array:
         """`[count, filters]`. `signal` begins with row 0's samples, and `raw` is the same stretch
-        without its preemphasis."""
+        without its preemphasis. On a device, all three have a first axis of chunks."""
         size, leak = len(self.window), (1 - self.preemphasis) / len(self.window)
         if on_device(signal):
             import torch
 
-            frames = signal.unfold(0, size, self.hop)[:count]
+            frames = signal.unfold(1, size, self.hop)
             if self.removes_dc:
-                raw_frames = raw.unfold(0, size, self.hop)[:count]
-                offsets = leak * raw_frames.sum(1)
-                frames = frames - offsets[:, None]
-                frames[:, 0] = (1 - self.preemphasis) * raw_frames[:, 0] - offsets
-            spectra = torch.fft.rfft(frames * beside(signal, self.window), self.fft_size)
-            return spectra.abs().pow(self.power) @ beside(signal, self.filters.astype(np.float32))
+                raw_frames = raw.unfold(1, size, self.hop)
+                offsets = leak * raw_frames.sum(2)
+                frames = frames - offsets[..., None]
+                frames[..., 0] = (1 - self.preemphasis) * raw_frames[..., 0] - offsets
+            spectra = torch.fft.rfft(frames * constant(signal, self.window), self.fft_size)
+            return spectra.abs().pow(self.power) @ constant(signal, self.filters, self)
         import cv2
 
         frames, raw_frames = (_frames(part, count, size, self.hop) for part in (signal, raw))

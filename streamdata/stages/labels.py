@@ -11,6 +11,7 @@ from pydantic import Field
 
 from streamdata import rng
 from streamdata.array_tools import greatest
+from streamdata.batch.arrays import Array, beside, counting, leading
 from streamdata.batch.axes import ENTRY, OTHER
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
@@ -18,6 +19,7 @@ from streamdata.batch.field import BatchField, rows_of
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.requests import Margin, RowRequest
 from streamdata.batch.running import call_user
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.format import Frames
 from streamdata.lru import Lru
@@ -68,8 +70,16 @@ class Bins(FieldStage):
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         if field.spec.clock != "frames" or ENTRY in field.axes:
             raise ConfigError(f"{key!r} has no labels for each frame. Name a Frames field.")
-        chunks, frames = batch.chunks, max(greatest(field.lengths), 1)
-        count = len(self.history) + len(self.future)
+        count_up = self._on_device if isinstance(field.rows, TensorRows) else self._by_rate
+        out = count_up(field, batch, max(greatest(field.lengths), 1))
+        shapes = field.rows.shapes and [(*shape, out.shape[-1]) for shape in field.rows.shapes]
+        spec = field.spec._replace(axes=(OTHER,) * (out.ndim - 2), time_axis=1, says_lengths=False)
+        return BatchField(
+            rows_of(out, shapes), spec._replace(pad_value=0), field.lengths, field.rate
+        )
+
+    def _by_rate(self, field: BatchField, batch: Batch, frames: int) -> Array:
+        chunks, count = batch.chunks, len(self.history) + len(self.future)
         out = batch.allocate((len(chunks), frames, *field.shape, count), np.float32)
         rates = set(chunks.frame_rate.tolist())
         for rate in rates:
@@ -81,11 +91,18 @@ class Bins(FieldStage):
             bins = _mostly_active(active, history + future)
             at_rate = slice(None) if len(rates) == 1 else chunks.frame_rate == rate
             out[at_rate] = bins[at_rate].transpose(0, *range(2, bins.ndim), 1)
-        shapes = field.rows.shapes and [(*shape, count) for shape in field.rows.shapes]
-        spec = field.spec._replace(axes=(OTHER,) * (out.ndim - 2), time_axis=1, says_lengths=False)
-        return BatchField(
-            rows_of(out, shapes), spec._replace(pad_value=0), field.lengths, field.rate
-        )
+        return out
+
+    def _on_device(self, field: BatchField, batch: Batch, frames: int) -> Array:
+        seconds, rates = self.history + self.future, batch.chunks.frame_rate.tolist()
+        edges = np.cumsum([[0, *_in_frames(seconds, rate)] for rate in rates], axis=1)
+        edges += 1 + self.shift - edges[:, len(self.history), None]  # from the frame itself
+        before, after = max(-int(edges.min()), 0) + 1, max(int(edges.max()), 0)
+        totals = (field.around(before, after, frames) != 0).cumsum(1)
+        edges = beside(totals, edges[:, None] + (before - 1))
+        places = counting(totals, frames)[:, None] + edges
+        sums = totals[leading(counting(totals, len(totals)), places), places].diff(dim=2)
+        return (2 * sums >= leading(edges.diff(dim=2), sums)).movedim(2, -1).float()
 
 
 def _in_frames(seconds: Sequence[float], rate: float) -> list[int]:

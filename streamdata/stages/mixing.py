@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow.compute as pc
 from pydantic import FiniteFloat
 
-from streamdata.batch.arrays import Array, beside, copied_into, library_of
+from streamdata.batch.arrays import Array, all_beside, copied_into, leading, library_of
 from streamdata.batch.batch import Batch, Needed
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
 from streamdata.batch.requests import RowRequest
 from streamdata.batch.rows import RowStep
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.format import Audio, index
 from streamdata.format.where import matching
@@ -33,7 +34,7 @@ from streamdata.stages.base import ChanceStage, FieldStage, Needs
 from streamdata.stages.candidates import Candidates
 from streamdata.stages.channels import require_sound
 from streamdata.stages.selection import Selection
-from streamdata.stages.sound import Levels, looped, resampled, stored_rates
+from streamdata.stages.sound import Levels, level, looped, resampled, stored_rates
 
 _POWER_FLOOR = 1e-4
 
@@ -56,15 +57,15 @@ class Lender:
         first = (chunks.anew(place) * (rows - size + 1)).astype(np.int64)
         return RowRequest(self._name, samples, first, first + size * wanted, pack=self.selection)
 
-    def sound(self, lent: Needed, at: int, own: BatchField) -> Array:
+    def sound(self, lent: Needed, at: int, own: BatchField) -> np.ndarray:
         """Chunk `at`'s stretch, as floats at the rate of its `own` sound."""
         assert own.rate is not None
         pcm, rate = lent.field.chunk(at), self.rates.item(lent.request.samples[at])
-        sound = library_of(pcm).asarray(pcm, dtype=library_of(pcm).float32)
+        sound = pcm.astype(np.float32)
         sound *= 1 / FULL_SCALE
         if sound.shape[1:] not in (own.shape, ()):
             sound = sound.mean(1)
-        return sound if rate == own.rate[at] else beside(pcm, resampled(sound, rate, own.rate[at]))
+        return sound if rate == own.rate[at] else resampled(sound, rate, own.rate[at])
 
 
 class SoundPack(Lender):
@@ -84,9 +85,60 @@ class SoundPack(Lender):
         return np.searchsorted(self._ends, chances * self._ends[-1], side="right")
 
 
-def power_of(sound: Array) -> float:
+def power_of(sound: np.ndarray) -> float:
     flat = sound.reshape(-1)
-    return float(library_of(flat).einsum("i,i", flat, flat)) / len(flat)  # No BLAS, no threads.
+    return float(np.einsum("i,i", flat, flat)) / len(flat)  # No BLAS, no threads.
+
+
+def powers_of(tensor: Array, gaps: Array) -> Array:
+    """`power_of` each chunk on a device, without the `gaps`. It broadcasts against `tensor`."""
+    total = tensor.masked_fill(gaps, 0).float().square().flatten(1).sum(1)
+    return leading(total / (~gaps).expand_as(tensor).flatten(1).sum(1).clamp(min=1), tensor)
+
+
+class _Mix(NamedTuple):
+    """Another sound for one chunk, which is repeated to cover it."""
+
+    sound: np.ndarray
+    snr_db: float | None  # With None, it takes the place of the chunk's own.
+
+
+def _mixed(
+    field: BatchField, mixes: dict[int, _Mix], floor: float = 0, clips: bool = False
+) -> BatchField:
+    """`floor` is added to both powers."""
+    if isinstance(field.rows, TensorRows):
+        return field.holding(_mixed_on_device(field, field.rows, mixes, floor, clips))
+    steps: list[RowStep | None] = [None] * len(field.lengths)
+    for at, (sound, snr_db) in mixes.items():
+        if snr_db is None:
+            steps[at] = partial(_scaled, sound, 1.0)
+        elif power := power_of(sound) + floor:
+            ratio = (power_of(field.chunk(at)) + floor) / power / 10 ** (snr_db / 10)
+            steps[at] = partial(_add, sound, math.sqrt(ratio), clips)
+    return field.with_step(steps)
+
+
+def _mixed_on_device(
+    field: BatchField, rows: TensorRows, mixes: dict[int, _Mix], floor: float, clips: bool
+) -> Array:
+    if not mixes:
+        return rows.tensor
+    tensor, (count, width) = rows.tensor, rows.tensor.shape[:2]
+    others, shares = np.zeros(tensor.shape, np.float32), np.zeros(count)
+    replaced = np.zeros(count, bool)
+    for at, (sound, snr_db) in mixes.items():
+        others[at] = leading(looped(sound, -rows.origin, width), others[at])
+        replaced[at] = snr_db is None
+        if snr_db is not None and (power := power_of(sound) + floor):
+            shares[at] = 1 / power / 10 ** (snr_db / 10)
+    others, shares, replaced = (
+        leading(one, tensor) for one in all_beside(tensor, others, shares, replaced)
+    )
+    powers = powers_of(tensor, rows.outside(0, field.lengths)) + floor
+    summed = tensor + others * (powers * shares).sqrt()
+    summed = (summed.clamp_(-1, 1) if clips else summed).where(shares > 0, tensor)
+    return others.where(replaced, summed).to(tensor.dtype)
 
 
 def _scaled(other: Array, gain: float, _: Array, out: Array, start: int) -> Array:
@@ -99,11 +151,13 @@ def _scaled(other: Array, gain: float, _: Array, out: Array, start: int) -> Arra
 def _add(other: Array, gain: float, clips: bool, rows: Array, out: Array, start: int) -> Array:
     out = _scaled(other, gain, rows, out, start)
     out += rows
-    return library_of(out).clip(out, -1.0, 1.0, out=out) if clips else out
+    return np.clip(out, -1.0, 1.0, out=out) if clips else out
 
 
 @dataclass(frozen=True)
 class MixingStage(FieldStage):
+    reads_on_host = True  # soxr brings the other sound to the chunk's rate.
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(listed(self.field)) > 1:
@@ -152,15 +206,11 @@ class AddNoise(MixingStage):
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
         lent, field = batch.needed()["noise"], field.evaluated(batch.allocate)
-        steps: list[RowStep | None] = [None] * len(field.lengths)
-        levels = draw_level(self.snr_db, batch.uniform())
+        mixes, levels = {}, draw_level(self.snr_db, batch.uniform())
         for at in np.flatnonzero(lent.field.lengths * field.lengths).tolist():
             if len(noise := self.prepared.sound(lent, at, field)):
-                noise = looped(noise, 0, field.lengths.item(at))
-                if noise_power := power_of(noise):
-                    ratio = power_of(field.chunk(at)) / noise_power / 10 ** (levels[at] / 10)
-                    steps[at] = partial(_add, noise, math.sqrt(ratio), False)
-        return field.with_step(steps)
+                mixes[at] = _Mix(looped(noise, 0, field.lengths.item(at)), levels[at])
+        return _mixed(field, mixes)
 
     def describe(self, batch: Batch) -> list[str]:
         levels, used = (
@@ -229,29 +279,23 @@ class MixDonor(ChanceStage, MixingStage):
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
         lent, (substituted, snr_db) = batch.needed()["donor"], self._draw(batch)
-        steps: list[RowStep | None] = [None] * len(field.lengths)
+        mixes = {}
         for at in np.flatnonzero(lent.field.lengths * field.lengths).tolist():
             if not len(donor := self.prepared.lender.sound(lent, at, field)):
                 continue
             if levels := self.prepared.levels:
-                levels.step(lent.request.samples[at])(donor, donor, 0)
+                level(*levels.terms(lent.request.samples[at]), donor, donor, 0)
             donor = looped(donor, 0, field.lengths.item(at))
-            if substituted[at]:
-                steps[at] = partial(_scaled, donor, 1.0)
-            else:
-                ratio = (power_of(field.chunk(at)) + _POWER_FLOOR) / (
-                    power_of(donor) + _POWER_FLOOR
-                )
-                steps[at] = partial(_add, donor, math.sqrt(ratio / 10 ** (snr_db[at] / 10)), True)
+            mixes[at] = _Mix(donor, None if substituted[at] else snr_db[at])
         silent = substituted & (lent.field.lengths > 0)  # Another's voice makes the face silent.
         for other in batch.keys() & self.silences if silent.any() else ():
-            batch[other] = batch.field(other).with_step([_zeros if one else None for one in silent])
-        return field.with_step(steps)
+            batch[other] = batch.field(other).with_batch_step(_zeros, silent, only=silent)
+        return _mixed(field, mixes, _POWER_FLOOR, clips=True)
 
     def _draw(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """For chunks with a donor: whether it replaces their sound, and else at what level."""
-        (how, level), (low, high) = batch.uniform(2), self.snr_db
-        return how * self._share < self.substitute_prob, low + level * (high - low)
+        (how, place), (low, high) = batch.uniform(2), self.snr_db
+        return how * self._share < self.substitute_prob, low + place * (high - low)
 
     def describe(self, batch: Batch) -> list[str]:
         lent, words = batch.needed()["donor"], []
@@ -264,6 +308,6 @@ class MixDonor(ChanceStage, MixingStage):
         return words
 
 
-def _zeros(_: Array, out: Array, __: int) -> Array:
-    out[...] = 0
-    return out
+def _zeros(silent: Array, rows: Array, _: Array, __: int) -> Array:
+    xp = library_of(rows)
+    return xp.where(silent, xp.zeros_like(rows), rows)

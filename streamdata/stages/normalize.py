@@ -7,17 +7,18 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, library_of
+from streamdata.batch.arrays import Array, constant, library_of
 from streamdata.batch.axes import ENTRY
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
-from streamdata.batch.rows import RowStep
+from streamdata.batch.rows import RowStep, reshape
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import AnyCase, Positive, listed
 from streamdata.stages.arrays import Mask, full_mask
 from streamdata.stages.base import ChanceStage
 from streamdata.stages.selection import Selection
-from streamdata.stages.zscore import Standardizer
+from streamdata.stages.zscore import Standardizer, device_terms, scaled_on_device
 
 _PARTS = {"zscore": ("mean", "scale"), "minmax": ("min", "max"), "quantile": ("q01", "q99")}
 _CONSTANT = 1e-6  # A range below this is only rounding.
@@ -124,12 +125,15 @@ class Normalize(ChanceStage):
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_one_shape(key, field)
         if key not in self.prepared:
-            return field.with_step([None] * len(field.lengths), dtype=self.dtype)
+            return field.with_batch_step(reshape, dtype=self.dtype)
         shape, of_group, *_ = prepared = self.prepared[key]
         # A stream of one robot may have the statistics of several.
         may_be_narrower = field.rows.shapes or (self.per and shape != field.shape)
         if may_be_narrower and len(shape) == len(field.shape) == 1 and field.shape <= shape:
             groups = batch.column(self.per) if self.per else [None] * len(field.lengths)
+            if isinstance(field.rows, TensorRows):
+                terms = [[of[: field.shape[0]] for of in prepared.terms[one]] for one in groups]
+                return self._on_device(field, terms)
             each = (field.rows.shape_of(at)[0] for at in range(len(groups)))
             own = list(map(partial(self._narrower, prepared), groups, each))
             return field.with_step(own, dtype=self.dtype, in_place=True)
@@ -138,11 +142,29 @@ class Normalize(ChanceStage):
                 f"stats has nothing of shape {field.shape} for {key!r}. Fit them again, or put "
                 "Normalize before the stage that changes that shape."
             )
-        steps = [of_group[one] for one in batch.column(self.per)] if self.per else of_group[None]
-        return field.with_step(steps, dtype=self.dtype, in_place=True)
+        if not self.per:
+            return field.with_batch_step(of_group[None], dtype=self.dtype, in_place=True)
+        groups = batch.column(self.per)
+        if isinstance(field.rows, TensorRows):
+            return self._on_device(field, [prepared.terms[one] for one in groups])
+        return field.with_step([of_group[one] for one in groups], dtype=self.dtype, in_place=True)
+
+    def _on_device(self, field: BatchField, terms: Sequence[Sequence[np.ndarray]]) -> BatchField:
+        """By each chunk's own terms."""
+        centres, scales, chosen = map(np.array, zip(*terms, strict=True))
+        values = device_terms(centres, 1 / scales, field.dtype, np.dtype(self.dtype))
+        field = field.with_batch_step(scaled_on_device, *values, dtype=self.dtype)
+        return (
+            field.with_batch_step(_within, np.where(chosen, self.clip, np.inf))
+            if self.clip
+            else field
+        )
 
 
 def _clipped(step: RowStep, limits: np.ndarray, rows: Array, out: Array, start: int) -> Array:
     scaled = step(rows, out, start)
-    most = beside(scaled, limits)
-    return library_of(scaled).clip(scaled, -most, most, out=scaled)
+    return _within(constant(scaled, limits), scaled, scaled, start)
+
+
+def _within(most: Array, rows: Array, out: Array, _: int) -> Array:
+    return library_of(rows).clip(rows, -most, most, out=out)

@@ -13,6 +13,7 @@ from streamdata.batch.axes import CHANNEL, HEIGHT, VIEW, WIDTH, Axes
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.rows import MappedRows, Shape, reshape
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import listed
@@ -62,7 +63,7 @@ def to_planes(field: BatchField) -> BatchField:
     if field.axes[-1] == CHANNEL:
         return _channels_moved(field, -1, -3)
     shapes = _each_shape(field, lambda shape: (*shape[:-2], 1, *shape[-2:]))
-    return field.with_step(reshape, shape=shapes, axes=(*field.axes[:-2], *PLANES))
+    return field.with_batch_step(reshape, shape=shapes, axes=(*field.axes[:-2], *PLANES))
 
 
 def _channels_moved(field: BatchField, source: int, target: int) -> BatchField:
@@ -73,7 +74,7 @@ def _channels_moved(field: BatchField, source: int, target: int) -> BatchField:
         return tuple(others)
 
     step = reshape if field.shape[source] == 1 else partial(_move_axis, source, target)
-    return field.with_step(step, shape=_each_shape(field, moved), axes=moved(field.axes))
+    return field.with_batch_step(step, shape=_each_shape(field, moved), axes=moved(field.axes))
 
 
 def _each_shape(field: BatchField, change: Callable[[Shape], Shape]) -> Sequence[Any]:
@@ -173,16 +174,22 @@ class PictureStage(FieldStage):
         is_grey = change.result.channels == 1 and (picture.channels > 1 or field.axes[-1] == WIDTH)
         new = (self.new_views,) if self.new_views else ()
         axes = (VIEW,) * len(new) + field.axes[:further] + (GREY if is_grey else PIXELS)
-        each = [[c.operation and partial(_step, p, c) for p, c in changes] for changes in views]
-        steps = stacked(each, not new) if new or len(each) > 1 else each[0]
-        shapes = [
+        shapes: Any = [
             (*new, *field.rows.shape_of(at)[:further], *change.result)[: len(axes)]
             for at, (_, change) in enumerate(views[0])
         ]
         free = self._free_axes(key, field, batch)
         is_even = not free and len(set(shapes)) == 1
+        shapes = shapes[0] if is_even else shapes
+        if isinstance(field.rows, TensorRows):
+            tensor = _on_device(field.rows.tensor, further, views, bool(new))
+            tensor = tensor.squeeze(-1) if is_grey else tensor
+            rows = TensorRows(tensor, field.rows.origin, shapes)
+            return field._replace(rows=rows).described(axes=axes, free_axes=free)
+        each = [[c.operation and partial(_step, p, c) for p, c in changes] for changes in views]
+        steps = stacked(each, not new) if new or len(each) > 1 else each[0]
         step = steps[0] or reshape if len(steps) == 1 else steps
-        changed = field.with_step(step, shape=shapes[0] if is_even else shapes, axes=axes)
+        changed = field.with_step(step, shape=shapes, axes=axes)
         if isinstance(changed.rows, MappedRows) and axes == PIXELS:
             changed.rows.parts = [change.box and change.box.slices for _, change in views[0]]
         return changed.described(free_axes=free)
@@ -235,3 +242,21 @@ def _step(picture: PictureShape, change: Change, rows: Array, out: Array, _: int
         frames = pixels.cut(box, frames) if box else frames
     changed = change.operation(frames, target)
     return out if changed is target else changed.reshape(out.shape)
+
+
+def _on_device(tensor: Array, further: int, views: list[_Changes], adds_views: bool) -> Array:
+    """`tensor` has `further` axes between time and its pictures. The result has channels."""
+    from streamdata.stages import device_pictures
+
+    tensor = tensor if tensor.ndim == further + 5 else tensor[..., None]
+    size, results = np.max([change.result for _, change in views[0]], axis=0).tolist(), []
+    for view, changes in enumerate(views):
+        source = tensor if adds_views or len(views) == 1 else tensor[:, :, view]
+        if source.numel():
+            frames = source.reshape(len(changes), -1, *source.shape[-3:])
+            boxes = [change.box or pixels.Box(0, 0, *picture[:2]) for picture, change in changes]
+            made = device_pictures.changed(frames, [c.operation for _, c in changes], boxes, size)
+            results.append(made.reshape(*source.shape[:-3], *size))
+        else:
+            results.append(source.new_zeros((*source.shape[:-3], *size)))
+    return library_of(tensor).stack(results, 2) if adds_views or len(views) > 1 else results[0]

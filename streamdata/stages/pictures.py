@@ -154,7 +154,8 @@ class RandomEffect(ChanceStage, PictureStage):
             scale = self.crop_scale[0] + amount * (self.crop_scale[1] - self.crop_scale[0])
             height, width = (max(int(side * scale), 1) for side in picture[:2])
             box = placed(height, width, picture, (down, across))
-            change = Change(partial(pixels.enlarge, self.interpolation), picture, str(box), box)
+            enlarge = partial(pixels.enlarge, self.interpolation, pixels.Box(0, 0, *picture[:2]))
+            change = Change(enlarge, picture, str(box), box)
         return change._replace(words=f"{effect} {change.words}".strip())
 
 

@@ -1,6 +1,7 @@
-"""Moving the pixels of pictures `[N, height, width, channels]`: by OpenCV, or on a device by torch.
+"""Moving the pixels of pictures `[N, height, width, channels]`: on the CPU.
 
-Each operation gives its result in `out`, which is contiguous, or elsewhere.
+Each operation gives its result in `out`, which is contiguous, or elsewhere. Its other arguments
+come first, by `partial`, which is where `device_pictures` finds them.
 """
 
 import math
@@ -10,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, library_of, new_rows, on_device
+from streamdata import rng
+from streamdata.batch.arrays import Array, copied_into
 
 # What OpenCV can warp.
 DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))
@@ -39,26 +41,21 @@ def in_turn(operations: Sequence[Operation | None]) -> Operation | None:
     return partial(_in_turn, kept) if kept else None
 
 
+def turns_of(operation: Operation | None) -> Sequence[Operation]:
+    if isinstance(operation, partial) and operation.func is _in_turn:
+        return operation.args[0]
+    return [operation] if operation else []
+
+
 def _in_turn(operations: Sequence[Operation], frames: Array, out: Array) -> Array:
     for operation in operations[:-1]:
-        frames = operation(frames, new_rows(out, out.shape))
+        frames = operation(frames, np.empty(out.shape, out.dtype))
     return operations[-1](frames, out)
 
 
 def tall(frames: np.ndarray) -> np.ndarray:
     """All frames as one picture, which saves a call for each."""
     return frames.reshape(-1, *frames.shape[2:])
-
-
-def as_floats(frames: Array) -> Array:
-    return frames if frames.is_floating_point() else frames.float()
-
-
-def rounded_for(out: Array, floats: Array) -> Array:
-    if out.is_floating_point():
-        return floats
-    limits = library_of(out).iinfo(out.dtype)
-    return floats.round_().clamp_(limits.min, limits.max)
 
 
 def cut(box: Box, frames: Array) -> Array:
@@ -70,69 +67,106 @@ def keep(frames: Array, _: Array) -> Array:
 
 
 def flip(frames: Array, out: Array) -> Array:
-    if on_device(frames):
-        return frames.flip(2)
     import cv2
 
     cv2.flip(tall(frames), 1, dst=tall(out))
     return out
 
 
-def resize(interpolation: str, frames: Array, out: Array) -> Array:
+class Noise:
+    """It is made when the first block of frames comes, and kept for the others."""
+
+    def __init__(self, seed: float, shape: tuple[int, ...]) -> None:
+        self._key, self._shape = np.array([seed * 2**53], np.uint64), shape
+        self._values: np.ndarray | None = None
+
+    def values(self, itemsize: int) -> np.ndarray:
+        if self._values is None:
+            chances = rng.uniform(self._key, "noise", 2 * math.prod(self._shape))
+            first, second = chances.reshape(2, *self._shape)
+            if itemsize == 1:
+                self._values = (first * 256).astype(np.uint8)
+            else:  # Box and Muller's way
+                normal = np.sqrt(-2 * np.log1p(-first)) * np.cos(2 * np.pi * second)
+                self._values = normal.astype(np.float32)
+        return self._values
+
+
+def fill(box: Box, value: float | str | Noise, frames: Array, out: Array) -> Array:
+    filled = cut(box, copied_into(out, frames))
+    filled[...] = value.values(frames.itemsize) if isinstance(value, Noise) else value
+    return out
+
+
+def resizing(interpolation: str, sides: Sequence[int], place: Box) -> Operation:
+    """`resize`, for pictures of this height and width."""
+    enlarges = place.height > sides[0] or place.width > sides[1]
+    way = "bicubic" if interpolation == "area" and enlarges else interpolation
+    return partial(resize, way, place)
+
+
+def resize(interpolation: str, place: Box, frames: Array, out: Array) -> Array:
+    """The pictures come to lie at `place`: within `out` and on black, or over all of it."""
+    top, left, height, width = place
+    room = out.shape[1:3]
+    if (height, width) == room:
+        return _resize(interpolation, frames, out)
+    if height <= room[0] and width <= room[1]:
+        out[...] = 0
+        _resize(interpolation, frames, cut(place, out))
+        return out
+    if (height, width) != frames.shape[1:3]:
+        scaled = np.empty((len(out), height, width, out.shape[3]), out.dtype)
+        frames = _resize(interpolation, frames, scaled)
+    return cut(Box(-top, -left, *room), frames)
+
+
+def _resize(interpolation: str, frames: Array, out: Array) -> Array:
     """With antialiasing, by the kernel that torchvision uses. `out` need not be contiguous."""
     if interpolation == "nearest":
         rows, columns = (
-            beside(frames, (2 * np.arange(new) + 1) * old // (2 * new))
+            (2 * np.arange(new) + 1) * old // (2 * new)
             for old, new in zip(frames.shape[1:3], out.shape[1:3], strict=True)
         )
         out[...] = frames[:, rows][:, :, columns]
         return out
     if interpolation == "area":
-        shrinks = frames.shape[1] >= out.shape[1] and frames.shape[2] >= out.shape[2]
-        return _average(frames, out) if shrinks else resize("bicubic", frames, out)
+        return _average(frames, out)
     import torch
 
-    source, target = frames, out
-    if not on_device(frames):
-        # torch is slow on strided pixels, and warns about those that it could not write.
-        if not (frames.flags.c_contiguous and frames.flags.writeable):
-            frames = frames.copy()
-        source, target = torch.from_numpy(frames), torch.from_numpy(out)
-    source, target = source.permute(0, 3, 1, 2), target.permute(0, 3, 1, 2)
-    if not (source.is_cpu and source.dtype == torch.uint8):
-        source = as_floats(source)
-    elif source.shape[1] == 1 and len(source) % 4 == 0:  # The uint8 kernel works on four channels.
+    # torch is slow on strided pixels, and warns about those that it could not write.
+    if not (frames.flags.c_contiguous and frames.flags.writeable):
+        frames = frames.copy()
+    source, target = (torch.from_numpy(part).permute(0, 3, 1, 2) for part in (frames, out))
+    is_rounded = out.dtype.kind != "f" and out.dtype != np.uint8
+    if is_rounded:
+        source = source.float()
+    elif out.dtype == np.uint8 and source.shape[1] == 1 and len(source) % 4 == 0:
+        # The uint8 kernel works on four channels.
         source, target = (part.unflatten(0, (-1, 4)).squeeze(2) for part in (source, target))
     resized = torch.nn.functional.interpolate(
         source, target.shape[2:], mode=interpolation, antialias=True
     )
-    target[...] = rounded_for(target, resized) if resized.is_floating_point() else resized
+    if is_rounded:
+        resized.round_().clamp_(np.iinfo(out.dtype).min, np.iinfo(out.dtype).max)
+    target[...] = resized
     return out
 
 
 def _average(frames: Array, out: Array) -> Array:
     """Each new pixel is the mean of what it covers. torch's own `area` rounds that outwards."""
-    if not on_device(frames):
-        import cv2
+    import cv2
 
-        for frame, result in zip(frames, out, strict=True):
-            shrunk = cv2.resize(frame, out.shape[2:0:-1], interpolation=cv2.INTER_AREA)
-            result[...] = shrunk.reshape(result.shape)
-        return out
-    floats = as_floats(frames)
-    for axis in (1, 2):
-        old, new = frames.shape[axis], out.shape[axis]
-        covered = (np.linspace(0, old, new + 1) - np.arange(old)[:, None]).clip(0, 1)
-        shares = floats.new_tensor(np.diff(covered) * new / old)
-        floats = (floats.movedim(axis, -1) @ shares).movedim(-1, axis)
-    out[...] = rounded_for(out, floats)
+    for frame, result in zip(frames, out, strict=True):
+        shrunk = cv2.resize(frame, out.shape[2:0:-1], interpolation=cv2.INTER_AREA)
+        result[...] = shrunk.reshape(result.shape)
     return out
 
 
-def enlarge(interpolation: str, frames: Array, out: Array) -> Array:
-    """As `resize`, to one level. Without antialiasing, OpenCV does it several times as fast."""
-    if on_device(frames) or interpolation != "bilinear":
-        return resize(interpolation, frames, out)
+def enlarge(interpolation: str, place: Box, frames: Array, out: Array) -> Array:
+    """As `resize` to all of `out`, to one level. OpenCV does it several times as fast."""
+    if interpolation != "bilinear":
+        return resize(interpolation, place, frames, out)
     import cv2
 
     return _warp(lambda frame, to: cv2.resize(frame, out.shape[2:0:-1], to), frames, out)
@@ -143,7 +177,7 @@ def rotation(sides: Sequence[int], interpolation: str, degrees: float) -> Operat
     import cv2
 
     matrix = cv2.getRotationMatrix2D(((sides[1] - 1) / 2, (sides[0] - 1) / 2), degrees, 1)
-    return partial(_move, matrix, interpolation) if degrees else None
+    return partial(move, matrix, interpolation) if degrees else None
 
 
 def affine(
@@ -162,24 +196,12 @@ def affine(
     linear = linear @ [[1, -across], [0, 1]]
     pivot = (np.array(sides[::-1]) * centred - 1) / 2
     matrix = np.column_stack([linear, pivot - linear @ pivot + shift])
-    return None if (matrix == np.eye(2, 3)).all() else partial(_move, matrix, interpolation)
+    return None if (matrix == np.eye(2, 3)).all() else partial(move, matrix, interpolation)
 
 
-def _move(matrix: np.ndarray, interpolation: str, frames: Array, out: Array) -> Array:
+def move(matrix: np.ndarray, interpolation: str, frames: Array, out: Array) -> Array:
     """Each pixel goes from `(x, y)` to `matrix @ (x, y, 1)`. Where none comes, it is black."""
     height, width = frames.shape[1:3]
-    if on_device(frames):
-        from torch.nn.functional import affine_grid, grid_sample
-
-        # torch wants the way back, on axes from -1 to 1.
-        to_pixels = [[width / 2, 0, (width - 1) / 2], [0, height / 2, (height - 1) / 2], [0, 0, 1]]
-        back = np.linalg.solve(np.vstack([matrix, [0, 0, 1]]) @ to_pixels, to_pixels)[None, :2]
-        floats = as_floats(frames).permute(0, 3, 1, 2)
-        grid = affine_grid(floats.new_tensor(back), [1, 1, height, width], align_corners=False)
-        grid = grid.expand(len(floats), -1, -1, -1)
-        moved = grid_sample(floats, grid, interpolation, align_corners=False)
-        out[...] = rounded_for(out, moved.permute(0, 2, 3, 1))
-        return out
     import cv2
 
     ways = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}

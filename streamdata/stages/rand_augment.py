@@ -71,7 +71,7 @@ class RandAugment(ColourStage):
             case "rotate":
                 return warp(degrees=-30 * share)
             case "posterize":
-                return partial(tones.posterize, round(8 - 4 * abs(share)))
+                return partial(tones.posterize, 256 - (256 >> round(8 - 4 * abs(share))))
             case "solarize":
                 return partial(tones.solarize, 255 * (1 - abs(share)))
             case "autocontrast":

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, beside, on_device
+from streamdata.batch.arrays import Array, all_beside, leading
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
 from streamdata.batch.requests import RowRequest
 from streamdata.batch.rows import RowStep
-from streamdata.dtypes import to_numpy
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.stages.base import ChanceStage, Needs
 from streamdata.stages.channels import require_sound
 from streamdata.stages.mixing import DrawBy, MixingStage, SoundPack, power_of
@@ -58,16 +58,20 @@ class Reverb(ChanceStage, MixingStage):
         lent, field = batch.needed()["response"], field.evaluated(batch.allocate)
         assert field.rate is not None
         rates, stops = self.prepared.rates[lent.request.samples], field.lengths + field.reach()[1]
-        steps: list[RowStep | None] = [None] * len(stops)
+        responses = {}
         for at in np.flatnonzero(lent.field.lengths * field.lengths).tolist():
-            pcm = to_numpy(lent.field.chunk(at))
+            pcm = lent.field.chunk(at)
             response = (pcm[:, 0] if pcm.ndim > 1 else pcm).astype(np.float32)
             if rates[at] != (rate := field.rate[at]):
                 response = resampled(response, rates[at], rate)
             if len(response) and (energy := power_of(response) * len(response)):
-                sound = field.rows.read(at, 0, int(stops[at]))
-                response = response[: len(sound)] / math.sqrt(energy)
-                steps[at] = partial(replaced_by, _convolved(sound, response))
+                responses[at] = response[: stops[at]] / math.sqrt(energy)
+        if isinstance(field.rows, TensorRows):
+            return field.holding(_convolved_on_device(field.rows, stops, responses))
+        steps: list[RowStep | None] = [None] * len(stops)
+        for at, response in responses.items():
+            sound = field.rows.read(at, 0, int(stops[at]))
+            steps[at] = partial(replaced_by, _convolved(sound, response))
         return field.with_step(steps, in_place=True)
 
     def describe(self, batch: Batch) -> list[str]:
@@ -78,12 +82,6 @@ class Reverb(ChanceStage, MixingStage):
 def _convolved(sound: Array, response: np.ndarray) -> Array:
     """As many rows as `sound` has."""
     count, columns = len(sound), sound.reshape(len(sound), -1)
-    if on_device(sound):
-        from torch import fft
-
-        size = 1 << (count + len(response)).bit_length()
-        spectra = fft.rfft(columns.T.float(), size) * fft.rfft(beside(sound, response), size)
-        return fft.irfft(spectra, size)[:, :count].T.reshape(sound.shape)
     import cv2
 
     size = 2 * cv2.getOptimalDFTSize((count + len(response)) // 2 + 1)  # Even sizes are quicker.
@@ -94,3 +92,22 @@ def _convolved(sound: Array, response: np.ndarray) -> Array:
         cv2.mulSpectrums(row, rows[:1], cv2.DFT_ROWS, row)
     cv2.idft(rows[1:], rows[1:], cv2.DFT_ROWS | cv2.DFT_SCALE | cv2.DFT_REAL_OUTPUT)
     return rows[1:, :count].T.reshape(sound.shape)
+
+
+def _convolved_on_device(
+    rows: TensorRows, stops: np.ndarray, responses: dict[int, np.ndarray]
+) -> Array:
+    from torch import fft
+
+    if not responses:
+        return rows.tensor
+    tensor, width = rows.tensor, rows.tensor.shape[1]
+    taps = np.zeros((len(responses), max(map(len, responses.values()))), np.float32)
+    for room, response in zip(taps, responses.values(), strict=True):
+        room[: len(response)] = response
+    size = 1 << (width + taps.shape[1]).bit_length()
+    chosen, taps = all_beside(tensor, np.array(list(responses)), taps)
+    dry, outside = tensor[chosen], rows.outside(0, stops)[chosen]
+    spectra = fft.rfft(dry.masked_fill(outside, 0).float(), size, dim=1)
+    wet = fft.irfft(spectra * leading(fft.rfft(taps, size), spectra), size, dim=1)[:, :width]
+    return tensor.index_copy(0, chosen, dry.where(outside, wet.to(dry.dtype)))

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import PlainValidator
 
-from streamdata.batch.arrays import Array, new_rows
 from streamdata.errors import ConfigError
 from streamdata.stages import pixels
 from streamdata.stages.arguments import (
@@ -22,6 +20,7 @@ from streamdata.stages.arguments import (
     both_sides,
 )
 from streamdata.stages.picture_stage import Change, Draw, PictureShape, PictureStage
+from streamdata.stages.pixels import Box
 
 _MOST_PIXELS = 1 << 28
 _MOST_RATIO = 50  # YAML reads 16:9 without quotes as 969, and 1:1 as 61.
@@ -53,18 +52,16 @@ class Resize(PictureStage):
 
     def plan(self, picture: PictureShape, draw: Draw) -> Change:
         result = self.result(picture, draw)
-        operation = _pad if self.fit == "pad" else pixels.resize
-        return Change(None if result == picture else partial(operation, self.interpolation), result)
+        place = _within(picture, result) if self.fit == "pad" else Box(0, 0, *result[:2])
+        operation = pixels.resizing(self.interpolation, picture, place)
+        return Change(None if result == picture else operation, result)
 
 
-def _pad(interpolation: str, frames: Array, out: Array) -> Array:
-    (height, width), (room_down, room_across) = frames.shape[1:3], out.shape[1:3]
-    shrink = max(height / room_down, width / room_across)
-    height, width = (max(int(side / shrink + 1e-9), 1) for side in (height, width))
-    top, left = (room_down - height) // 2, (room_across - width) // 2
-    out[...] = 0
-    pixels.resize(interpolation, frames, out[:, top : top + height, left : left + width])
-    return out
+def _within(picture: PictureShape, room: PictureShape) -> Box:
+    """The largest place for the whole picture, in the centre."""
+    shrink = max(picture.height / room.height, picture.width / room.width)
+    height, width = (max(int(side / shrink + 1e-9), 1) for side in picture[:2])
+    return Box((room.height - height) // 2, (room.width - width) // 2, height, width)
 
 
 def _area(value: Any) -> int | Range:
@@ -138,7 +135,8 @@ class Fit(PictureStage):
 
     def plan(self, picture: PictureShape, draw: Draw) -> Change:
         result = self.result(picture, draw)
-        operation = partial(_cover if self.ratios else pixels.resize, self.interpolation)
+        place = _covering(picture, result) if self.ratios else Box(0, 0, *result[:2])
+        operation = pixels.resizing(self.interpolation, picture, place)
         words = f"{result.width}x{result.height}"
         return Change(None if result == picture else operation, result, words)
 
@@ -195,14 +193,8 @@ def _nearest(choices: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.abs(choices - distinct[:, None]).argmin(axis=1)[places]
 
 
-def _cover(interpolation: str, frames: Array, out: Array) -> Array:
-    (height, width), (room_down, room_across) = frames.shape[1:3], out.shape[1:3]
-    scale = max(room_down / height, room_across / width)
-    height, width = (int(side * scale + 0.5) for side in (height, width))
-    if (height, width) == (room_down, room_across):
-        return pixels.resize(interpolation, frames, out)
-    if (height, width) != frames.shape[1:3]:
-        scaled = new_rows(out, (len(out), height, width, out.shape[3]))
-        frames = pixels.resize(interpolation, frames, scaled)
-    top, left = (height - room_down) // 2, (width - room_across) // 2
-    return frames[:, top : top + room_down, left : left + room_across]
+def _covering(picture: PictureShape, room: PictureShape) -> Box:
+    """The smallest place at which the picture fills the room, about the centre."""
+    scale = max(room.height / picture.height, room.width / picture.width)
+    height, width = (int(side * scale + 0.5) for side in picture[:2])
+    return Box(-((height - room.height) // 2), -((width - room.width) // 2), height, width)

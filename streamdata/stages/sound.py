@@ -3,18 +3,16 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from streamdata.batch.arrays import Array, copied_into, library_of
+from streamdata.batch.arrays import Array, copied_into
 from streamdata.batch.batch import Batch
 from streamdata.batch.chunks import Chunks
 from streamdata.batch.field import BatchField
 from streamdata.batch.memory_rows import MemoryRows
 from streamdata.batch.requests import Margin
 from streamdata.batch.tensor_rows import TensorRows
-from streamdata.dtypes import to_numpy
 from streamdata.errors import ConfigError
 from streamdata.format import Audio
 from streamdata.format.fields import LEVELS
@@ -48,7 +46,7 @@ def looped(sound: Array, start: int, count: int) -> Array:
     if 0 <= start <= len(sound) - count:
         return sound[start : start + count]
     first = start % len(sound)
-    repeats = library_of(sound).concatenate([sound] * -(-(first + count) // len(sound)))
+    repeats = np.concatenate([sound] * -(-(first + count) // len(sound)))
     return repeats[first : first + count]
 
 
@@ -62,10 +60,10 @@ def replaced_by(new: Array, rows: Array, out: Array, start: int) -> Array:
     return out
 
 
-def resampled(sound: Array, rate: int, new_rate: int) -> np.ndarray:
+def resampled(sound: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     import soxr
 
-    return soxr.resample(to_numpy(sound), rate, new_rate) if len(sound) else to_numpy(sound)
+    return soxr.resample(sound, rate, new_rate) if len(sound) else sound
 
 
 @dataclass(frozen=True)
@@ -148,7 +146,7 @@ class Levels:
 
     def __init__(self, selection: Selection, name: str) -> None:
         selection.field(name, Audio)
-        names = [f"{name}_{level}" for level in LEVELS]
+        names = [f"{name}_{one}" for one in LEVELS]
         columns = [selection.index[column] for column in names]
         if columns[0].null_count > selection.index[f"{name}_samples"].null_count:
             raise ConfigError(
@@ -157,13 +155,14 @@ class Levels:
             )
         self._mean, self._rms, self._peak = map(selection.reader.kept.numbers, names, columns)
 
-    def step(self, sample: int) -> partial[Array]:
+    def terms(self, sample: int) -> tuple[float, float]:
+        """The mean and the gain that `level` takes."""
         mean, rms, peak = self._mean.item(sample), self._rms.item(sample), self._peak.item(sample)
         gain = 1 if min(rms, peak) <= 1e-8 else min(_TARGET_RMS / rms, _MAX_GAIN, _MAX_PEAK / peak)
-        return partial(_level, mean, gain)
+        return mean, gain
 
 
-def _level(mean: float, gain: float, rows: Array, out: Array, _: int) -> Array:
+def level(mean: Array, gain: Array, rows: Array, out: Array, _: int) -> Array:
     out = copied_into(out, rows)
     out -= mean
     out *= gain
@@ -185,5 +184,5 @@ class Loudness(ChanceStage):
 
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         require_sound(key, field)
-        steps = list(map(self.prepared[key].step, batch.chunks.samples.tolist()))
-        return field.with_step(steps, in_place=True)
+        terms = np.array(list(map(self.prepared[key].terms, batch.chunks.samples.tolist())), float)
+        return field.with_batch_step(level, *terms.T, in_place=True)

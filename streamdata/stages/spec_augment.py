@@ -1,25 +1,33 @@
 """SpecAugment: masks in time and in frequency, and a warp of time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, FiniteFloat
 
-from streamdata.batch.arrays import Array, beside, copied_into, library_of, on_device
+from streamdata.batch.arrays import (
+    Array,
+    all_beside,
+    beside,
+    copied_into,
+    counting,
+    leading,
+    library_of,
+)
 from streamdata.batch.axes import ENTRY
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
 from streamdata.batch.rows import RowStep
-from streamdata.dtypes import to_numpy
+from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Count, Share, Span, in_seconds
 from streamdata.stages.base import ChanceStage
 from streamdata.stages.sound import replaced_by
-from streamdata.stages.views import for_each_view
+from streamdata.stages.views import for_each_view, views_of
 
 _Masks = Sequence[tuple[int, int]]  # where each starts and stops
 
@@ -46,10 +54,15 @@ class _Mask(ChanceStage):
     def uses_whole_chunk(self) -> bool:
         return self.fill == "mean"
 
-    def _fills(self, field: BatchField, batch: Batch) -> tuple[BatchField, list[float]]:
+    def _fills(self, field: BatchField, batch: Batch) -> tuple[BatchField, Any]:
         """The field to go on from, and what each chunk's masks hold."""
         if self.fill != "mean":
             return field, [self.fill] * len(field.lengths)
+        if isinstance(rows := field.rows, TensorRows):
+            gaps = field.without_data(rows) | ~rows.tensor.isfinite()
+            return field, rows.tensor.float().masked_fill(gaps, np.nan).flatten(1).nanmean(
+                1
+            ).nan_to_num()
         field = field.evaluated(batch.allocate)
         return field, [_mean(field.values(at)) for at in range(len(field.lengths))]
 
@@ -66,11 +79,44 @@ class _Mask(ChanceStage):
 def _mean(values: Array) -> float:
     if not math.prod(values.shape):
         return 0
-    if on_device(values):
-        return float(values.float().nanmean().nan_to_num())
     if np.isfinite(mean := values.mean(dtype=np.promote_types(values.dtype, np.float32))):
         return float(mean)
     return _mean(values[np.isfinite(values)].astype(np.longdouble))
+
+
+def _masked_on_device(
+    field: BatchField, places: Array, axis: int, drawn: Callable[[], Sequence[Any]], fills: Any
+) -> BatchField:
+    """`places`, `[B, n]`, lie along `axis` of the tensor. `drawn` gives one view's masks."""
+    assert isinstance(field.rows, TensorRows)
+    tensor, torch = field.rows.tensor, library_of(places)
+    views = [drawn() for _ in range(views_of(field) or 1)]
+    most = max(len(masks) for each in views for masks in each)
+    ends = np.zeros(
+        (2, len(views), len(tensor), max(most, 1)), float if places.is_floating_point() else int
+    )
+    for view, each in enumerate(views):
+        for at, masks in enumerate(each):
+            ends[:, view, at, : len(masks)] = np.transpose(masks)
+    if places.is_floating_point() and places.itemsize < 8:
+        places, ends = places.float(), _rounded_up(ends)
+    starts, stops = beside(places, np.sort(ends))
+    places = places.expand(len(views), len(tensor), -1).contiguous()
+    # A place is covered if more masks have begun there than have ended.
+    covered = torch.searchsorted(starts, places, right=True) > torch.searchsorted(
+        stops, places, right=True
+    )
+    covered = leading(covered, tensor[None]).movedim(2, axis + 1)
+    covered = covered.transpose(0, 3)[0] if views_of(field) else covered[0]
+    if isinstance(fills, list):
+        return field.holding(tensor.masked_fill(covered, fills[0]))
+    return field.holding(leading(fills, tensor).to(tensor.dtype).where(covered, tensor))
+
+
+def _rounded_up(times: np.ndarray) -> np.ndarray:
+    """As float32, such that any float32 is below them just if it was before."""
+    near = times.astype(np.float32)
+    return np.where(near < times, np.nextafter(near, np.float32(np.inf)), near)
 
 
 @dataclass(frozen=True)
@@ -101,6 +147,9 @@ class TimeMask(_Mask):
     def change(self, key: str, field: BatchField, batch: Batch) -> BatchField:
         chunks, (field, fills) = batch.chunks, self._fills(field, batch)
         if (clock := field.rate) is not None:
+            if isinstance(field.rows, TensorRows):
+                masks_of = partial(self._masks, batch, clock)
+                return _masked_on_device(field, field.rows.places(), 1, masks_of, fills)
 
             def drawn() -> list[RowStep]:
                 each = zip(self._masks(batch, clock), fills, strict=True)
@@ -110,9 +159,15 @@ class TimeMask(_Mask):
         if not isinstance(times := batch.get(f"{key}_times"), BatchField):
             raise ConfigError(f"{key!r} has no clock. Name a Frames, Audio or Timed field.")
         rate, timed = np.full(len(chunks), 1000.0), list[RowStep | None]()
-        for at, masks in enumerate(self._masks(batch, rate)):
-            start = chunks.start[at] / chunks.clock_rate[at]
-            ticks = (to_numpy(times.chunk(at)) - start) * rate[at]
+        each, starts = self._masks(batch, rate), chunks.start / chunks.clock_rate
+        if isinstance(field.rows, TensorRows) and isinstance(times.rows, TensorRows):
+            seconds = [
+                np.divide(own, rate[0]) + start for own, start in zip(each, starts, strict=True)
+            ]
+            places = times.rows.window(-field.rows.origin, field.rows.tensor.shape[1]).tensor
+            return _masked_on_device(field, places, 1, lambda: seconds, fills)
+        for at, masks in enumerate(each):
+            ticks = (times.chunk(at) - starts[at]) * rate[at]
             covered = np.zeros(len(ticks), bool)
             for first, stop in masks:
                 covered |= (ticks >= first) & (ticks < stop)
@@ -143,7 +198,7 @@ def _mask_rows(masks: _Masks, fill: float, rows: Array, out: Array, start: int) 
 
 def _mask_chosen(chosen: np.ndarray, fill: float, rows: Array, out: Array, start: int) -> Array:
     out = copied_into(out, rows)
-    out[beside(out, chosen[(chosen >= start) & (chosen < start + len(out))] - start)] = fill
+    out[chosen[(chosen >= start) & (chosen < start + len(out))] - start] = fill
     return out
 
 
@@ -170,6 +225,12 @@ class FrequencyMask(_Mask):
         if self.share:
             counts, longest = self._within_share(counts, longest, bins)
         field, fills = self._fills(field, batch)
+        if isinstance(field.rows, TensorRows):
+            places, masks_of = (
+                counting(field.rows.tensor, field.shape[-1]),
+                partial(_draw, batch, counts, longest, bins),
+            )
+            return _masked_on_device(field, places, len(field.shape) + 1, masks_of, fills)
 
         def drawn() -> list[RowStep]:
             each = zip(_draw(batch, counts, longest, bins), fills, strict=True)
@@ -212,25 +273,40 @@ class TimeWarp(ChanceStage):
         (place, shift), room = batch.chunks.anew(batch.uniform(2)), field.lengths - 2 * reach - 1
         old = (reach + 1 + place * room).astype(np.int64)
         new = old + (np.floor(shift * (2 * reach + 1)) - reach).astype(np.int64)
+        chosen = np.flatnonzero((room > 0) & (new != old) & self.applies_to(batch.chunks))
+        if isinstance(field.rows, TensorRows):
+            ends = old[chosen, None], new[chosen, None], field.lengths[chosen, None]
+            return field.holding(_warped_on_device(field.rows, chosen, *ends))
         field = field.evaluated(batch.allocate)
         steps: list[RowStep | None] = [None] * len(old)
-        for at in np.flatnonzero(
-            (room > 0) & (new != old) & self.applies_to(batch.chunks)
-        ).tolist():
+        for at in chosen.tolist():
             steps[at] = partial(replaced_by, _warped(field.chunk(at), int(old[at]), int(new[at])))
         return field.with_step(steps, in_place=True)
 
 
-def _warped(rows: Array, old: int, new: int) -> Array:
-    xp = library_of(rows)
-    rows = xp.asarray(rows, dtype=xp.float64 if rows.itemsize == 8 else xp.float32)
-    out = xp.empty_like(rows)
-    for source, target in [(rows[:old], out[:new]), (rows[old:], out[new:])]:
-        if on_device(rows):
-            resize = xp.nn.functional.interpolate
-            target[...] = resize(source[None, None], target.shape, mode="bicubic")[0, 0]
-        else:
-            import cv2
+def _warped(rows: np.ndarray, old: int, new: int) -> np.ndarray:
+    import cv2
 
-            cv2.resize(source, target.shape[::-1], target, interpolation=cv2.INTER_CUBIC)
+    rows = np.asarray(rows, np.float64 if rows.itemsize == 8 else np.float32)
+    out = np.empty_like(rows)
+    for source, target in [(rows[:old], out[:new]), (rows[old:], out[new:])]:
+        cv2.resize(source, target.shape[::-1], target, interpolation=cv2.INTER_CUBIC)
     return out
+
+
+def _warped_on_device(
+    rows: TensorRows, chosen: np.ndarray, old: np.ndarray, new: np.ndarray, lengths: np.ndarray
+) -> Array:
+    """Each new row of the chosen chunks is a weighted sum of four old ones."""
+    tensor = rows.tensor
+    places = np.arange(tensor.shape[1]) - rows.origin
+    late, outside = places >= new, (places < 0) | (places >= lengths)
+    first, count = late * old, np.where(late, lengths - old, old)
+    middles = (places - late * new + 0.5) * count / np.where(late, lengths - new, new).clip(1) - 0.5
+    taps = np.floor(middles) + np.arange(-1, 3)[:, None, None]
+    far = np.abs(taps - middles)  # Keys's cubic, with a = -0.75
+    weights = np.where(far < 1, (1.25 * far - 2.25) * far**2 + 1, 0.75 * (1 - far) * (far - 2) ** 2)
+    taps = rows.origin + first + taps.astype(np.int64).clip(0, count - 1)
+    chosen, taps, weights, outside = all_beside(tensor, chosen, taps, weights, outside)
+    warped = (tensor[chosen[:, None], taps] * weights[..., None]).sum(0).to(tensor.dtype)
+    return tensor.index_copy(0, chosen, tensor[chosen].where(outside[..., None], warped))

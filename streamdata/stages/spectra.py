@@ -4,16 +4,17 @@ import functools
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, FiniteFloat
 
 from streamdata import rng
-from streamdata.batch.arrays import Array, beside, library_of, new_rows
+from streamdata.batch.arrays import Array, all_beside, beside, constant, counting, library_of
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField, FieldSpec, rows_of
 from streamdata.batch.requests import Margin
+from streamdata.batch.serving import repeat_rows
 from streamdata.batch.tensor_rows import TensorRows
 from streamdata.errors import ConfigError
 from streamdata.stages import filter_banks
@@ -33,6 +34,17 @@ _SPEC = FieldSpec(("bin",), "rate", says_lengths=True)
 _CEPSTRA, _LIFTER = 13, 22
 
 
+class _Stretches(NamedTuple):
+    """What is made of each chunk's sound. Places count from its first sample."""
+
+    starts: np.ndarray  # of its sound
+    stops: np.ndarray
+    ends: np.ndarray  # Silence follows up to here.
+    origins: np.ndarray  # where its first hop begins
+    counts: np.ndarray  # of its rows
+    whole_hops: np.ndarray
+
+
 @dataclass(frozen=True)
 class _Spectrum(FieldStage):
     """Row i of a chunk is a row of its whole sample, so the rows of its chunks join up."""
@@ -46,15 +58,18 @@ class _Spectrum(FieldStage):
         """Raises a `ValueError` that says why, if the rate won't do."""
 
     @abstractmethod
-    def finish(self, energies: Array, whole_hops: int, out: Array) -> None:
-        """Write one chunk's rows. It may change `energies`."""
+    def finish(self, energies: Array, peak: Array, out: Array) -> None:
+        """Write the rows. It may change `energies`.
+
+        If it uses the whole chunk, `peak` is the greatest of those in each chunk's whole hops.
+        """
 
     def margins(self) -> Mapping[str, Margin]:
         return dict.fromkeys(listed(self.field), _MARGIN)
 
-    def dithered(self, sound: Array, chance: float, lead: int = 0) -> Array:
-        """`lead` of its samples come before the chunk."""
-        return sound
+    @property
+    def noise_level(self) -> float:
+        return 0
 
     def chances(self, batch: Batch) -> np.ndarray:
         """One for each chunk's dither."""
@@ -68,16 +83,63 @@ class _Spectrum(FieldStage):
         shifts = chunks.row_at(chunks.start, row_rate) * hops
         shifts -= chunks.row_at(chunks.start, field.rate)
         lengths = chunks.rows_in(frames_with_sound(field, batch), row_rate)
-        out = self._room(field, batch, int(lengths.max()))
-        (before, after), chances = field.reach(), self.chances(batch)
-        for at, count in enumerate(lengths.tolist()):
-            if count:
-                size, lead = int(field.lengths[at]), int(before[at])
-                sound = field.rows.read(at, -lead, size + int(after[at]))
-                sound = self.dithered(sound, chances[at], lead)
-                energies = _energies(banks[at], sound, lead + int(shifts[at]), count)
-                self.finish(energies, size // banks[at].hop, out[at, :count])
+        (before, after), sizes = field.reach(), field.lengths
+        stretches = _Stretches(
+            -before, sizes + after, sizes + after, shifts, lengths, sizes // hops
+        )
+        out = self._spectra(field, batch, banks, stretches, int(lengths.max()))
         return BatchField(rows_of(out), _SPEC, lengths, row_rate)
+
+    def _spectra(
+        self, field: BatchField, batch: Batch, banks: list[FilterBank], each: _Stretches, width: int
+    ) -> Array:
+        """`[B, width, columns]`, of which each chunk has its `counts`."""
+        noise_starts = (self.chances(batch) * _NOISE_SAMPLES).astype(np.int64)
+        if isinstance(field.rows, TensorRows):
+            return self._on_device(field.rows, banks, each, width, noise_starts)
+        out = batch.allocate((len(banks), width, self.columns), np.float32)
+        for at, (start, stop, end, origin, count, hops) in enumerate(np.transpose(each).tolist()):
+            if not count:
+                continue
+            sound = field.rows.read(at, start, stop)
+            if self.noise_level:
+                noise = looped(_noise(), noise_starts[at] + start, len(sound)) * self.noise_level
+                sound = np.add(noise, sound, out=noise)
+            sound = np.pad(sound, (0, end - stop)) if end > stop else sound
+            energies = _energies(banks[at], sound, origin - start, count)
+            peak = float(energies[: max(hops, 1)].max()) if self.uses_whole_chunk else 0.0
+            self.finish(energies, peak, out[at, :count])
+        return out
+
+    def _on_device(
+        self,
+        rows: TensorRows,
+        banks: list[FilterBank],
+        each: _Stretches,
+        width: int,
+        noise_starts: np.ndarray,
+    ) -> Array:
+        """All chunks of one rate at once."""
+        sound = rows.window(-rows.origin, max(rows.tensor.shape[1], 1)).tensor.float()
+        out = sound.new_empty((len(banks), width, self.columns))
+        if not width:
+            return out
+        if self.noise_level:
+            places = (beside(sound, noise_starts[:, None]) + rows.places()) % _NOISE_SAMPLES
+            sound = sound + constant(sound, _noise(), _noise)[places] * self.noise_level
+        sound = sound.masked_fill(rows.outside(each.starts, each.stops), 0)
+        for bank in dict.fromkeys(banks):
+            chosen = np.flatnonzero([one is bank for one in banks])
+            chosen, own = all_beside(sound, chosen, np.array(each)[:, chosen, None])
+            own = _Stretches(*own)
+            energies = _energies_on_device(bank, sound[chosen], rows.origin, own, width)
+            peak, made = 0.0, sound.new_empty((len(chosen), width, self.columns))
+            if self.uses_whole_chunk:
+                late = counting(sound, width) >= own.whole_hops.minimum(own.counts).clamp(min=1)
+                peak = energies.masked_fill(late[..., None], 0).amax((1, 2), keepdim=True)
+            self.finish(energies, peak, made)
+            out.index_copy_(0, chosen, made)
+        return out
 
     def _banks(
         self, key: str, field: BatchField, batch: Batch
@@ -102,17 +164,10 @@ class _Spectrum(FieldStage):
                 ) from None
         return banks, rates / [bank.hop for bank in banks]
 
-    def _room(self, field: BatchField, batch: Batch, rows: int) -> Array:
-        shape = (len(field.lengths), rows, self.columns)
-        if isinstance(field.rows, TensorRows):
-            return field.rows.tensor.new_empty(shape).float()
-        return batch.allocate(shape, np.float32)
 
-
-def _energies(bank: FilterBank, sound: Array, origin: int, count: int) -> Array:
+def _energies(bank: FilterBank, sound: np.ndarray, origin: int, count: int) -> np.ndarray:
     """Of `count` hops, the first of which begins at `origin`."""
-    xp = library_of(sound)
-    sound, start = xp.asarray(sound, dtype=xp.float32), origin - bank.lead
+    sound, start = np.asarray(sound, np.float32), origin - bank.lead
     stop = start + (count - 1) * bank.hop + len(bank.window)
     if not bank.removes_dc:
         signal = _stretch(bank, _emphasised(bank, sound), start, stop)
@@ -121,13 +176,32 @@ def _energies(bank: FilterBank, sound: Array, origin: int, count: int) -> Array:
     return bank.energies(_emphasised(bank, raw), raw, count)
 
 
+def _energies_on_device(
+    bank: FilterBank, sound: Array, origin: int, each: _Stretches, count: int
+) -> Array:
+    """As `_energies`. Chunks start at `origin` of `sound`, which is zero outside each's own."""
+    size, skipped = (count - 1) * bank.hop + len(bank.window), int(bank.extension == "reflect")
+    places = each.origins - bank.lead + counting(sound, size)
+    early, late = (each.starts - places).clamp_(min=0), (places - each.ends + 1).clamp_(min=0)
+    reach = (each.ends - each.starts - skipped).clamp(0, len(bank.window))
+    silent = early + late > reach * (bank.extension != "constant")
+    places += (2 * early - 1 + skipped).clamp_(min=0) - (2 * late - 1 + skipped).clamp_(min=0)
+    silent |= places >= each.stops
+    places = (places + origin).clamp_(0, sound.shape[1] - 1)
+    if not bank.removes_dc:
+        signal = _emphasised(bank, sound).gather(1, places).masked_fill_(silent, 0)
+        return bank.energies(signal, signal, count)
+    raw = sound.gather(1, places).masked_fill_(silent, 0)
+    return bank.energies(_emphasised(bank, raw), raw, count)
+
+
 def _emphasised(bank: FilterBank, sound: Array) -> Array:
     if not bank.preemphasis:
         return sound
     xp = library_of(sound)
     signal = xp.empty_like(sound)
-    xp.multiply(sound[:-1], -bank.preemphasis, out=signal[1:])
-    signal[:1] = 0
+    xp.multiply(sound[..., :-1], -bank.preemphasis, out=signal[..., 1:])
+    signal[..., :1] = 0
     signal += sound
     return signal
 
@@ -144,8 +218,8 @@ def _stretch(bank: FilterBank, sound: Array, start: int, stop: int) -> Array:
     before, after = max(-start, 0), max(stop - len(sound), 0)
     held = sound[max(start, 0) : stop]
     if not (before or after):
-        return np.ascontiguousarray(held) if isinstance(held, np.ndarray) else held
-    out = library_of(sound).empty(stop - start, dtype=sound.dtype, device=sound.device)
+        return np.ascontiguousarray(held)
+    out = np.empty(stop - start, sound.dtype)
     end = before + len(held)
     out[:before], out[before:end], out[end:] = 0, held, 0
     if bank.extension != "constant" and len(held):
@@ -245,21 +319,17 @@ class LogMel(_Spectrum):
     def chances(self, batch: Batch) -> np.ndarray:
         return batch.chunks.anew(batch.uniform()) if self.dither else super().chances(batch)
 
-    def dithered(self, sound: Array, chance: float, lead: int = 0) -> Array:
-        if not self.dither:
-            return sound
-        noise = beside(sound, looped(_noise(), int(chance * _NOISE_SAMPLES) - lead, len(sound)))
-        noise *= self.dither / self._style.full_scale
-        noise += sound
-        return noise
+    @property
+    def noise_level(self) -> float:
+        return (self.dither or 0) / self._style.full_scale
 
-    def finish(self, energies: Array, whole_hops: int, out: Array) -> None:
+    def finish(self, energies: Array, peak: Array, out: Array) -> None:
         xp, floor = library_of(energies), self._style.floor
         if self.style != "whisper":
             xp.log(xp.clip(energies, floor, None, out=energies), out=out)
             return
         # Whisper keeps 80 dB below the loudest bin, among the rows that it gives itself.
-        floor = max(float(energies[: max(whole_hops, 1)].max()) * 1e-8, floor)
+        floor = max(peak * 1e-8, floor) if isinstance(peak, float) else (peak * 1e-8).clip(floor)
         xp.log10(xp.clip(energies, floor, None, out=energies), out=out)
         out *= 0.25
         out += 1
@@ -278,18 +348,16 @@ class LogMel(_Spectrum):
         assert self.pad_to
         banks, row_rate = self._banks(key, field, batch)
         widths = np.rint(in_seconds(self.pad_to, batch.chunks.frame_rate) * row_rate).astype(int)
-        out, chances = self._room(field, batch, int(widths.max())), self.chances(batch)
-        for at, (bank, width) in enumerate(zip(banks, widths.tolist(), strict=True)):
-            sound = field.chunk(at)
-            if len(sound) > width * bank.hop:
-                sample_id = batch.chunks.sample_id(at)
-                raise ConfigError(self._too_long(f"sample {sample_id!r} has {len(sound)} samples"))
-            # Rows that hold only silence are all alike, so one stands for the rest.
-            count = min(-(-(len(sound) + len(bank.window)) // bank.hop) + 2, width)
-            clip = new_rows(sound, (count * bank.hop,))
-            clip[: len(sound)] = self.dithered(sound, chances[at])
-            self.finish(_energies(bank, clip, 0, count), count, out[at, :count])
-            out[at, count:width] = out[at, count - 1]
+        sizes, zeros, width = field.lengths, 0 * field.lengths, int(widths.max())
+        hops, windows = np.array([(bank.hop, len(bank.window)) for bank in banks]).T
+        for at in np.flatnonzero(sizes > widths * hops)[:1]:
+            sample_id = batch.chunks.sample_id(at)
+            raise ConfigError(self._too_long(f"sample {sample_id!r} has {sizes[at]} samples"))
+        # Rows that hold only silence are all alike, so one stands for the rest.
+        counts = np.minimum(-(-(sizes + windows) // hops) + 2, widths)
+        stretches = _Stretches(zeros, sizes, counts * hops, zeros, counts, counts)
+        out = self._spectra(field, batch, banks, stretches, width)
+        repeat_rows(out, 1, counts, "edge")
         own = batch.chunks.rows_in(frames_with_sound(field, batch), row_rate)
         padded = BatchField(rows_of(out), FieldSpec(_SPEC.axes, "none"), widths, row_rate)
         return padded, np.minimum(own, widths)
@@ -310,10 +378,10 @@ class Mfcc(_Spectrum):
     def bank(self, rate: int) -> FilterBank:
         return filter_banks.speech_features(rate)
 
-    def finish(self, energies: Array, whole_hops: int, out: Array) -> None:
+    def finish(self, energies: Array, peak: Array, out: Array) -> None:
         xp = library_of(energies)
-        energies[energies == 0] = float(np.finfo(np.float64).eps)
-        out[...] = xp.einsum("ij,kj->ik", xp.log(energies), beside(out, _to_cepstra()))
+        energies = xp.where(energies == 0, xp.full_like(energies, np.finfo(float).eps), energies)
+        out[...] = xp.einsum("...j,kj->...k", xp.log(energies), constant(out, _to_cepstra()))
 
 
 @functools.cache

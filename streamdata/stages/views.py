@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from streamdata.batch.arrays import Array, library_of
+import numpy as np
+
+from streamdata.batch.arrays import Array
 from streamdata.batch.axes import VIEW
 from streamdata.batch.field import BatchField
 from streamdata.batch.rows import RowStep
@@ -32,7 +34,7 @@ def stacked(views: Sequence[ChunkSteps], has_views: bool) -> ChunkSteps:
 
 
 def _each(steps: ChunkSteps, has_views: bool, rows: Array, out: Array, start: int) -> Array:
-    room = library_of(out).empty((len(out), *out.shape[2:]), dtype=out.dtype, device=out.device)
+    room = np.empty((len(out), *out.shape[2:]), out.dtype)
     for view, step in enumerate(steps):
         source = rows[:, view] if has_views else rows
         out[:, view] = step(source, room, start) if step else source.reshape(room.shape)

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, FiniteFloat
 
-from streamdata.batch.arrays import Array, beside, library_of, on_device
+from streamdata.batch.arrays import Array, constant, library_of, on_device
 from streamdata.batch.axes import CHANNEL, ENTRY, VIEW
 from streamdata.batch.batch import Batch
 from streamdata.batch.field import BatchField
-from streamdata.dtypes import to_numpy
+from streamdata.batch.tensor_rows import TensorRows
+from streamdata.dtypes import dtype_of
 from streamdata.errors import ConfigError
 from streamdata.stages.arguments import Positive
 from streamdata.stages.base import ChanceStage
@@ -51,7 +52,8 @@ class Standardizer:
 
     def __call__(self, rows: Array, out: Array, _: int) -> Array:
         if on_device(rows):
-            return self._on_device(rows, out)
+            terms = device_terms(*self._shaped, dtype_of(rows.dtype), self._dtype)
+            return scaled_on_device(*(constant(out, one) for one in terms), rows, out, 0)
         quick = self._float32_will_do and np.can_cast(rows.dtype, np.float32)
         mean, factor = self._terms[np.float32 if quick else np.float64]
         if out.dtype != mean.dtype:
@@ -67,14 +69,27 @@ class Standardizer:
                 out *= factor
         return out if out.dtype == self._dtype else out.astype(self._dtype)
 
-    def _on_device(self, rows: Array, out: Array) -> Array:
-        """Some devices lack float64, so the mean is taken off in two parts instead."""
-        (mean, factor), wide = self._shaped, rows.itemsize > 4
-        coarse = mean if wide else mean.astype(np.float32)
-        terms = np.array([coarse, mean - coarse, factor], coarse.dtype)
-        coarse, rest, factor = beside(rows, terms)
-        out[...] = (rows.to(coarse.dtype) - coarse - rest) * factor
-        return out
+
+def device_terms(
+    mean: np.ndarray, factor: np.ndarray, source: np.dtype, result: np.dtype
+) -> list[np.ndarray]:
+    """The mean in two parts, so that no digit is lost without float64; and the factor."""
+    floats = np.float64 if np.float64 in (source, result) else np.float32
+    coarse = (
+        mean.clip(-(2.0**62), 2.0**62).astype(np.int64) if _is_wide(source) else mean.astype(floats)
+    )
+    return [np.asarray(coarse), np.asarray(mean - coarse, floats), np.asarray(factor, floats)]
+
+
+def _is_wide(dtype: np.dtype) -> bool:
+    """Whether it has whole numbers that float32 lacks."""
+    return dtype.kind in "iu" and dtype.itemsize >= 4
+
+
+def scaled_on_device(
+    coarse: Array, rest: Array, factor: Array, rows: Array, _: Array, __: int
+) -> Array:
+    return (rows.to(coarse.dtype) - coarse).to(rest.dtype).sub_(rest).mul_(factor)
 
 
 def _standardize_flat(
@@ -121,11 +136,11 @@ class Standardize(ChanceStage):
         dtype = np.dtype(np.float64 if field.dtype == np.float64 else np.float32)
         (one_frame, known), form = self.prepared, (field.axes, field.shape[-3:], dtype)
         if form in known:
-            return field.with_step(known[form], dtype=dtype)
+            return field.with_batch_step(known[form], dtype=dtype)
         mean, std = (_given(name, getattr(self, name), key, field) for name in ("mean", "std"))
         if mean is not None and std is not None:
             step = Standardizer(mean, std, dtype)
-            return field.with_step(
+            return field.with_batch_step(
                 step if field.rows.shapes else known.setdefault(form, step), dtype=dtype
             )
         if _is_one_row(field, one_frame):
@@ -133,6 +148,8 @@ class Standardize(ChanceStage):
                 f"{key!r} has a single row in each chunk, which its own statistics would turn to "
                 "zeros. Give mean and std, or use Normalize for the statistics of the corpus."
             )
+        if isinstance(field.rows, TensorRows):
+            return field.holding(_by_own_moments(field, field.rows, mean, std))
         field, axes, steps = field.evaluated(batch.allocate), _pooled_axes(field), []
         for at in range(len(field.lengths)):
             rows = field.values(at)
@@ -172,9 +189,39 @@ def _pooled_axes(field: BatchField) -> tuple[int, ...]:
     return (0, *(axis for axis, name in enumerate(names, 1) if name not in (CHANNEL, VIEW)))
 
 
+def _by_own_moments(
+    field: BatchField, rows: TensorRows, mean: np.ndarray | None, std: np.ndarray | None
+) -> Array:
+    """All chunks on a device. The mean is taken off in two parts, as in `device_terms`."""
+    tensor, torch = rows.tensor, library_of(rows.tensor)
+    floats = torch.float64 if field.dtype == np.float64 else torch.float32
+    axes, gaps = [axis + 1 for axis in _pooled_axes(field)], field.without_data(rows)
+    gaps = gaps | ~tensor.isfinite() if tensor.is_floating_point() else gaps.expand_as(tensor)
+    count = (~gaps).sum(axes, keepdim=True).clamp_(min=1)
+
+    def average(values: Array) -> Array:
+        return values.masked_fill(gaps, 0).sum(axes, keepdim=True) / count
+
+    centre = average(tensor.to(floats))
+    centred = tensor.long() - centre.long() if _is_wide(field.dtype) else tensor - centre
+    centred = centred.to(floats)
+    centred -= average(centred)
+    if std is None:
+        own = average(centred.square()).sqrt_()
+        factor = own.reciprocal().masked_fill_(own <= 1e-12 * centre.abs(), 1)
+    else:
+        factor = constant(centred, np.asarray(1 / std))
+    if mean is None:
+        return centred.mul_(factor)
+    coarse, rest, _ = device_terms(mean, mean, field.dtype, np.dtype(np.float32))
+    return scaled_on_device(
+        constant(centred, coarse), constant(centred, rest), factor, tensor, None, 0
+    )
+
+
 def _mean(rows: Array, axes: tuple[int, ...]) -> np.ndarray:
     """That of `_moments`, in one pass where all values are finite."""
-    if not on_device(rows) and rows.size:
+    if rows.size:
         with np.errstate(all="ignore"):
             mean = rows.mean(axes, np.float64, keepdims=True)[0]
         if np.isfinite(mean).all():
@@ -184,31 +231,27 @@ def _mean(rows: Array, axes: tuple[int, ...]) -> np.ndarray:
 
 def _moments(rows: Array, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the standard deviation of the finite values, in blocks."""
-    xp = library_of(rows)
     shape = [1 if axis in axes else size for axis, size in enumerate(rows.shape)]
     if math.prod(shape) == 1 and (quick := _moments_in_one_pass(rows)):
         return np.full(shape[1:], quick[0]), np.full(shape[1:], quick[1])
     count, mean, squares = np.zeros((3, *shape))
     step = max(_BLOCK_VALUES // max(math.prod(rows.shape[1:]), 1), 1)
-    step = max(len(rows), 1) if on_device(rows) else step
-    dtype = xp.float32 if on_device(rows) and rows.itemsize <= 4 else xp.float64
     for start in range(0, len(rows) if math.prod(rows.shape) else 0, step):
-        block = xp.asarray(rows[start : start + step], dtype=dtype, copy=True)
+        block = rows[start : start + step].astype(np.float64)
         size: Any = math.prod(block.shape[axis] for axis in axes)
         gaps = None
-        if not xp.isfinite(total := block.sum(axis=axes, keepdims=True)).all():
-            gaps = ~xp.isfinite(block)
+        if not np.isfinite(total := block.sum(axis=axes, keepdims=True)).all():
+            gaps = ~np.isfinite(block)
             block[gaps] = 0
             total, size = block.sum(axis=axes, keepdims=True), size - gaps.sum(axes, keepdims=True)
         block -= (centre := total / (size + (size == 0)))
         if gaps is not None:
             block[gaps] = 0
-        size = to_numpy(size)
-        rest = to_numpy(block.sum(axis=axes, keepdims=True)) / np.maximum(size, 1)  # from rounding
+        rest = block.sum(axis=axes, keepdims=True) / np.maximum(size, 1)  # from rounding
         block *= block
-        squares += to_numpy(block.sum(axis=axes, keepdims=True)) - size * rest**2
+        squares += block.sum(axis=axes, keepdims=True) - size * rest**2
         # Chan's rule joins the moments of two sets.
-        shift, share = to_numpy(centre) - mean + rest, size / np.maximum(count + size, 1)
+        shift, share = centre - mean + rest, size / np.maximum(count + size, 1)
         squares += shift**2 * count * share
         mean += shift * share
         count += size
@@ -218,7 +261,7 @@ def _moments(rows: Array, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray
 
 def _moments_in_one_pass(values: Array) -> tuple[float, float] | None:
     """Ten times as fast. None where it would lose digits, or a value is not finite."""
-    if on_device(values) or values.dtype not in (np.uint8, np.float32) or not values.size:
+    if values.dtype not in (np.uint8, np.float32) or not values.size:
         return None
     import cv2
 

@@ -14,6 +14,7 @@ from streamdata.batch.requests import Margin, RowRequest
 from streamdata.batch.rows import Shape
 from streamdata.batch.stopwatch import Stopwatch
 from streamdata.batch.tensor_rows import TensorRows
+from streamdata.dtypes import to_numpy
 from streamdata.stages.stage_list import Entry
 
 HANDOVER = "@handover"
@@ -27,6 +28,7 @@ class _Sent(NamedTuple):
     origin: int
     shapes: list[Shape] | None
     valid: np.ndarray | None
+    stays_on_host: bool = False
 
 
 @dataclass
@@ -63,10 +65,13 @@ def hand_over(
     }
     needed = [
         {
-            name: (asked._replace(pack=None), sent(field))
-            for name, (asked, field) in of_stage.items()
+            name: (
+                asked._replace(pack=None),
+                sent(field)._replace(stays_on_host=entry.stage.reads_on_host),
+            )
+            for name, (asked, field) in entry.read_needs(batch).items()
         }
-        for of_stage in (entry.read_needs(batch) for entry in later)
+        for entry in later
     ]
     chunks = batch.chunks.epoch, batch.chunks.records, batch.chunks.frames, batch.chunks.filler
     return arrays | {
@@ -80,7 +85,10 @@ def take_over(
     """The batch again, with its rows where `move` puts them; and what each later stage needs."""
 
     def received(sent: _Sent) -> BatchField:
-        rows = TensorRows(move(tensors[sent.key]), sent.origin, sent.shapes)
+        if sent.stays_on_host:
+            rows = rows_of(to_numpy(tensors[sent.key]), sent.shapes)
+        else:
+            rows = TensorRows(move(tensors[sent.key]), sent.origin, sent.shapes)
         return sent.field._replace(
             rows=rows, valid=None if sent.valid is None else rows_of(sent.valid)
         )
