@@ -16,6 +16,7 @@ from torch.nn import functional
 from streamdata.batch.arrays import all_beside, constant, counting, leading
 from streamdata.stages import pixels, tones
 from streamdata.stages.pixels import Box, Operation
+from streamdata.stages.taps import taps
 
 
 class _Pictures(NamedTuple):
@@ -41,11 +42,14 @@ def changed(
 ) -> Tensor:
     """Each chunk's box after its operation, in the top left corner of pictures of `size`."""
     groups = _grouped(operations)
-    arrays = [
-        [np.array(list(own)), np.array([boxes[at] for at in own])]
-        + [_stacked(values, frames) for values in zip(*own.values(), strict=True)]
-        for own in groups.values()
-    ]
+    arrays = []
+    for (_, function, *names), each in groups.items():
+        read, given = [boxes[at] for at in each], list(zip(*each.values(), strict=True))
+        if _ON_DEVICE[function] is _resize:
+            values = _resizing(names[0], read, given[0], size, frames.dtype == torch.uint8)
+        else:
+            values = [_stacked(one, frames) for one in given]
+        arrays.append([np.array(list(each)), np.array(read), *values])
     sent = iter(all_beside(frames, *(array for of_group in arrays for array in of_group)))
     is_padded = any(box[2:] != frames.shape[2:4] for box in boxes)
     source, result = frames, None
@@ -147,38 +151,46 @@ def _fill(pictures: _Pictures, boxes: Tensor, values: Tensor) -> Tensor:
     return leading(values, frames).to(frames.dtype).where(_inside(boxes, frames), frames)
 
 
-def _resize(pictures: _Pictures, interpolation: str, places: Tensor) -> Tensor:
-    """The width first, and bytes are rounded after each side, as in Pillow."""
+def _resizing(
+    interpolation: str,
+    boxes: Sequence[Box],
+    places: Sequence[Box],
+    size: Sequence[int],
+    for_bytes: bool,
+) -> list[np.ndarray]:
+    """For the height and then the width: each chunk's `taps`, from its box to its place."""
+    arrays = []
+    for axis, room in enumerate(size[:2]):
+        sides = [(box[axis + 2], place[axis + 2]) for box, place in zip(boxes, places, strict=True)]
+        each = [taps(interpolation, old, new, for_bytes) for old, new in sides]
+        firsts = np.zeros((len(each), room), np.int64)
+        weights = np.zeros((*firsts.shape, max(own.shape[1] for _, own in each)))
+        for at, (own_firsts, own) in enumerate(each):
+            shift = places[at][axis]
+            start, stop = max(shift, 0), min(shift + len(own), room)
+            firsts[at, start:stop] = boxes[at][axis] + own_firsts[start - shift : stop - shift]
+            weights[at, start:stop, : own.shape[1]] = own[start - shift : stop - shift]
+        arrays += [firsts, weights]
+    return arrays
+
+
+def _resize(pictures: _Pictures, interpolation: str, *sides: Tensor) -> Tensor:
+    """A matrix product for each side. As on the CPU, bytes are rounded after the width."""
     frames = pictures.frames
-    for axis in (1, 0):
-        start, old = pictures.boxes[:, axis::2, None].unbind(1)
-        first, new = places[:, axis::2, None].unbind(1)
-        steps = counting(frames, pictures.size[axis]) - first
-        beyond = (steps < 0) | (steps >= new)
+    for axis, firsts, weights in [(1, *sides[2:]), (0, *sides[:2])]:
         if interpolation == "nearest":
-            frames = _picked(frames, axis, start + (2 * steps + 1) * old // (2 * new))
-            frames.masked_fill_(_along(frames, axis, beyond), 0)
+            frames = _picked(frames, axis, firsts)
+            frames.masked_fill_(_along(frames, axis, weights[..., 0] == 0), 0)
             continue
-        sources = (counting(frames, frames.shape[axis + 2]) - start)[..., None]
-        weights = _weights(interpolation, sources, steps[:, None], (old / new)[..., None])
-        weights.masked_fill_((sources < 0) | (sources >= old[..., None]) | beyond[:, None], 0)
-        weights /= weights.sum(1, keepdim=True).clamp_(min=1e-9)
         lines = frames.movedim(axis + 2, -1)
-        made = _product(lines.flatten(1, -2), weights, pictures.frames.is_floating_point())
-        made = _as_type(made, frames.dtype) if frames.dtype == torch.uint8 else made
+        sources = firsts[..., None] + counting(frames, weights.shape[2])
+        matrices = weights.new_zeros((*firsts.shape, lines.shape[-1]))
+        matrices.scatter_add_(2, sources.clamp_(max=lines.shape[-1] - 1), weights)
+        made = _product(lines.flatten(1, -2), matrices.mT, pictures.frames.is_floating_point())
+        if frames.dtype == torch.uint8 and interpolation != "area":
+            made = made.add_(0.5).clamp_(0, 255).byte()
         frames = made.unflatten(1, lines.shape[1:-1]).movedim(-1, axis + 2)
     return frames
-
-
-def _weights(interpolation: str, sources: Tensor, steps: Tensor, scale: Tensor) -> Tensor:
-    """`[chunks, old, new]`: how much each old pixel counts in each new one, up to a factor."""
-    if interpolation == "area":
-        return ((steps + 1) * scale - sources).clamp(0, 1) - (steps * scale - sources).clamp(0, 1)
-    far = ((sources + 0.5 - (steps + 0.5) * scale) / scale.clamp(min=1)).abs()
-    if interpolation == "bilinear":
-        return (1 - far).clamp(min=0)
-    far = far.clamp(max=2)  # Keys's cubic, with a = -0.5
-    return torch.where(far < 1, (1.5 * far - 2.5) * far**2 + 1, (1 - far) * (far - 2) ** 2 / 2)
 
 
 def _product(lines: Tensor, weights: Tensor, may_have_holes: bool) -> Tensor:

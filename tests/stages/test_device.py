@@ -89,8 +89,8 @@ def cases(noise):
     mel, views = st.LogMel("audio", bins=12), st.RandomResizedCrop("video", 8, views=2)
     return {
         "crop": ([st.Crop(["video", "faces"], 6, random=True), st.Flip(["video", "faces"])], 0),
-        "resized crop": ([st.RandomResizedCrop(["video", "faces"], 9), st.Grey("video")], 2),
-        "resize": ([st.Resize("video", 7), st.ChannelsFirst("video", before_time=True)], 1),
+        "resized crop": ([st.RandomResizedCrop(["video", "faces"], 9), st.Grey("video")], 1),
+        "resize": ([st.Resize("video", 7), st.ChannelsFirst("video", before_time=True)], 0),
         "holes": ([st.Resize("depth", 7), st.Standardize("depth")], 1e-4),
         "pad": ([st.Resize("video", 20, fit="pad", interpolation="nearest")], 0),
         "fit": ([st.Fit("video", 150, ratios=[1, 2], interpolation="area")], 2),
@@ -139,7 +139,13 @@ def cases(noise):
             1e-6,
         ),
         "some of": ([st.SomeOf([st.Flip("video"), st.Erase("video"), st.Gain("call")], 2)], 1e-6),
-        "text": ([st.Tokenize("text", str.encode, into="ids"), st.ClassIds("robot", into="id")], 0),
+        "text": (
+            [
+                st.Tokenize("text", lambda text: list(text.encode()), into="ids"),
+                st.ClassIds("robot", into="id"),
+            ],
+            0,
+        ),
         "trim": ([st.Gain("audio"), st.Trim()], 1e-6, {"collate": "crop"}),
         "repeats": ([st.Flip("faces")], 0, {"pad_values": {"faces": "edge", "call": "wrap"}}),
         "joined": (
@@ -159,7 +165,7 @@ def loader(pack, case, device, size=SAMPLES, **options):
 @pytest.fixture
 def watched(monkeypatch):
     """The calls of each batch, from where the loader takes it to its device."""
-    deliver, counts = DeviceTransfer._deliver, []
+    deliver, counts = DeviceTransfer._finished, []
 
     def watching(*arguments):
         with Watch() as watch:
@@ -167,7 +173,7 @@ def watched(monkeypatch):
         counts.append(watch.calls)
         return delivered
 
-    monkeypatch.setattr(DeviceTransfer, "_deliver", watching)
+    monkeypatch.setattr(DeviceTransfer, "_finished", watching)
     return counts
 
 
@@ -200,15 +206,12 @@ def test_calls_do_not_grow_with_the_batch_and_none_waits(mixed, noise, name, wat
 
 
 def test_a_stage_sends_its_draws_in_one_copy_and_its_constants_once(mixed, watched):
-    stages = [st.RandomResizedCrop("video", 8), st.Flip("video"), st.ColorJitter("video")]
-    copies, keys = [], {"fields": ["video"]}
-    for listed in (
-        [st.NameAxes("video", ["height", "width", "channel"])],
-        [*stages, st.Standardize("video", 9, 2)],
-    ):
-        list(loader(mixed, (listed, 0, keys), "meta", SAMPLES // 2, dtypes={"video": "float16"}))
+    crop, copies = st.RandomResizedCrop("video", 8), []
+    for more in ([], [st.Flip("video"), st.ColorJitter("video"), st.Standardize("video", 9, 2)]):
+        case = [crop, *more], 0, {"fields": ["video"]}
+        list(loader(mixed, case, "meta", SAMPLES // 2, dtypes={"video": "float16"}))
         copies.append(watched[-1]["copies"])
-    assert copies[1] - copies[0] == len(stages)
+    assert copies[1] - copies[0] == 2
 
 
 def test_what_only_the_cpu_can_resample_is_refused(clips):

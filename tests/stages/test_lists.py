@@ -101,7 +101,7 @@ def pool(noise):
         st.Transpose("pose", into="time_last"),
         st.ClassIds("group", into="speaker", per_speed=True),
         st.Bins("labels", shift=-2, into="earlier"),
-        st.Add("audio", "call", snr_db=[3, None], added="heard"),
+        st.Add("call", "call", snr_db=[3, None], added="heard"),
         Blackout(),
         Energy(),
         st.ToDevice(),

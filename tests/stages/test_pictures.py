@@ -293,7 +293,7 @@ def test_pictures_of_other_sizes_in_a_batch_change_nothing(uneven, stages, on_de
     for at, one in enumerate(alone):
         wanted = torch.full_like(batch["video"][at], 7)
         wanted[tuple(map(slice, one["video"].shape[1:]))] = one["video"][0]
-        assert torch.equal(batch["video"][at], wanted)
+        close(batch["video"][at], wanted, 1e-5 * on_device)  # Its sums run over the padding too.
         equal = any(isinstance(stage, st.Crop | st.RandomResizedCrop) for stage in stages)
         assert ("video_sizes" in batch) != equal
         assert equal or torch.equal(batch["video_sizes"][at], one["video_sizes"][0])
