@@ -43,7 +43,7 @@ def _as_stored(pack: sd.Pack) -> Iterator[tuple[str, Any]]:
             yield name, pack[0][name]
             continue
         file, start, stop = np.ravel(reader.locate_whole(name, np.array([0]))).tolist()
-        data = read_once(*reader.files[file][:2], start, stop)
+        data = read_once(pack.store, reader.files[file].file, start, stop)
         rows = reader.extents[name].rows.item(0)
         yield name, CodedFile(data, reader.groups[name].groups_of(0, rows), (rows, *column.shape))
 
