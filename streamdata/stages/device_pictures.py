@@ -91,7 +91,7 @@ def _stacked(values: Sequence[Any], frames: Tensor) -> np.ndarray:
 def _fitted(frames: Tensor, size: Sequence[int]) -> Tensor:
     """A copy that is cut or padded to `size`."""
     out = frames.new_empty((*frames.shape[:2], *size))
-    common = (..., *map(slice, map(min, frames.shape[2:], size)))
+    common: Any = (..., *map(slice, map(min, frames.shape[2:], size)))
     out[common] = frames[common]
     return out
 
@@ -177,7 +177,8 @@ def _resizing(
 def _resize(pictures: _Pictures, interpolation: str, *sides: Tensor) -> Tensor:
     """A matrix product for each side. As on the CPU, bytes are rounded after the width."""
     frames = pictures.frames
-    for axis, firsts, weights in [(1, *sides[2:]), (0, *sides[:2])]:
+    for axis in (1, 0):
+        firsts, weights = sides[2 * axis : 2 * axis + 2]
         if interpolation == "nearest":
             frames = _picked(frames, axis, firsts)
             frames.masked_fill_(_along(frames, axis, weights[..., 0] == 0), 0)

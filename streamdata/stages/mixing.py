@@ -284,7 +284,8 @@ class MixDonor(ChanceStage, MixingStage):
             if not len(donor := self.prepared.lender.sound(lent, at, field)):
                 continue
             if levels := self.prepared.levels:
-                level(*levels.terms(lent.request.samples[at]), donor, donor, 0)
+                mean, gain = levels.terms(lent.request.samples[at])
+                level(mean, gain, donor, donor, 0)
             donor = looped(donor, 0, field.lengths.item(at))
             mixes[at] = _Mix(donor, None if substituted[at] else snr_db[at])
         silent = substituted & (lent.field.lengths > 0)  # Another's voice makes the face silent.

@@ -37,12 +37,12 @@ _CEPSTRA, _LIFTER = 13, 22
 class _Stretches(NamedTuple):
     """What is made of each chunk's sound. Places count from its first sample."""
 
-    starts: np.ndarray  # of its sound
-    stops: np.ndarray
-    ends: np.ndarray  # Silence follows up to here.
-    origins: np.ndarray  # where its first hop begins
-    counts: np.ndarray  # of its rows
-    whole_hops: np.ndarray
+    starts: Array  # of its sound
+    stops: Array
+    ends: Array  # Silence follows up to here.
+    origins: Array  # where its first hop begins
+    counts: Array  # of its rows
+    whole_hops: Array
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,11 @@ class Standardizer:
 
     def __call__(self, rows: Array, out: Array, _: int) -> Array:
         if on_device(rows):
-            terms = device_terms(*self._shaped, dtype_of(rows.dtype), self._dtype)
-            return scaled_on_device(*(constant(out, one) for one in terms), rows, out, 0)
+            terms = device_terms(
+                self._shaped[0], self._shaped[1], dtype_of(rows.dtype), self._dtype
+            )
+            coarse, rest, factor = (constant(out, one) for one in terms)
+            return scaled_on_device(coarse, rest, factor, rows, out, 0)
         quick = self._float32_will_do and np.can_cast(rows.dtype, np.float32)
         mean, factor = self._terms[np.float32 if quick else np.float64]
         if out.dtype != mean.dtype:

@@ -77,7 +77,7 @@ def mixed(tmp_path_factory):
                     "valid": np.arange(4 * frames) % 5 != 3,
                 },
             }
-            if number == 2:
+            if number == 0:
                 del fields["phone"]
             meta = {"robot": f"arm{joints}", "text": "a" * joints}
             writer.add(f"clip{number:02}", fields, fps=25, sample_rate=rate, meta=meta)
@@ -128,6 +128,18 @@ def cases(noise):
         "reverb": ([st.Reverb(key, noise, prob=0.6) for key in ("call", "phone")], 1e-5),
         "add": ([st.Add("audio", "call", [3, None], added="heard"), st.Add("call", "audio")], 1e-5),
         "spectra": ([mel, st.LogMel("phone", 12, "lhotse", dither=1e-3)], 2e-3, {"window": 4}),
+        "margins": (
+            [
+                st.AddNoise("audio", noise),
+                st.Reverb("audio", noise, prob=0.5),
+                st.Add("audio", "call"),
+                st.TimeMask("audio", 1, prob=0.5),
+                st.Standardize("audio"),
+                mel,
+            ],
+            2e-3,
+            {"window": 3},
+        ),
         "cepstra": ([st.Mfcc("phone"), st.LogMel("audio", 12, pad_to="0.4s")], 2e-3),
         "warp": ([mel, st.TimeWarp("audio", 1), st.FrequencyMask("audio", 4, fill="mean")], 2e-3),
         "masks": (
@@ -212,6 +224,21 @@ def test_a_stage_sends_its_draws_in_one_copy_and_its_constants_once(mixed, watch
         list(loader(mixed, case, "meta", SAMPLES // 2, dtypes={"video": "float16"}))
         copies.append(watched[-1]["copies"])
     assert copies[1] - copies[0] == 2
+
+
+def test_a_batch_may_lack_a_field_altogether(mixed, noise):
+    stages = [
+        *(st.Gain("phone"), st.PeakNormalize("phone"), st.AddNoise("phone", noise)),
+        *(st.Reverb("phone", noise), st.TimeMask("phone", fill="mean"), st.Standardize("phone")),
+        *(st.Add("phone", "audio"), st.Cast("phone", "float16"), st.LogMel("phone", style="kaldi")),
+        *(st.TimeWarp("phone"), st.FrequencyMask("phone")),
+    ]
+    config = sd.Config(stages=[st.ToDevice(), *stages], batch_size=1)
+    there, here = (
+        next(iter(sd.Loader(sd.Stream(mixed, config), num_workers=0, device=device)))
+        for device in ("cpu", None)
+    )
+    assert there["phone_lengths"].tolist() == [0] and torch.equal(there["phone"], here["phone"])
 
 
 def test_what_only_the_cpu_can_resample_is_refused(clips):

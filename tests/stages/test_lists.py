@@ -213,7 +213,9 @@ def test_pictures_reach_the_device_as_uint8_and_after_dtypes_and_transforms(clip
         transforms=[lambda chunk, generator: chunk | {"extra": 1}],
         batch_size=6,
     )
-    (batch,) = sd.Loader(sd.Stream(clips, config), device="cpu", dtypes={"video": "float16"})
+    (batch,) = sd.Loader(
+        sd.Stream(clips, config), num_workers=0, device="cpu", dtypes={"video": "float16"}
+    )
     assert seen[-2:] == [
         (np.ndarray, "uint8", "uint8", False),
         (torch.Tensor, "torch.uint8", "float32", True),
