@@ -232,7 +232,6 @@ def test_packs_that_differ_in_such_sizes_or_in_codec_share_a_stream(tmp_path):
     whole = write_sizes(tmp_path / "whole", None)
     for checked in (config, config.replace(verify=True)):
         assert digests(sd.Stream(parts, checked)) == digests(sd.Stream(whole, checked))
-    with pytest.raises(ConfigError, match="'x' is Frames"):
-        sd.Stream(parts[1:], config)
+    assert "x_sizes" in next(iter(sd.Stream(parts[1:], config)))
     with pytest.raises(ConfigError, match="differ by sample"):
         sd.Stream(parts, config.replace(normalize={"x": "zscore"}, stats="fit"))

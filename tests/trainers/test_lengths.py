@@ -150,6 +150,8 @@ def test_every_preset_runs_each_epoch_to_its_end_and_validates(
     packs, numbers, tmp_path, preset, train
 ):
     write, keys = FAMILIES[preset.split("_")[0]]
+    if preset == "asd_partners":  # These tracks have other columns than AVA's.
+        keys = keys | {"partners": {"others": {"same": "group", "fields": ["faces", "labels"]}}}
     url, config = packs.url(write), sd.Config.load(preset, **keys)
     model = train(loader_of(url, config), loader_of(numbers, sd.Config(batch_size=24)), tmp_path)
     steps = model.planned // EPOCHS

@@ -77,7 +77,7 @@ def test_the_fisher_loaders_give_slices_of_the_calls(tmp_path, monkeypatch):
             vad, sound = vad[:, ::-1], sound[::-1]
         np.testing.assert_array_equal(batch["vad"][at], vad[start : start + 750])
         np.testing.assert_allclose(batch["audio"][at], sound, atol=1e-3)
-        future = sliding_window_view(np.pad(vad, [(0, 50), (0, 0)])[start + 1 :], 50, axis=0)[:750]
+        future = sliding_window_view(np.pad(vad, [(0, 50), (0, 0)])[start:], 50, axis=0)[:750]
         bins = [part.mean(axis=2) >= 0.5 for part in np.split(future, [5, 15, 30], axis=2)]
         np.testing.assert_array_equal(batch["bins"][at], np.stack(bins, axis=2))
         places.append((name[-1], int(start)))
