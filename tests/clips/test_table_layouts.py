@@ -1,5 +1,6 @@
 """Tables as corpora ship them: with media in cells or in tars, in many parts, or from Lhotse."""
 
+import gzip
 import io
 import json
 
@@ -186,6 +187,17 @@ def test_lhotses_cuts_and_shar(cuts, tmp_path, form):
     assert_sounds(pack, {f"s{n}": CALL[(1 + n) * RATE :][:RATE, n] for n in range(2)})
     meta = {"text": "two", "speaker": "t", "k": 1, "tag": "of s1", "group": "r"}
     assert meta.items() <= rows(pack)["s1"].items() and list(pack.schema) == ["audio"]
+
+
+def test_shar_finds_a_cuts_sound_by_its_id_alone(cuts, tmp_path):
+    (place := tmp_path / "in").mkdir()
+    first = cuts.trim_to_supervisions(keep_overlapping=False).to_eager().subset(first=1)
+    first.to_shar(place, fields={"recording": "flac"}, shard_size=1)
+    bare = json.dumps({"id": "s0", "supervisions": [{"id": "s0", "text": "one"}]})
+    (place / "cuts.000000.jsonl.gz").write_bytes(gzip.compress(bare.encode()))
+    pack = packed("clips", place, tmp_path / "pack")
+    assert_sounds(pack, {"s0": CALL[RATE:][:RATE, 0]})
+    assert rows(pack)["s0"]["text"] == "one"
 
 
 def test_a_cut_keeps_the_times_of_several_supervisions_and_a_changed_one_is_bad(cuts, tmp_path):

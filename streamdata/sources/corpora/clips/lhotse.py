@@ -108,13 +108,15 @@ def _cuts(table: Table, place: SourcePath, taken: Collection[str]) -> TableRows:
         try:
             keys = (key for key in parts if parts[key][at] and key not in ("id", "type"))
             cut = _unpadded({key: json.loads(parts[key][at]) for key in keys})
-            if "recording" not in cut:
+            member = ClipFile(tar, f"{name}.flac") if shard else None
+            if recording := cut.get("recording"):
+                row.group, row.start = str(recording["id"]), float(cut["start"])
+                row.end, row.shown = row.start + cut["duration"], ("start", "end")
+                _choose_files(row, _sources(recording, member), str(cut.get("channel", "")))
+            elif member and "features" not in cut:  # In Shar, the id is enough to find the sound.
+                row.media = member
+            else:
                 raise SampleError("it has no recording. Give cuts that keep theirs")
-            recording = cut["recording"]
-            sources = _sources(recording, ClipFile(tar, f"{name}.flac") if shard else None)
-            row.group, row.start = str(recording["id"]), float(cut["start"])
-            row.end, row.shown = row.start + cut["duration"], ("start", "end")
-            _choose_files(row, sources, str(cut.get("channel", "")))
             _supervise(row, cut, beside.get(name, {}), taken)
         except SampleError as error:
             row.problem = f"{error}."
@@ -152,14 +154,14 @@ def _unpadded(cut: Any) -> Any:
 
 def _supervise(row: TableRow, cut: Any, more: Mapping[str, Any], taken: Collection[str]) -> None:
     """Texts are joined. Another value in which the supervisions differ becomes a list."""
-    supervisions = sorted(cut.get("supervisions", ()), key=lambda one: one["start"])
-    intervals = []
-    for one in supervisions:
-        start = row.start + one["start"]
-        words = (str(one.get(key) or "") for key in ("speaker", "text"))
-        intervals.append(Interval(start, start + one["duration"], *words))
+    supervisions = sorted(cut.get("supervisions", ()), key=lambda one: one.get("start", 0))
+    intervals, texts = [], [str(one.get("text") or "") for one in supervisions]
+    for one, text in zip(supervisions, texts, strict=True):
+        if "duration" in one:
+            start, speaker = one["start"] + cut.get("start", 0), str(one.get("speaker") or "")
+            intervals.append(Interval(start, start + one["duration"], speaker, text))
     row.intervals = (("supervisions", intervals),)
-    row.meta["text"] = " ".join(filter(None, (one.text for one in intervals))) or None
+    row.meta["text"] = " ".join(filter(None, texts)) or None
     each = [
         {key: cell for key, cell in one.items() if key not in _PLACING} | (one.get("custom") or {})
         for one in supervisions
