@@ -81,7 +81,7 @@ def test_noise_from_s3_is_planned_and_gives_the_same_batches(clips, noise, s3_ur
     def loader(lender):
         stages = [st.AddNoise("audio", lender, snr_db=[0, 5, None])]
         config = sd.Config(fields=["audio"], window=12, batch_size=2, stages=stages)
-        return sd.Loader(sd.Stream(clips, config))
+        return sd.Loader(sd.Stream(clips, config), num_workers=0)
 
     remote = loader(write_noise(s3_url, codec="flac"))
     assert digests(remote) == digests(loader(noise))
