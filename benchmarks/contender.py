@@ -42,6 +42,7 @@ class Contender:
     environment: Mapping[str, str] = field(default_factory=dict)
     python: Callable[[], str] = lambda: sys.executable
     before: Callable[[], object] = lambda: None  # each round, untimed
+    settling: float = 1  # lengthens the warm-up of slices, for buffers that are slow to fill
 
 
 class Round(NamedTuple):

@@ -104,12 +104,13 @@ def _fastest(processes: Sequence[Process], seconds: float) -> tuple[Process, Sco
     tried = []
     for process in processes:
         with usage.watching_memory(process.pid) as samples:
-            warm_up = process.run(seconds if process.contender.round == "slice" else 0)
+            sliced = process.contender.round == "slice"
+            warm_up = process.run(seconds * process.contender.settling if sliced else 0)
         trial = warm_up
         if len(processes) > 1 and process.contender.round == "epochs":
             trial = process.run(seconds / 3)
         pace = trial.amount / trial.seconds
-        if process.contender.round == "slice":  # Its start is paid once, so it doesn't count.
+        if sliced:  # Its start is paid once, so it doesn't count.
             pace = (trial.amount - trial.first_amount) / (trial.seconds - trial.first)
         tried.append((pace, process, Score(process.variant, warm_up, max(samples) - samples[0])))
     _, best, score = max(tried, key=lambda entry: entry[0])

@@ -37,13 +37,15 @@ def checksums(bench: Bench) -> Result:
     }
     result, rows = Result(), []
     contenders = [
-        replace(ours(pack, preset, keys | {"verify": on}, name=f"{case}, {on}"), round="epochs")
+        replace(
+            ours(pack, preset, keys | {"verify": on}, name=f"{case}, verify={on}"), round="epochs"
+        )
         for case, (pack, preset, keys) in cases.items()
         for on in (False, True)
     ]
     race = bench.race(direct(bench, contenders))
     for case in cases:
-        off, on = (race.scores.get(f"{case}, {on}") for on in (False, True))
+        off, on = (race.scores.get(f"{case}, verify={on}") for on in (False, True))
         if off and on:
             first, later = 1 - off.warm_up.seconds / on.warm_up.seconds, 1 - on.rate / off.rate
             rows.append({"case": case, "without, frames/s": off.rate, "with, frames/s": on.rate})

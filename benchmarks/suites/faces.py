@@ -16,7 +16,7 @@ _SINGLE = {"partners": None, "frame_budget": 2400, "max_batch": 48}  # as many f
 def active_speakers(bench: Bench) -> Result:
     pack, url = faces.pack(bench, 0.25), faces.on_s3(bench, 0.85)
     plain = peer(_PLAIN, "plain:read", LOCAL_WORKERS, pack=pack)
-    tars = peer("webdataset", "tars:read", REMOTE_WORKERS, pack=url)
+    tars = replace(peer("webdataset", "tars:read", REMOTE_WORKERS, pack=url), settling=3)
     link = Contender("the link", "limits:link", {"pack": url, "threads": 2 * CORES}, round="slice")
     places = {
         DISK: Place(ours(pack, "asd_train"), [plain], size_of(pack), memcpy(pack)),
