@@ -58,7 +58,7 @@ def mouths(bench: Bench) -> Corpus:
                 out / f"{number}.wav", footage.speech(bench, number, frames * RATE // FPS)
             )
 
-    return _corpus(bench, "mouths", make, 1024)
+    return _corpus(bench, "mouth-clips", make, 1024)
 
 
 def speech(bench: Bench, suffix: str) -> Corpus:
@@ -130,8 +130,8 @@ def encoded(bench: Bench, folder: Path, name: str, *options: str, kind: str = "c
 
 
 def coded_mouths(bench: Bench) -> Encoded:
-    options = "--grey", "--codec=video=h264", "--codec=audio=flac"
-    return encoded(bench, mouths(bench).distinct, "h264", *options)
+    options = "--layout=tar", "--grey", "--codec=video=h264", "--codec=audio=flac"
+    return encoded(bench, mouths(bench).distinct, "coded", *options)
 
 
 def tar_urls(bench: Bench, corpus: Corpus) -> list[str]:

@@ -12,6 +12,7 @@ from benchmarks import usage
 from benchmarks.loaders import Work, ours
 
 _LOADER_CORES = 0.5
+_FEWEST_STEPS = 8  # well over the batches that are made ahead
 _SETTLE = 0.15  # seconds, in which a loader fills its queue and comes to rest
 
 
@@ -28,9 +29,9 @@ def _step(calls: int) -> None:
         values = torch.tanh(values)
 
 
-def _cpu_each(work: Callable[[], object], seconds: float) -> float:
+def _cpu_each(work: Callable[[], object], seconds: float, least: int = 1) -> float:
     began, count = time.process_time(), 0
-    while (spent := time.process_time() - began) < seconds:
+    while (spent := time.process_time() - began) < seconds or count < least:
         work()
         count += 1
     return spent / count
@@ -39,8 +40,8 @@ def _cpu_each(work: Callable[[], object], seconds: float) -> float:
 def _batch_seconds(seconds: float, **options: Any) -> float:
     """The CPU time that one batch takes."""
     batches = _batches(ours.open_loader(workers=0, **options))
-    _cpu_each(batches.__next__, seconds)
-    return _cpu_each(batches.__next__, seconds)
+    _cpu_each(batches.__next__, 0, 3)
+    return _cpu_each(batches.__next__, seconds, 2 * _FEWEST_STEPS)
 
 
 def beside(seconds: float, workers: int | None = None, **options: Any) -> Work:
@@ -51,7 +52,7 @@ def beside(seconds: float, workers: int | None = None, **options: Any) -> Work:
     next(batches)
     time.sleep(_SETTLE)
     calls = round(1000 * step_seconds / _cpu_each(lambda: _step(1000), seconds / 4))
-    steps = max(round(seconds / step_seconds), 2)
+    steps = max(round(seconds / step_seconds), _FEWEST_STEPS)
     while True:
         others = usage.over_tree(usage.cpu_seconds) - time.thread_time()
         began = time.perf_counter()

@@ -41,7 +41,7 @@ def _write_videos(out: Path, bench: Bench) -> None:
 
 
 def in_place(bench: Bench) -> Result:
-    count, result, options = bench.scaled(160, 8), Result(), bench.minio.options()
+    count, result, options = bench.scaled(320, 8), Result(), bench.minio.options()
     videos = bench.kept("mp4s", partial(_write_videos, bench=bench))
     files = s3fs.S3FileSystem(**options)
 

@@ -19,7 +19,7 @@ def step(bench: Bench) -> Result:
     contenders = []
     for task, (pack, preset, config, copies) in tasks.items():
         options = {"pack": pack, "preset": preset, "config": config, "copies": copies}
-        options["seconds"] = 0.7 * bench.seconds
+        options["seconds"] = bench.seconds
         contenders += [
             Contender(task, "training:beside", options),
             Contender(f"{task}, num_workers=0", "training:beside", options | {"workers": 0}),
