@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import signal
@@ -6,6 +7,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from tools.lerobot_corpus import end_real_time
 from tools.services.minio import BUCKET, Minio
 
 settings.register_profile(
@@ -23,6 +25,14 @@ multiprocessing.set_start_method("fork", force=True)
 
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else each collection walks through all that the trainers have imported.
+
+
+def pytest_runtest_teardown():
+    end_real_time()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -180,3 +180,10 @@ def write_video(
             pixels = "gray12le" if picture.ndim == 2 else "rgb24"
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, pixels)))
         container.mux(stream.encode(None))
+    end_real_time()
+
+
+def end_real_time() -> None:
+    """Run as root, SVT-AV1 gives its caller real-time priority, which starves all other work."""
+    if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
