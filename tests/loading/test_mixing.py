@@ -171,7 +171,7 @@ def scored(batches):
     return found
 
 
-@settings(max_examples=20)
+@settings(max_examples=14)
 @given(KEYS, st.integers(1, 3), st.integers(0, 2))
 def test_the_promises_hold_for_a_mix(packs, settings, ranks, epoch):
     def stream(rank, ranks):

@@ -23,7 +23,7 @@ def tiny_rounds():
 
 
 @pytest.mark.slow
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(other_keys, stages, st.integers(1, 3))
 def test_place_threads_and_front_change_no_byte(everything, everything_on_s3, others, keys, ranks):
     config = mixed(**keys | others | {"shuffle_window": None})

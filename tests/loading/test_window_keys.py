@@ -375,7 +375,7 @@ def test_plan_and_preview(pack, pack_on_s3, tmp_path, way):
     keys = WAYS[way] | {"batch_size": 4, "fields": ["camera", "state"]}
     facts, loader = (
         plan(pack, tmp_path, **keys),
-        sd.Loader(sd.Stream(pack_on_s3, sd.Config(**keys))),
+        sd.Loader(sd.Stream(pack_on_s3, sd.Config(**keys)), num_workers=0),
     )
     served = list(loader)
     assert facts["steps"] == len(served)

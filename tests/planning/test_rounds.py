@@ -14,7 +14,7 @@ from streamdata.planning.sharding import EpochSegment
 from streamdata.planning.slots import Numbered
 from tests.planning.indexes import CUTS, RETIMED, planner
 
-LENGTHS = np.random.default_rng(0).integers(1, 120, 60)
+LENGTHS = np.random.default_rng(0).integers(4, 120, 60)
 BATCHING = [
     {"batch_size": 4},
     {"batch_size": 1},

@@ -25,8 +25,9 @@ def test_fresh_workers_follow_one_that_has_ended(numbers, ending):
         for step, _ in enumerate(loader):
             if step == 3:
                 worker, _ = set(multiprocessing.active_children()) - others
-                os.kill(worker.pid, ending)
-                worker.join()
+                while worker.is_alive():  # Python drops a Ctrl-C that meets a finalizer.
+                    os.kill(worker.pid, ending)
+                    worker.join(1)
                 raise KeyboardInterrupt
     assert ids(loader) + ids(loader) == epochs(numbers, 1, 2)
 

@@ -10,6 +10,7 @@ import os
 import sys
 from typing import Any
 
+from streamdata.codecs import PictureCodec
 from streamdata.config.batch_keys import is_opaque
 from streamdata.loading.pipeline import Pipeline
 from streamdata.stages import TargetFunction, Transform
@@ -17,6 +18,7 @@ from streamdata.stages import TargetFunction, Transform
 AUTO = "auto"
 _MOST_WORKERS = 8
 _THREADS = 2  # of a worker, where there are cores to spare. Each then has the GIL most of the time.
+_NICENESS = 10
 _TINY_BYTES = 256 << 10
 
 
@@ -28,7 +30,14 @@ def worker_count(pipeline: Pipeline, cores: int, threads: int | None, in_runs: b
     if pipeline.joiner.is_light_up_to(_TINY_BYTES) and not pipeline.fetches:
         return 0  # Receiving such a batch takes as long as making it.
     count = cores // (threads or (1 if cores <= _THREADS else _THREADS))
-    return 1 if in_runs else min(max(count, 1), _MOST_WORKERS)
+    return 1 if in_runs or _would_fetch_twice(pipeline) else min(max(count, 1), _MOST_WORKERS)
+
+
+def _would_fetch_twice(pipeline: Pipeline) -> bool:
+    """Batches in stored order share their bytes. Only video is worth several workers even so."""
+    codecs = (codec for table in pipeline.reader.groups.values() for codec in table.codecs)
+    has_pictures = any(isinstance(codec, PictureCodec) for codec in codecs)
+    return pipeline.fetches and not (pipeline.config.shuffle or has_pictures)
 
 
 def worker_options(pipeline: Pipeline) -> dict[str, Any]:
@@ -40,6 +49,7 @@ def worker_options(pipeline: Pipeline) -> dict[str, Any]:
 
 
 def give_way() -> None:
-    """In a worker: waking up must not interrupt the training step."""
+    """In a worker: where it shares a core with the training step, the step comes first."""
     with contextlib.suppress(OSError):  # A sandbox may refuse.
+        os.nice(max(_NICENESS - os.nice(0), 0))
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
