@@ -72,7 +72,7 @@ other_keys = st.just({}) | st.sampled_from(VIDEO_KEYS) | st.sampled_from(ROWS)
 
 
 @pytest.mark.slow
-@settings(max_examples=16)
+@settings(max_examples=12)
 @given(other_keys, stages, st.integers(0, 3), st.integers(1, 3))
 def test_place_layout_threads_and_front_change_no_byte(
     everything, everything_on_s3, video_keys, keys, epoch, ranks

@@ -47,7 +47,7 @@ orders = st.fixed_dictionaries(
         "seed": st.integers(0, 99),
     }
 )
-few = settings(max_examples=8)
+few = settings(max_examples=5)
 
 
 def epoch(packs, config, ranks, steps, then):

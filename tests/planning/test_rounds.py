@@ -1,12 +1,11 @@
 """An epoch in rounds keeps the promises across their edges. Rounds are tiny here."""
 
+import random
 from collections import Counter
 from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from streamdata import rng
 from streamdata.planning import catalog
@@ -49,17 +48,21 @@ def flat(steps):
     return Counter(chunk for step in steps for chunk in step)
 
 
+WAYS = {
+    f"{name}, {how}": cut | retimed
+    for name, cut in CUTS.items()
+    for how, retimed in {"as stored": {}, **RETIMED}.items()
+    if not (retimed and "positions" in cut)
+    and not ("speed" in retimed and cut.keys() & {"frame_step", "offsets"})
+}
+
+
 @pytest.mark.slow
-@settings(max_examples=40)
-@given(
-    st.sampled_from(list(CUTS.values())),
-    st.just({}) | st.sampled_from(list(RETIMED.values())),
-    st.sampled_from(BATCHING),
-    st.booleans(),
-    st.lists(st.tuples(st.integers(1, 4), st.floats(0, 1)), min_size=1, max_size=3),
-)
-def test_each_chunk_comes_once_in_equal_steps_on_any_ranks(cut, retimed, batching, shuffle, legs):
-    keys = cut | batching | {"shuffle": shuffle} | ({} if "positions" in cut else retimed)
+@pytest.mark.parametrize("way", WAYS)
+def test_each_chunk_comes_once_in_equal_steps_on_any_ranks(way):
+    luck = random.Random(way)
+    keys = WAYS[way] | luck.choice(BATCHING) | {"shuffle": luck.random() < 0.5}
+    legs = [(luck.randint(1, 4), min(1.2 * luck.random(), 1)) for _ in range(luck.randint(1, 3))]
     whole = in_rounds(1 << 20, LENGTHS, **keys)
     wanted = Counter(whole.plan(2).chunks.tolist())
     made = in_rounds(len(wanted) // 3, LENGTHS, **keys)

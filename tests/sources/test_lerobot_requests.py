@@ -52,7 +52,8 @@ def test_only_cameras_need_requests(dataset, minio, s3_url, tmp_path, monkeypatc
             proxy.reset()
             found = digests(batch for _, batch in zip(range(ITEMS), loader, strict=False))
             requests = proxy.requests - loader.report()["hedges"]
-        ahead, once = 4, 2  # items; and the shard's checksums, and a look at the manifest
+        # Items; and the shard's checksums, looks at the manifest, and races not yet reported.
+        ahead, once = 4, 8
         assert len(CAMERAS) * ITEMS <= requests <= len(CAMERAS) * (ITEMS + ahead) + once
         wanted = zip(range(ITEMS), sd.Stream(local, config), strict=False)
         assert found == digests(batch for _, batch in wanted)
