@@ -179,8 +179,7 @@ class JoinedPacks:
 
 
 def _rates(pack: Pack, column: str) -> list[int]:
-    found = pack.reader.kept.whole(("distinct", column), pack.index[column].unique)
-    return found.drop_null().to_pylist()
+    return pack.reader.kept.distinct(column, pack.index[column]).drop_null().to_pylist()
 
 
 def packs_in(sources: Sources) -> list[Url | Pack]:

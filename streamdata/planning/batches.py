@@ -20,6 +20,7 @@ BATCH = np.dtype(
         ("filler", np.int32),
     ]
 )
+OTHER_LUCK = 1 << 64  # Added to an epoch, this gives one that no run reaches.
 _FINE = 8  # steps of noise in one frame
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdata.array_tools import gathered, in_pieces, stable_order
 from streamdata.planning import released, steady
-from streamdata.planning.batches import Plan, Ungrouped, form, members
+from streamdata.planning.batches import OTHER_LUCK, Plan, Ungrouped, form, members
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.concatenation import form_rows
 from streamdata.planning.copies import Copies, side_by_side
@@ -25,7 +25,6 @@ from streamdata.planning.summary import summarize
 PLAN_VERSION = 3  # `released` says how the earlier ones differ.
 _PIECE = 1 << 13
 _REGROUPINGS = 16
-_OTHER_LUCK = 1 << 64  # Added to an epoch, this gives one that no run reaches.
 
 
 class Schedule(NamedTuple):
@@ -97,7 +96,7 @@ class Planner:
         for attempt in range(1, _REGROUPINGS):
             if len(plan.batches) <= count:
                 return plan
-            plan = self._grouped(self._cut(epoch), epoch + attempt * _OTHER_LUCK, drop_last=False)
+            plan = self._grouped(self._cut(epoch), epoch + attempt * OTHER_LUCK, drop_last=False)
         if self.catalog.weighted_sampler is None:
             return plan  # Every frame once matters more.
         return plan._replace(batches=plan.batches[:count])  # The summary counts what is dropped.
@@ -107,7 +106,7 @@ class Planner:
         for attempt in range(1, count + _REGROUPINGS if self.catalog.weighted_sampler else 0):
             if (missing := count - len(plan.batches)) <= 0:
                 break
-            more = self._natural_plan(epoch + attempt * _OTHER_LUCK)
+            more = self._natural_plan(epoch + attempt * OTHER_LUCK)
             batches, chunks = _compact(more.batches[:missing], more.chunks, more.order)
             chunks["draw"] += plan.chunks["draw"].max() + 1
             batches["first"] += len(plan.order)
@@ -197,9 +196,8 @@ class Planner:
             plan = self.rounds.share(epoch, round_number, rank, ranks, segments)[1]
         else:
             plan = self.for_ranks(self.plan(epoch), ranks, segments)
-            plan = plan._replace(
-                batches=self.share(plan, rank, ranks, segments)
-            )  # Frees the others.
+            # This frees the other ranks' batches.
+            plan = plan._replace(batches=self.share(plan, rank, ranks, segments))
         return _compact(plan.batches, plan.chunks, plan.order)
 
     def summary(self, epoch: int, ranks: int) -> dict[str, int]:

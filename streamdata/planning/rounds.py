@@ -15,17 +15,14 @@ import numpy as np
 from streamdata import rng
 from streamdata.array_tools import computed
 from streamdata.errors import ConfigError
-from streamdata.planning.batches import BATCH, Plan, Ungrouped, fixed_size, members
+from streamdata.planning.batches import BATCH, OTHER_LUCK, Plan, Ungrouped, fixed_size, members
 from streamdata.planning.catalog import Catalog
 from streamdata.planning.sharding import EpochSegment, with_fillers, with_more
 from streamdata.planning.slots import EpochSlots
 
 _DEVIATIONS, _SPARE = 6, 8  # Chance takes a round past this margin about once in a billion.
 _REGROUPINGS = 4
-_ROUND_LUCK, _OTHER_LUCK = (
-    1 << 72,
-    1 << 64,
-)  # Added to an epoch, these give one that no run reaches.
+_ROUND_LUCK = OTHER_LUCK << 8  # It leaves room for each round's regroupings.
 
 Group = Callable[[Ungrouped, int, bool], Plan]  # given the epoch and `drop_last`
 
@@ -69,7 +66,7 @@ class Rounds:
     def _natural_plan(
         self, epoch: int, number: int, ungrouped: Ungrouped, attempt: int = 0
     ) -> Plan:
-        luck = epoch + (number + 1) * _ROUND_LUCK + attempt * _OTHER_LUCK
+        luck = epoch + (number + 1) * _ROUND_LUCK + attempt * OTHER_LUCK
         return self._group(ungrouped, luck, self._catalog.config.drop_last)
 
     def plan(self, epoch: int, number: int) -> tuple[np.ndarray, Plan]:
@@ -193,13 +190,10 @@ class Rounds:
     ) -> tuple[np.ndarray, int]:
         """Those of a round's batches that these ranks serve, and whose the first is."""
         rest, config = self._rest(segments), self._catalog.config
-        first, before_last = (
-            int(self._batch_edges[number]) - rest.skipped,
-            int(self._batch_edges[-2]) - rest.skipped,
-        )
+        first = int(self._batch_edges[number]) - rest.skipped
         if number == self.count - 1:
             batches = self._evened(self._last_batches(batches, rest), ranks, first % ranks)
-            total = before_last + len(batches)
+            total = first + len(batches)
         else:
             total = int(self._batch_edges[-1]) - rest.skipped
         stop = total - total % ranks if config.drop_last else total

@@ -63,7 +63,7 @@ class ClassIds(Stage):
             return self.classes
         for table in (table for table in tables if self.column in table.column_names):
             kept = kept if table is tables[-1] else Kept()
-            found = kept.whole(("distinct", self.column), table[self.column].unique)
+            found = kept.distinct(self.column, table[self.column])
             return tuple(sorted(found.drop_null().to_pylist()))
         raise ConfigError(
             f"ClassIds finds no column {self.column!r} in the index. Name one, or give classes. "

@@ -77,7 +77,7 @@ class Selection(ABC):
         """The values that chunks have in a column, of their own or of the index."""
         if column in self.own_columns.column_names:
             return self.own_columns[column].unique().to_pylist()
-        return self.reader.kept.whole(("distinct", column), self.index[column].unique).to_pylist()
+        return self.reader.kept.distinct(column, self.index[column]).to_pylist()
 
     def field(self, name: str, kind: type[Kind]) -> Kind:
         """A stored field, which must be of this kind."""

@@ -115,6 +115,10 @@ class Kept:
             return np.broadcast_to(index.numbers(column[:1], missing), len(column))
         return self.array((name, missing), lambda at: index.numbers(column[at], missing))
 
+    def distinct(self, name: str, column: pa.ChunkedArray) -> pa.Array:
+        """The values in the column of this name, null among them."""
+        return self.whole(("distinct", name), column.unique)
+
     @functools.cached_property
     def _folder(self) -> "_Folder":
         return _Folder(_digest([self.key, _source_stamp()]))
