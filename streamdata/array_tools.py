@@ -58,6 +58,11 @@ def sorted_places(keys_at: Callable[[slice], np.ndarray], count: int) -> np.ndar
     return computed(lambda at: packed[at] & mask, count, np.int32)
 
 
+def distinct(values: np.ndarray) -> list[int]:
+    """In rising order. On the few values of a batch, `np.unique` is much slower."""
+    return sorted(set(values.tolist()))
+
+
 def ranks_within(counts: np.ndarray) -> np.ndarray:
     """0, 1, ... up to each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
     ends = np.cumsum(counts, dtype=np.int64)

@@ -1,6 +1,5 @@
 """What every codec offers, and the file that it makes of one sample's rows."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,14 +27,15 @@ def group_checksum(data: Any) -> int:
     return xxhash.xxh3_64_intdigest(data) & 0xFFFFFFFF
 
 
-def padded_packets(data: memoryview, sizes: Sequence[int]) -> Iterator[memoryview]:
+def padded_packets(data: memoryview, sizes: Sequence[int]) -> list[memoryview]:
     """Packets that lie end to end, each in memory that a decoder may read past."""
-    edges = list(itertools.accumulate(sizes, initial=0))
-    parts = map(data.__getitem__, map(slice, edges, edges[1:]))
+    parts, places, at, padded_at = [], [], 0, 0
+    for size in sizes:
+        parts.append(data[at : at + size])
+        places.append(slice(padded_at, padded_at + size))
+        at, padded_at = at + size, padded_at + size + len(PACKET_PADDING)
     padded = memoryview(PACKET_PADDING.join([*parts, b""]))
-    for number, size in enumerate(sizes):
-        start = edges[number] + number * len(PACKET_PADDING)
-        yield padded[start : start + size]
+    return [padded[place] for place in places]
 
 
 class UncopyableError(SampleError):

@@ -71,10 +71,12 @@ def joined(record: memoryview, span: memoryview) -> memoryview | None:
         planes = np.frombuffer(content, np.uint8, 16 * count, _FIXED.size).reshape(16, -1)
     except (zlib.error, struct.error, ValueError):
         raise DamageError("has a malformed record") from None
-    gaps, sizes = planes.T.copy().view("<i8").T
-    stops = (gaps + sizes).cumsum()
-    if count and not (sizes.min() >= 0 and sizes.sum() <= 8 * len(span)):
-        raise DamageError("has a malformed record")
-    pieces = map(span.__getitem__, map(slice, (stops - sizes).tolist(), stops.tolist()))
+    gaps_and_sizes = planes.T.copy().view("<i8").tolist()
+    pieces, stop, total = [], 0, 0
+    for gap, size in gaps_and_sizes:
+        stop, total = stop + gap + size, total + size
+        if size < 0 or total > 8 * len(span):
+            raise DamageError("has a malformed record")
+        pieces.append(span[stop - size : stop])
     group = b"".join([content[_FIXED.size + 16 * count :], *pieces])
     return None if checksum and checksum != (group_checksum(group) or 1) else memoryview(group)

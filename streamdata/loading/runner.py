@@ -121,7 +121,8 @@ def run(
     started: deque[tuple[_Job, Callable[[], _Built]]] = deque()
     counted = _counters(pipeline.remote_stores)
     # A file's first use is slow. Among many, parts begin with one batch, and double from there.
-    is_cold = len(files) > _MANY_FILES and not isinstance(pipeline.config.shuffle_window, int)
+    has_many = len(files) > _MANY_FILES or any(file.is_source for file in files)
+    is_cold = has_many and not isinstance(pipeline.config.shuffle_window, int)
     most_batches = 1 if is_cold else ANY_NUMBER
 
     builders: dict[int, int] = {}  # the thread that is at work on a job, by the job's id

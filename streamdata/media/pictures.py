@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.plane import VideoPlane
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from streamdata.errors import SampleError
 from streamdata.media import pyav
@@ -17,9 +18,24 @@ from streamdata.media.looks import FLIPS_X, FLIPS_Y, TRANSPOSED, Look
 # Matrices, by their number in H.273, that FFmpeg's scaler refuses, and the nearest that it takes.
 _BT601, _BT2020 = 5, 9
 _STAND_INS = dict.fromkeys((3, 8, 11, 12, 13, 14, 15, 16, 17), _BT601) | {10: _BT2020}
+# Those with 8 bits, and luma in the first plane.
+PLAIN_PIXELS = {"gray"} | {f"yuv{j}{n}p" for j in ("", "j") for n in (420, 422, 440, 444)}
+_ALWAYS_FULL = ("gray", "yuvj")
+_BLACK, _GAIN = 16, 255 / 219  # from limited range to full
 # FFmpeg converts each 2 x 2 block of these by itself, so a part has the pixels of the whole.
 _BLOCKWISE = ("yuv420p", "yuvj420p")
 _WINDOW_STEP = 16  # Parts are widened to multiples of this, so that few scalers serve them all.
+
+
+def luma(frame: av.VideoFrame, pixel_format: str, is_full_range: bool) -> np.ndarray:
+    """The grey of `PLAIN_PIXELS`: what FFmpeg's scaler gives, several times as fast."""
+    plane: Any = VideoPlane(frame, 0)  # PyAV's stubs omit that it is a buffer.
+    stored = np.ndarray((frame.height, frame.width), np.uint8, plane, 0, (plane.line_size, 1))
+    if is_full_range or pixel_format.startswith(_ALWAYS_FULL):
+        return stored
+    import cv2
+
+    return cv2.addWeighted(stored, _GAIN, stored, 0, -_BLACK * _GAIN)
 
 
 class PictureConverter:
@@ -59,7 +75,7 @@ class PictureConverter:
             self.look == Look()
             and frame.format.name in _BLOCKWISE
             and not frame.interlaced_frame
-            and (frame.width, frame.height) == self._stored_size
+            and _size_of(frame) == self._stored_size
             and self.width % 2 == self.height % 2 == 0
         ):
             return _planes(frame)
@@ -82,6 +98,8 @@ class PictureConverter:
     def _pixels(
         self, scaler: VideoReformatter, frame: av.VideoFrame, size: tuple[int, int], form: str
     ) -> np.ndarray:
+        if form == "gray" and frame.format.name in PLAIN_PIXELS and size == _size_of(frame):
+            return luma(frame, frame.format.name, frame.color_range == ColorRange.JPEG)
         # FFmpeg's grey is the luma of BT.601. Called that, any luma stays as it is stored.
         matrix = _BT601 if form == "gray" else _STAND_INS.get(frame.colorspace)
         try:
@@ -116,8 +134,12 @@ class _Window(NamedTuple):
         return cls(frame, _planes(frame), VideoReformatter())
 
 
+def _size_of(frame: av.VideoFrame) -> tuple[int, int]:
+    return frame.width, frame.height
+
+
 def _planes(frame: av.VideoFrame) -> list[np.ndarray]:
-    planes: Sequence[Any] = frame.planes  # PyAV's stubs omit that they are buffers.
+    planes: Sequence[Any] = frame.planes
     return [
         np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
         for plane in planes

@@ -185,14 +185,14 @@ class SoundReader:
                     resampler = None
 
     def _samples(self, run: list[_Timed]) -> np.ndarray:
-        samples = samples_of([timed.frame for timed in run])
+        samples = as_float(samples_of([timed.frame for timed in run]))
         if self._is_raw_float:
             check_scale(samples, self._file.name)
         return samples
 
 
 def samples_of(frames: Sequence[av.AudioFrame]) -> np.ndarray:
-    """Frames of one form as float32 `[channels, n]`. Joining their bytes is the fast way there."""
+    """Frames of one form as `[channels, n]`, in their own type. Joining their bytes is fastest."""
     sample_format, channels = frames[0].format, frames[0].layout.nb_channels
     dtype = np.dtype(_DTYPES[sample_format.packed.name])
     width = dtype.itemsize * (1 if sample_format.is_planar else channels)
@@ -200,7 +200,7 @@ def samples_of(frames: Sequence[av.AudioFrame]) -> np.ndarray:
         [memoryview(plane)[: frame.samples * width] for plane in frame.planes] for frame in frames
     ]
     data = b"".join(itertools.chain.from_iterable(zip(*by_frame, strict=True)))
-    flat = as_float(np.frombuffer(data, dtype))
+    flat = np.frombuffer(data, dtype)
     return flat.reshape(channels, -1) if sample_format.is_planar else flat.reshape(-1, channels).T
 
 

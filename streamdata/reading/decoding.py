@@ -1,11 +1,13 @@
 """From the fetched groups of a coded column to rows. Each group is decoded once for a batch."""
 
+import bisect
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,21 +103,19 @@ class FetchedGroups:
         return memory.address_of(rows) + within * column.row_bytes, rows
 
     def decode(
-        self, rows: np.ndarray, failed: list[int], part: Part | None
+        self, sample: int, rows: list[int], failed: list[int], part: Part | None
     ) -> Iterator[np.ndarray | int]:
         """These rising rows, numbered through all samples. One that fails is 0, and `failed`."""
-        edges = self.table.row_edges
-        numbers = edges.searchsorted(rows, "right") - 1
-        pairs = zip(numbers.tolist(), (rows - edges[numbers]).tolist(), strict=True)
-        for number, own in itertools.groupby(pairs, lambda pair: pair[0]):
-            wanted, sample, done = [row for _, row in own], self._groups[number][0], 0
+        edges, codec = self.table.row_edges, self.table.codecs[self.table.codec[sample]]
+        decode: Any = partial(codec.decode_some, part=part) if part else codec.decode_some
+        row_shape, at = self._reader.row_shape(self._column.name, sample), 0
+        while at < len(rows):
+            number = int(edges.searchsorted(rows[at], "right")) - 1
             first, stop = edges[number : number + 2].tolist()
-            codec = self.table.codecs[self.table.codec[sample]]
-            shape = (stop - first, *self._reader.row_shape(self._column.name, sample))
+            wanted = [row - first for row in rows[at : bisect.bisect_left(rows, stop, at)]]
+            at, done, shape = at + len(wanted), 0, (stop - first, *row_shape)
             try:
                 data = self.whole(number)
-                decode: Any = codec.decode_some
-                decode = partial(decode, part=part) if part else decode
                 for row in decode(data, self._column.dtype, shape, wanted, self._tally):
                     done += 1
                     yield row
@@ -174,13 +174,17 @@ class DecodedRows(Rows):
         for sample, own in by_sample.items():
             self._decode(sample, own)
 
-    def _rows_for(self, target: Target) -> np.ndarray:
-        at, start = target.at, target.start + self._origins[target.at]
-        places = np.arange(start, min(start + len(target.out), self._counts[at]))
-        if len(places) < len(target.out):  # Rows that a sample lacks are zeros.
-            rest = target._replace(start=target.start + len(places), out=target.out[len(places) :])
+    def _rows_for(self, target: Target, sample_row: int) -> Sequence[int]:
+        """Numbered through all samples, of which the target's own begins at `sample_row`."""
+        at, start = target.at, target.start + self._origins.item(target.at)
+        count = max(min(len(target.out), self._counts.item(at) - start), 0)
+        if count < len(target.out):  # Rows that a sample lacks are zeros.
+            rest = target._replace(start=target.start + count, out=target.out[count:])
             self._others.copy_into([rest])
-        return self._wanted[at] + places if self._wanted.ndim == 1 else self._wanted[at, places]
+        if self._wanted.ndim == 1:
+            first = sample_row + self._wanted.item(at) + start
+            return range(first, first + count)
+        return [sample_row + row for row in self._wanted[at, start : start + count].tolist()]
 
     def _part(self, sample: int, targets: list[Target]) -> Part | None:
         """Of a video's pictures, if no more is wanted and the rest is worth leaving in YUV."""
@@ -195,38 +199,56 @@ class DecodedRows(Rows):
 
     def _decode(self, sample: int, targets: list[Target]) -> None:
         table, shape = self._groups.table, self.shape_of(targets[0].at)
-        rows = [self._rows_for(one) + table.row_edges[table.first[sample]] for one in targets]
-        wanted, failed = np.unique(np.concatenate(rows)), list[int]()
-        places = [wanted.searchsorted(own) for own in rows]
+        sample_row = table.row_edges.item(table.first[sample])
+        rows = [self._rows_for(target, sample_row) for target in targets]
+        wanted, failed = sorted(set().union(*rows)), list[int]()
         if part := self._part(sample, targets):
             shape = (*(side.stop - side.start for side in part), *shape[2:])
         # Parts are copied anyway, and in larger blocks they interrupt the decoder less.
         size = block_rows(self.dtype.itemsize * math.prod(shape) // (4 if part else 1))
-        block, filled, first = np.empty((min(size, len(wanted)), *shape), self.dtype), 0, 0
-        for row in self._groups.decode(wanted, failed, part):
-            if size == 1 and isinstance(row, np.ndarray) and row.flags.c_contiguous:
-                ready = row[None]  # A large picture is not worth another copy.
-            else:
-                block[filled], filled = row, filled + 1
-                if filled < min(size, len(wanted) - first):
-                    continue
-                ready, filled = block[:filled], 0
-            for target, own in zip(targets, places, strict=True):
-                _hand_over(ready, own - first, target, size)
-            first += len(ready)
-        for target, own in zip(targets, rows, strict=True) if failed else ():
-            if np.isin(own, failed).any():
-                target.out[...] = 0
+        room = np.empty((min(size, len(wanted)), *shape), self.dtype)
+        decoded = self._groups.decode(sample, wanted, failed, part)
+        for count, deliveries in _blocks(wanted, size, rows):
+            block = room[:count]
+            for at, row in enumerate(itertools.islice(decoded, count)):
+                if size == 1 and isinstance(row, np.ndarray) and row.flags.c_contiguous:
+                    block = row[None]  # A large picture is not worth another copy.
+                else:
+                    block[at] = row
+            for target, done, places in deliveries:
+                targets[target].put(done, block[places])
+        next(decoded, None)  # The decoder finishes its checks, and is kept for the next group.
+        for one, own in zip(targets, rows, strict=True) if failed else ():
+            if not set(failed).isdisjoint(own):
+                one.out[...] = 0
 
 
-def _hand_over(block: np.ndarray, places: np.ndarray, target: Target, most: int) -> None:
-    """`places` says for each row of the target where in the block it is, if it is in there."""
-    inside = np.flatnonzero((places >= 0) & (places < len(block))).tolist()
-    while inside:
-        count = min(len(inside), most)
-        while inside[count - 1] - inside[0] >= count:
-            count -= 1
-        chosen = places[inside[0] : inside[0] + count]
-        in_order = (np.diff(chosen) == 1).all()
-        target.put(inside[0], block[chosen[0] : chosen[0] + count] if in_order else block[chosen])
-        del inside[:count]
+class _Delivery(NamedTuple):
+    """The rows at these `places` of a block belong `done` rows into a target."""
+
+    target: int
+    done: int
+    places: slice | list[int]
+
+
+def _blocks(
+    wanted: list[int], size: int, rows: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, list[_Delivery]]]:
+    """For each block of `size` of the `wanted` rows: its length, and who gets which of them.
+
+    Each target wants its `rows`, which may repeat. No delivery is longer than a block.
+    """
+    place_of = {row: divmod(at, size) for at, row in enumerate(wanted)}
+    deliveries = defaultdict(list)
+    for target, own in enumerate(rows):
+        done = 0
+        for block, run in itertools.groupby(map(place_of.__getitem__, own), itemgetter(0)):
+            while places := [place for _, place in itertools.islice(run, size)]:
+                first, stop = places[0], places[0] + len(places)
+                in_order = places == list(range(first, stop))
+                deliveries[block].append(
+                    _Delivery(target, done, slice(first, stop) if in_order else places)
+                )
+                done += len(places)
+    for block, first in enumerate(range(0, len(wanted), size)):
+        yield min(size, len(wanted) - first), deliveries[block]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamdata.array_tools import distinct
 from streamdata.batch.memory import address_of
 from streamdata.layouts import npy_column
 from streamdata.layouts.locations import DataFile
@@ -60,7 +61,7 @@ class DataFiles(list[DataFile]):
         if len(self.maps.views) >= _KEPT_FILES:
             self.look_again()
         maps = self.maps
-        for number in np.unique(ranges.file[ranges.stop > ranges.start]).tolist():
+        for number in distinct(ranges.file[ranges.stop > ranges.start]):
             if maps.addresses[number] == NOT_MAPPED and not self.remote[number]:
                 self._map(number, maps)
         return maps

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdata.array_tools import least, ranks_within
+from streamdata.array_tools import distinct, least, ranks_within
 from streamdata.batch.memory import address_of
 from streamdata.batch.stopwatch import Stopwatch
 from streamdata.errors import DamageError
@@ -99,8 +99,8 @@ class Fetched(Held):
             return
         first = self._stops.searchsorted(starts, side="right")
         counts = np.maximum(self._starts.searchsorted(stops) - first, 0)
-        requests = np.unique(first.repeat(counts) + ranks_within(counts))
-        for at in requests[~self._arrived[requests]].tolist():
+        requests = first.repeat(counts) + ranks_within(counts)
+        for at in distinct(requests[~self._arrived[requests]]):
             self._requests[at].result()
             self._arrived[at] = True
 

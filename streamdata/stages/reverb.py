@@ -84,7 +84,7 @@ def _convolved(sound: Array, response: np.ndarray) -> Array:
     count, columns = len(sound), sound.reshape(len(sound), -1)
     import cv2
 
-    size = 2 * cv2.getOptimalDFTSize((count + len(response)) // 2 + 1)  # Even sizes are quicker.
+    size = 1 << (count + len(response)).bit_length()  # Shorter sizes are slower.
     rows = np.zeros((1 + columns.shape[1], size), np.float32)
     rows[0, : len(response)], rows[1:, :count] = response, columns.T
     cv2.dft(rows, rows, cv2.DFT_ROWS)

@@ -14,7 +14,7 @@ from streamdata.codecs.base import CodedFile, PacketGroup, SourceFile, Uncopyabl
 from streamdata.codecs.sound import groups
 from streamdata.codecs.sound.groups import PACKET, SoundFormat, SoundHeader
 from streamdata.errors import SampleError
-from streamdata.levels import LevelMeter, as_pcm, check_scale
+from streamdata.levels import LevelMeter, as_float, as_pcm, check_scale
 from streamdata.media import MediaFile
 from streamdata.media.mp4_headers import Mp4Headers
 from streamdata.media.packets import NO_TIME, PLAIN_CONTAINERS, Packets
@@ -183,7 +183,10 @@ class CopyableSound:
         repeated = (
             seconds + self._lead_packets * counts.mean() / rate + len(config) / bytes_a_second
         )
-        self._group_rows = rate * int(np.clip(round(repeated / _REPEATED), *_GROUP_SECONDS))
+        rows = rate * int(np.clip(round(repeated / _REPEATED), *_GROUP_SECONDS))
+        # In whole packets, since two groups would each hold and decode one that lay across them.
+        usual = max(int(np.median(counts)), 1)
+        self._group_rows = usual * max(round(rows / usual), 1)
 
     def found(self, first: int, stop: int) -> int:
         """How many of samples `first..stop` the file has."""
@@ -233,7 +236,7 @@ class CopyableSound:
         if hear is None:
             return file
         for rows, data in stored():
-            channels = groups.decode_channels(memoryview(data), rows, defaultdict(float))
+            channels = as_float(groups.decode_channels(memoryview(data), rows, defaultdict(float)))
             if not np.isfinite(channels).all():
                 raise SampleError(f"{self.name} has NaN or infinite values. Replace them.")
             if self.codec.startswith("pcm_f"):

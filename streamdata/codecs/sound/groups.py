@@ -13,7 +13,7 @@ import numpy as np
 
 from streamdata.codecs.base import Tally, padded_packets
 from streamdata.errors import DamageError
-from streamdata.levels import as_pcm
+from streamdata.levels import as_float, as_pcm
 from streamdata.media.sound import samples_of
 
 # The number 3, the decoder's name, the rate, the stored channels, the chosen ones as bits, the
@@ -74,7 +74,8 @@ def _parse(group: memoryview) -> tuple[SoundHeader, int]:
     except (struct.error, ValueError):
         raise DamageError("is shorter than its header") from None
     start = _FIXED.size + size + packets.nbytes
-    if start + int(packets["bytes"].sum()) != len(group) or not packets["bytes"].all():
+    sizes = packets["bytes"].tolist()
+    if start + sum(sizes) != len(group) or 0 in sizes:
         raise DamageError("has other packets than its header lists")
     name, config = codec.rstrip(b"\0").decode("latin-1"), bytes(group[_FIXED.size :][:size])
     stream = SoundFormat(name, rate, channels, config, chosen)
@@ -83,7 +84,10 @@ def _parse(group: memoryview) -> tuple[SoundHeader, int]:
 
 def decode_group(group: memoryview, shape: tuple[int, ...], tally: Tally) -> np.ndarray:
     """int16 of this shape."""
-    return as_pcm(mixed(decode_channels(group, shape[0], tally), shape[1:]))
+    channels = decode_channels(group, shape[0], tally)
+    if channels.dtype == np.int16 and (len(channels) == 1 or shape[1:]):
+        return mixed(channels, shape[1:])
+    return as_pcm(mixed(as_float(channels), shape[1:]))
 
 
 def mixed(channels: np.ndarray, row_shape: tuple[int, ...]) -> np.ndarray:
@@ -96,22 +100,39 @@ def mixed(channels: np.ndarray, row_shape: tuple[int, ...]) -> np.ndarray:
 
 
 def decode_channels(group: memoryview, rows: int, tally: Tally) -> np.ndarray:
-    """The chosen channels as float32 `[channels, rows]`. A packet that is bad leaves silence."""
+    """The chosen channels as `[channels, rows]`: int16 if they are stored so, or else float32.
+
+    A packet that is bad leaves silence.
+    """
     header, start = _parse(group)
     stream, (reached, stop) = header.stream, header.heard
-    sound = np.zeros((stream.channels, rows), np.float32)
     try:
-        for position, frames in _runs(header, group[start:], tally):
-            samples = samples_of(frames)
-            low, high = max(position, reached), min(position + samples.shape[1], stop, rows)
-            if low < high:
-                own = samples[:, low - position : high - position]
-                sound[:, low:high] = own if len(own) == len(sound) else own.mean(axis=0)
-                reached = high
+        if stream.codec == "pcm_s16le":
+            runs = list(_plain_runs(header, group[start:]))
+        else:
+            runs = [(row, samples_of(run)) for row, run in _runs(header, group[start:], tally)]
     except (av.FFmpegError, ValueError) as error:
         raise DamageError(f"can't be decoded ({error})") from None
+    is_pcm = all((one.dtype, len(one)) == (np.int16, stream.channels) for _, one in runs)
+    sound = np.zeros((stream.channels, rows), np.int16 if is_pcm else np.float32)
+    for position, samples in runs:
+        low, high = max(position, reached), min(position + samples.shape[1], stop, rows)
+        if low < high:
+            own = samples[:, low - position : high - position]
+            own = own if own.dtype == sound.dtype else as_float(own)
+            sound[:, low:high] = own if len(own) == len(sound) else own.mean(axis=0)
+            reached = high
     chosen = [number for number in range(stream.channels) if stream.chosen >> number & 1]
     return sound[chosen] if chosen else sound
+
+
+def _plain_runs(header: SoundHeader, data: memoryview) -> Iterator[tuple[int, np.ndarray]]:
+    """The row at which each packet of int16 begins, and its channels. They need no decoder."""
+    position = at = 0
+    for size, samples, jump in header.packets.tolist():
+        values = np.frombuffer(data, "<i2", size // 2, at)
+        yield position + jump, values.reshape(-1, header.stream.channels).T
+        position, at = position + jump + samples, at + size
 
 
 def _runs(header: SoundHeader, data: memoryview, tally: Tally) -> Iterator[tuple[int, list[Any]]]:

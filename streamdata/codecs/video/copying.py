@@ -11,7 +11,7 @@ from av.video.reformatter import ColorRange
 
 from streamdata.codecs import in_place
 from streamdata.codecs.base import CodedFile, PacketGroup, SourceFile, UncopyableError
-from streamdata.codecs.video import bitstreams, decoding, mp4
+from streamdata.codecs.video import bitstreams, mp4
 from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
 from streamdata.codecs.video.timeline import PacketTimeline, TimelineError
 from streamdata.media import MediaFile, VideoReader, pyav
@@ -19,6 +19,7 @@ from streamdata.media.files import Demuxer, declared_rates
 from streamdata.media.looks import Look
 from streamdata.media.mp4_headers import Mp4Headers
 from streamdata.media.packets import Packets
+from streamdata.media.pictures import PLAIN_PIXELS
 
 COPIED_CODECS = ("h264", "hevc", "vp9", "av1", "mpeg4")
 _PEEK_BYTES = 4 << 10  # of a key frame: its own headers, and an encoder's note of its settings
@@ -53,7 +54,7 @@ class CopyableVideo:
         self.steady_frames = timeline.steady_frames  # its own, if they are one for each row
         self.height, self.width = stream.look.size(stream.height, stream.width)
         is_plain = timeline.is_plain and stream.look == Look() and stream.codec != "mpeg4"
-        self._version = 2 if is_plain and self._pixels in decoding.PLAIN_PIXELS else 3
+        self._version = 2 if is_plain and self._pixels in PLAIN_PIXELS else 3
 
     def excerpt(self, first: int, stop: int, row_shape: tuple[int, ...]) -> CodedFile:
         """Frames `first..stop`, with those others of their groups that they depend on."""

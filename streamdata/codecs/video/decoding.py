@@ -5,6 +5,7 @@ NumPy do the work without the GIL, so each thread that makes batches keeps decod
 """
 
 import itertools
+import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange
 
 from streamdata.codecs.base import Tally, padded_packets
@@ -20,17 +20,17 @@ from streamdata.codecs.video import bitstreams, group_header
 from streamdata.codecs.video.group_header import GroupHeader, StreamFormat
 from streamdata.errors import DamageError, SampleError
 from streamdata.media.looks import Look
-from streamdata.media.pictures import Picture, PictureConverter
+from streamdata.media.pictures import PLAIN_PIXELS, Picture, PictureConverter, luma
 
 DECODER_NAMES = {name: name for name in ("h264", "hevc", "vp9", "mpeg4", "mjpeg")}
 DECODER_NAMES["av1"] = "libdav1d"
-# Those with 8 bits, and luma in the first plane.
-PLAIN_PIXELS = {"gray"} | {f"yuv{j}{n}p" for j in ("", "j") for n in (420, 422, 440, 444)}
 # What each thread keeps open. A decoder of 1080p holds 10 to 50 MB.
 _OPEN_DECODERS, _OPEN_PIXELS = 32, 4 * 1920 * 1080
 _BLOCK_MARGIN = 128  # Decoders round a picture's sizes up to whole blocks.
 _MOST_REORDERED = 16  # frames
 _MOST_PIXELS = 8192 * 4352
+# Small pictures are decoded several in a row. Taking turns with Python costs FFmpeg its caches.
+_BURST_PIXELS = 1 << 17
 
 _of_thread = threading.local()
 
@@ -138,24 +138,20 @@ class _StrictDecoder(_Decoder):
         self, header: GroupHeader, data: memoryview, numbers: list[int], form: Form, tally: Tally
     ) -> Iterator[np.ndarray]:
         """The pictures of these packets. A small one decodes in 20 µs, so every call counts."""
-        stream, size, wanted = self._stream, self._size, set(numbers)
+        stream, wanted = self._stream, set(numbers)
         packets = [
             _packet(number, content)
             for number, content in enumerate(padded_packets(data, header.sizes[: max(wanted) + 1]))
             if number in wanted or not bitstreams.is_disposable(stream, content)
         ]
         tally["frames_decoded"] += len(packets)
-        coming = iter(numbers)
-        awaited, is_luma = (
-            next(coming),
-            stream.full_range and not form.rgb and stream.look == Look(),
-        )
+        coming, is_luma = iter(numbers), not form.rgb and stream.look == Look()
+        awaited = next(coming)
         for frame in self._whole_frames(packets, wanted, header.times):
             if frame.pts != awaited:
                 continue
-            if is_luma and frame.format.name in PLAIN_PIXELS:
-                plane: Any = VideoPlane(frame, 0)
-                picture: np.ndarray = np.ndarray(size, np.uint8, plane, 0, (plane.line_size, 1))
+            if is_luma and (pixel_format := frame.format.name) in PLAIN_PIXELS:
+                picture = luma(frame, pixel_format, stream.full_range)
             else:
                 picture = self._converted(frame, form)
             shown = awaited
@@ -173,8 +169,10 @@ class _StrictDecoder(_Decoder):
         # The leading frames of an open group never come.
         unseen = deque(packet.pts for packet in packets if times[packet.pts] >= times[0])
         waiting: deque[Any] = deque()
-        for packet in [*packets, None]:
-            for frame in self._context.decode(packet):
+        packets, burst = [*packets, None], max(_BURST_PIXELS // math.prod(self._size), 1)
+        for first in range(0, len(packets), burst):
+            decoded = list(map(self._context.decode, packets[first : first + burst]))
+            for frame in itertools.chain.from_iterable(decoded):
                 if frame.is_corrupt or (frame.height, frame.width) != self._size:
                     raise self._misfit(frame)
                 if (number := frame.pts) in wanted:

@@ -4,9 +4,10 @@ It lies between the MP4's chunks, where players never look.
 """
 
 import bisect
+import functools
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class StreamFormat(NamedTuple):
     look: Look = Look()
 
 
-def first_row(time: int | np.ndarray) -> int | np.ndarray:
+def first_row(time: Any) -> Any:
     """The row from which a picture is shown, until a later one takes over."""
     return (time + TICKS // 2) // TICKS
 
@@ -61,13 +62,20 @@ class GroupHeader(NamedTuple):
 
     def shown_in(self, rows: Sequence[int], count: int) -> list[int]:
         """The packet that each of these rows shows, in a group that has `count`."""
-        order = sorted(range(len(self.times)), key=self.times.__getitem__)
-        firsts = [(self.times[number] + TICKS // 2) // TICKS for number in order]
-        served = firsts[bisect.bisect_left(firsts, 0) : bisect.bisect_left(firsts, count)]
-        is_one_each = len(served) == count and served == list(range(count))
-        if not (is_one_each if self.version == 2 else firsts and firsts[0] <= 0):
-            raise DamageError(f"does not hold the {count} frames that the index gives it")
+        order, firsts = _as_shown(tuple(self.times), count, self.version)
         return [order[bisect.bisect(firsts, row) - 1] for row in rows]
+
+
+@functools.lru_cache(256)  # An encoder repeats a few orders.
+def _as_shown(times: tuple[int, ...], count: int, version: int) -> tuple[list[int], list[int]]:
+    """The packets in the order of showing, and the first row of each."""
+    order = sorted(range(len(times)), key=times.__getitem__)
+    firsts = [first_row(times[number]) for number in order]
+    served = firsts[bisect.bisect_left(firsts, 0) : bisect.bisect_left(firsts, count)]
+    is_one_each = len(served) == count and served == list(range(count))
+    if not (is_one_each if version == 2 else firsts and firsts[0] <= 0):
+        raise DamageError(f"does not hold the {count} frames that the index gives it")
+    return order, firsts
 
 
 def version_of(group: memoryview) -> int:
