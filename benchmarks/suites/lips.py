@@ -42,9 +42,9 @@ def lip_reading(bench: Bench) -> Result:
 
 def from_h264(bench: Bench) -> Result:
     pack, result = clips.coded_mouths(bench).pack, Result()
-    own = ours(pack, "lips_train", lips_keys(bench), copies=bench.scaled(12))
-    limit = bare_decoding(sorted(pack.glob("*.tar")))
-    race = bench.race([limit, replace(own, round="epochs")])
+    own = ours(pack, "lips_train", lips_keys(bench), copies=bench.scaled(96))
+    limit = replace(bare_decoding(sorted(pack.glob("*.tar"))), round="slice")
+    race = bench.race([limit, own], stretch=1.5)
     result.add("Lip reading from `h264` and `flac`", race, speed_rows(race))
     share = race.rate(own.name) / race.rate(limit.name)
     result.at_least("lip reading from h264, of bare decoding on all cores", share, 0.8, "%")

@@ -138,8 +138,9 @@ class Codec(ABC):
         rows: Sequence[int],
         tally: Tally,
     ) -> Iterator[np.ndarray]:
-        """These rows of a group, which rise, one at a time. A codec may skip the others."""
-        return map(self.decode(group, dtype, shape, tally).__getitem__, rows)
+        """These rows of a group, which rise, a block at a time. A codec may skip the others."""
+        whole = self.decode(group, dtype, shape, tally)
+        yield whole if len(rows) == len(whole) else whole[rows]
 
     @abstractmethod
     def typical_ratio(self, shape: Shape) -> float:

@@ -67,7 +67,7 @@ class PictureCodec(Codec):
     def decode(
         self, group: memoryview, dtype: np.dtype, shape: tuple[int, ...], tally: Tally
     ) -> np.ndarray:
-        return np.stack(list(self.decode_some(group, dtype, shape, range(shape[0]), tally)))
+        return np.concatenate(list(self.decode_some(group, dtype, shape, range(shape[0]), tally)))
 
     def decode_some(
         self,
@@ -83,8 +83,8 @@ class PictureCodec(Codec):
 
         size, rgb, is_copied = picture_size(shape[1:]), is_rgb(shape[1:]), isinstance(self, Copy)
         form = decoding.Form(rgb, part)
-        for picture in decoding.decode_group(group, shape[0], size, form, rows, tally, is_copied):
-            yield picture if part or picture.shape == shape[1:] else picture.reshape(shape[1:])
+        for block in decoding.decode_group(group, shape[0], size, form, rows, tally, is_copied):
+            yield block if part else block.reshape(len(block), *shape[1:])
 
 
 @dataclass(frozen=True)

@@ -27,15 +27,17 @@ _BLOCKWISE = ("yuv420p", "yuvj420p")
 _WINDOW_STEP = 16  # Parts are widened to multiples of this, so that few scalers serve them all.
 
 
-def luma(frame: av.VideoFrame, pixel_format: str, is_full_range: bool) -> np.ndarray:
-    """The grey of `PLAIN_PIXELS`: what FFmpeg's scaler gives, several times as fast."""
-    plane: Any = VideoPlane(frame, 0)  # PyAV's stubs omit that it is a buffer.
-    stored = np.ndarray((frame.height, frame.width), np.uint8, plane, 0, (plane.line_size, 1))
-    if is_full_range or pixel_format.startswith(_ALWAYS_FULL):
-        return stored
-    import cv2
+def luma(frames: Sequence[av.VideoFrame], is_full_range: bool) -> np.ndarray:
+    """The grey of frames with one form of `PLAIN_PIXELS`. FFmpeg's scaler is slower at it."""
+    first = frames[0]
+    planes: list[Any] = [VideoPlane(frame, 0) for frame in frames]  # Stubs omit they are buffers.
+    data = np.frombuffer(b"".join(planes) if len(planes) > 1 else planes[0], np.uint8)
+    lines: np.ndarray = data.reshape(-1, planes[0].line_size)[:, : first.width]
+    if not (is_full_range or first.format.name.startswith(_ALWAYS_FULL)):
+        import cv2
 
-    return cv2.addWeighted(stored, _GAIN, stored, 0, -_BLACK * _GAIN)
+        lines = cv2.addWeighted(lines, _GAIN, lines, 0, -_BLACK * _GAIN)
+    return lines.reshape(len(frames), first.height, first.width)
 
 
 class PictureConverter:
@@ -99,7 +101,7 @@ class PictureConverter:
         self, scaler: VideoReformatter, frame: av.VideoFrame, size: tuple[int, int], form: str
     ) -> np.ndarray:
         if form == "gray" and frame.format.name in PLAIN_PIXELS and size == _size_of(frame):
-            return luma(frame, frame.format.name, frame.color_range == ColorRange.JPEG)
+            return luma([frame], frame.color_range == ColorRange.JPEG)[0]
         # FFmpeg's grey is the luma of BT.601. Called that, any luma stays as it is stored.
         matrix = _BT601 if form == "gray" else _STAND_INS.get(frame.colorspace)
         try:

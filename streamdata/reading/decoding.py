@@ -6,7 +6,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,8 +103,8 @@ class FetchedGroups:
 
     def decode(
         self, sample: int, rows: list[int], failed: list[int], part: Part | None
-    ) -> Iterator[np.ndarray | int]:
-        """These rising rows, numbered through all samples. One that fails is 0, and `failed`."""
+    ) -> Iterator[np.ndarray]:
+        """These rising rows, numbered through all samples, in pieces. Bad ones join `failed`."""
         edges, codec = self.table.row_edges, self.table.codecs[self.table.codec[sample]]
         decode: Any = partial(codec.decode_some, part=part) if part else codec.decode_some
         row_shape, at = self._reader.row_shape(self._column.name, sample), 0
@@ -116,13 +115,13 @@ class FetchedGroups:
             at, done, shape = at + len(wanted), 0, (stop - first, *row_shape)
             try:
                 data = self.whole(number)
-                for row in decode(data, self._column.dtype, shape, wanted, self._tally):
-                    done += 1
-                    yield row
+                for piece in decode(data, self._column.dtype, shape, wanted, self._tally):
+                    done += len(piece)
+                    yield piece
             except DamageError as cause:
                 self._damaged(number, sample, cause)
                 failed += [first + row for row in wanted]
-                yield from itertools.repeat(0, len(wanted) - done)
+                yield np.zeros((len(wanted) - done, *[1] * len(row_shape)), self._column.dtype)
 
     def _damaged(self, number: int, sample: int, cause: object) -> None:
         self._on_damage(number, group_error(self._reader, self._column.name, sample, number, cause))
@@ -207,20 +206,30 @@ class DecodedRows(Rows):
         # Parts are copied anyway, and in larger blocks they interrupt the decoder less.
         size = block_rows(self.dtype.itemsize * math.prod(shape) // (4 if part else 1))
         room = np.empty((min(size, len(wanted)), *shape), self.dtype)
-        decoded = self._groups.decode(sample, wanted, failed, part)
-        for count, deliveries in _blocks(wanted, size, rows):
-            block = room[:count]
-            for at, row in enumerate(itertools.islice(decoded, count)):
-                if size == 1 and isinstance(row, np.ndarray) and row.flags.c_contiguous:
-                    block = row[None]  # A large picture is not worth another copy.
-                else:
-                    block[at] = row
-            for target, done, places in deliveries:
+        deliveries = _deliveries(wanted, size, rows)
+        pieces = self._groups.decode(sample, wanted, failed, part)
+        for number, block in enumerate(_in_blocks(pieces, room)):
+            for target, done, places in deliveries[number]:
                 targets[target].put(done, block[places])
-        next(decoded, None)  # The decoder finishes its checks, and is kept for the next group.
         for one, own in zip(targets, rows, strict=True) if failed else ():
             if not set(failed).isdisjoint(own):
                 one.out[...] = 0
+
+
+def _in_blocks(pieces: Iterator[np.ndarray], room: np.ndarray) -> Iterator[np.ndarray]:
+    """The same rows, in blocks as long as `room`. Each is valid until the next is asked for."""
+    filled = 0
+    for piece in pieces:
+        if not filled and piece.shape == room.shape and piece.flags.c_contiguous:
+            yield piece  # A large picture is not worth another copy.
+            continue
+        while count := min(len(piece), len(room) - filled):
+            room[filled : filled + count] = piece[:count]
+            piece, filled = piece[count:], (filled + count) % len(room)
+            if not filled:
+                yield room
+    if filled:
+        yield room[:filled]
 
 
 class _Delivery(NamedTuple):
@@ -231,24 +240,27 @@ class _Delivery(NamedTuple):
     places: slice | list[int]
 
 
-def _blocks(
+def _deliveries(
     wanted: list[int], size: int, rows: Sequence[Sequence[int]]
-) -> Iterator[tuple[int, list[_Delivery]]]:
-    """For each block of `size` of the `wanted` rows: its length, and who gets which of them.
+) -> dict[int, list[_Delivery]]:
+    """For each block of `size` of the `wanted` rows, given each target's `rows`, which may repeat.
 
-    Each target wants its `rows`, which may repeat. No delivery is longer than a block.
+    No delivery is longer than a block.
     """
-    place_of = {row: divmod(at, size) for at, row in enumerate(wanted)}
     deliveries = defaultdict(list)
     for target, own in enumerate(rows):
         done = 0
-        for block, run in itertools.groupby(map(place_of.__getitem__, own), itemgetter(0)):
-            while places := [place for _, place in itertools.islice(run, size)]:
-                first, stop = places[0], places[0] + len(places)
-                in_order = places == list(range(first, stop))
-                deliveries[block].append(
-                    _Delivery(target, done, slice(first, stop) if in_order else places)
-                )
-                done += len(places)
-    for block, first in enumerate(range(0, len(wanted), size)):
-        yield min(size, len(wanted) - first), deliveries[block]
+        while done < len(own):
+            number, first = divmod(bisect.bisect_left(wanted, own[done]), size)
+            block = wanted[number * size : (number + 1) * size]
+            places: slice | list[int]
+            count = min(len(own) - done, len(block) - first)
+            if list(own[done : done + count]) == block[first : first + count]:
+                places = slice(first, first + count)
+            else:
+                inside = itertools.takewhile(set(block).__contains__, own[done : done + size])
+                places = [bisect.bisect_left(block, row) for row in inside]
+                count = len(places)
+            deliveries[number].append(_Delivery(target, done, places))
+            done += count
+    return deliveries

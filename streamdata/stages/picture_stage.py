@@ -1,5 +1,6 @@
 """What the stages for pictures share: axes, sizes that differ, and the order of channels."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from streamdata.stages.selection import Selection
 from streamdata.stages.views import stacked, views_of
 
 GREY, PIXELS, PLANES = (HEIGHT, WIDTH), (HEIGHT, WIDTH, CHANNEL), (CHANNEL, HEIGHT, WIDTH)
+
+_WORTH_A_CALL = 1 << 13  # values of a picture
 
 
 class PictureShape(NamedTuple):
@@ -82,8 +85,19 @@ def _each_shape(field: BatchField, change: Callable[[Shape], Shape]) -> Sequence
 
 
 def _move_axis(source: int, target: int, rows: Array, out: Array, _: int) -> Array:
-    out[...] = library_of(rows).moveaxis(rows, source, target)
+    if target == -3 and _can_split(rows, out):
+        import cv2
+
+        for picture, planes in zip(rows, out, strict=True):
+            cv2.split(picture, list(planes))  # Several times as fast as NumPy.
+    else:
+        out[...] = library_of(rows).moveaxis(rows, source, target)
     return out
+
+
+def _can_split(rows: Array, out: Array) -> bool:
+    is_simple = isinstance(rows, np.ndarray) and rows.ndim == 4 and rows.shape[3] <= 4
+    return is_simple and rows.dtype in pixels.DTYPES and math.prod(rows.shape[1:]) >= _WORTH_A_CALL
 
 
 @dataclass(frozen=True)

@@ -206,3 +206,17 @@ def test_a_long_video_is_not_held_in_memory(tmp_path):
         peaks.append(int(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1]))
         sizes.append((folder / "a.mp4").stat().st_size)
     assert np.diff(peaks) < 0.15 * np.diff(sizes)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac"])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_lossless_sound_in_place_is_exact_and_no_packet_is_in_two_groups(
+    tmp_path, suffix, channels
+):
+    sound = np.random.default_rng(0).integers(-32768, 32768, (70_001, channels), np.int16)
+    (tmp_path / "in").mkdir()
+    soundfile.write(path := tmp_path / "in" / f"a.{suffix}", sound, 16_000)
+    pack = packed("clips", path.parent, tmp_path / "out", "--in-place", "--channels", "keep")
+    assert np.array_equal(pack[0]["audio"].reshape(sound.shape), sound)
+    assert len(pack.reader.groups["audio"].checksums) > 3
+    assert pack.reader.source_bytes("audio").sum() < path.stat().st_size

@@ -1,10 +1,13 @@
 """Pixels are right for every range, depth and matrix, upright, and under their own labels."""
 
+import av
 import numpy as np
 import pytest
+from av.video.reformatter import ColorRange
 
 from streamdata.errors import SampleError
-from streamdata.media import MediaFile, VideoReader
+from streamdata.media import MediaFile, VideoReader, pictures
+from streamdata.media.looks import Look
 from tests.media.clips import output, turn
 from tests.sources.commands import packed, refusal
 from tests.sources.corpora import ffmpeg, write_csv
@@ -131,3 +134,17 @@ def test_labels_stay_on_their_frames_when_the_rate_varies(
 def test_labels_that_fit_neither_frames_nor_moments_are_refused(varying, tmp_path):
     table = table_for(tmp_path, varying[0], varying[1][:70])
     assert "for 70 labels" in refusal("manifest", table, tmp_path / "pack")
+
+
+@pytest.mark.parametrize("levels", [ColorRange.MPEG, ColorRange.JPEG, ColorRange.UNSPECIFIED])
+@pytest.mark.parametrize("pixels", sorted(pictures.PLAIN_PIXELS))
+def test_every_level_of_luma_is_the_grey_of_ffmpegs_scaler(pixels, levels, monkeypatch):
+    frame = av.VideoFrame(258, 4, pixels)
+    frame.color_range = levels
+    for plane in frame.planes:
+        plane.update(np.resize(np.arange(plane.line_size).astype(np.uint8), plane.buffer_size))
+    converter = pictures.PictureConverter("it", (4, 258), Look())
+    found = converter.convert(frame, "gray")
+    monkeypatch.setattr(pictures, "PLAIN_PIXELS", set())
+    assert np.array_equal(found, converter.convert(frame, "gray"))
+    assert (found.min(), found.max()) == (0, 255)

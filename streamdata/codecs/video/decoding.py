@@ -1,13 +1,12 @@
-"""Decoding a group of pictures, one picture at a time.
+"""Decoding a group of pictures, a few at a time.
 
 No container is opened, and only the packets that the wanted frames need are decoded. FFmpeg and
 NumPy do the work without the GIL, so each thread that makes batches keeps decoders of its own.
 """
 
 import itertools
-import math
+import operator
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -27,10 +26,11 @@ DECODER_NAMES["av1"] = "libdav1d"
 # What each thread keeps open. A decoder of 1080p holds 10 to 50 MB.
 _OPEN_DECODERS, _OPEN_PIXELS = 32, 4 * 1920 * 1080
 _BLOCK_MARGIN = 128  # Decoders round a picture's sizes up to whole blocks.
-_MOST_REORDERED = 16  # frames
+_MOST_WAITING = 16  # frames, since no codec reorders more
 _MOST_PIXELS = 8192 * 4352
 # Small pictures are decoded several in a row. Taking turns with Python costs FFmpeg its caches.
-_BURST_PIXELS = 1 << 17
+_BURST_PIXELS = 1 << 18
+_FORM_OF = operator.attrgetter("is_corrupt", "height", "width")
 
 _of_thread = threading.local()
 
@@ -53,7 +53,7 @@ def decode_group(
 ) -> Iterator[np.ndarray]:
     """The `wanted` pictures, in rising order, of a group that has `rows` of `size` by the index.
 
-    A copied video may have glitches of its own, which are played through.
+    They come in blocks. A copied video may have glitches of its own, which are played through.
     """
     header, start = group_header.parse(group)
     stream, data = header.stream, group[start:]
@@ -64,9 +64,9 @@ def decode_group(
     numbers, done, failed = header.shown_in(wanted, rows), 0, False
     if not is_copied or _is_ordinary(header, data):
         try:
-            for picture in _decode_quickly(header, data, numbers, form, tally):
-                done += 1
-                yield picture
+            for block in _decode_quickly(header, data, numbers, form, tally):
+                done += len(block)
+                yield block
             return
         except DamageError:
             if not is_copied:
@@ -133,6 +133,7 @@ class _StrictDecoder(_Decoder):
         if stream.codec == "mpeg4":  # It counts its scratch memory as a picture.
             most_pixels = _MOST_PIXELS
         super().__init__(stream, {"err_detect": "explode", "max_pixels": str(most_pixels)})
+        self._burst = max(_BURST_PIXELS // (stream.width * stream.height), 1)
 
     def decode(
         self, header: GroupHeader, data: memoryview, numbers: list[int], form: Form, tally: Tally
@@ -145,45 +146,50 @@ class _StrictDecoder(_Decoder):
             if number in wanted or not bitstreams.is_disposable(stream, content)
         ]
         tally["frames_decoded"] += len(packets)
-        coming, is_luma = iter(numbers), not form.rgb and stream.look == Look()
-        awaited = next(coming)
-        for frame in self._whole_frames(packets, wanted, header.times):
-            if frame.pts != awaited:
-                continue
-            if is_luma and (pixel_format := frame.format.name) in PLAIN_PIXELS:
-                picture = luma(frame, pixel_format, stream.full_range)
-            else:
-                picture = self._converted(frame, form)
-            shown = awaited
-            while awaited == shown:
-                awaited = next(coming, -1)
-                yield picture
-        if awaited >= 0:
+        done = 0
+        for frames in self._whole_frames(packets, wanted, header.times):
+            shown = []
+            for frame in frames:
+                while done < len(numbers) and numbers[done] == frame.pts:
+                    shown.append(frame)
+                    done += 1
+            yield from self._blocks(shown, form)
+        if done < len(numbers):
             raise DamageError("decodes to fewer frames than it should")
         self._context.flush_buffers()
 
+    def _blocks(self, frames: list[Any], form: Form) -> Iterator[np.ndarray]:
+        """A frame stands once for each row that shows it."""
+        if not form.rgb and self._stream.look == Look() and _are_plain(frames):
+            for first in range(0, len(frames), self._burst):
+                yield luma(frames[first : first + self._burst], self._stream.full_range)
+            return
+        for frame, repeats in itertools.groupby(frames):
+            block = self._converted(frame, form)[None]
+            yield from (block for _ in repeats)
+
     def _whole_frames(
         self, packets: list[Any], wanted: set[int], times: list[int]
-    ) -> Iterator[Any]:
+    ) -> Iterator[list[Any]]:
         """A frame waits for those that were decoded before it, since it may rest on a bad one."""
         # The leading frames of an open group never come.
-        unseen = deque(packet.pts for packet in packets if times[packet.pts] >= times[0])
-        waiting: deque[Any] = deque()
-        packets, burst = [*packets, None], max(_BURST_PIXELS // math.prod(self._size), 1)
-        for first in range(0, len(packets), burst):
-            decoded = list(map(self._context.decode, packets[first : first + burst]))
+        unseen = {packet.pts for packet in packets if times[packet.pts] >= times[0]}
+        waiting, packets, whole = list[Any](), [*packets, None], (False, *self._size)
+        for first in range(0, len(packets), self._burst):
+            decoded = list(map(self._context.decode, packets[first : first + self._burst]))
             for frame in itertools.chain.from_iterable(decoded):
-                if frame.is_corrupt or (frame.height, frame.width) != self._size:
+                if _FORM_OF(frame) != whole:
                     raise self._misfit(frame)
-                if (number := frame.pts) in wanted:
+                unseen.discard(number := frame.pts)
+                if number in wanted:
                     waiting.append(frame)
-                if number in unseen:
-                    unseen.remove(number)
-                while waiting and (
-                    not unseen or waiting[0].pts < unseen[0] or len(waiting) > _MOST_REORDERED
-                ):
-                    yield waiting.popleft()
-        yield from waiting
+            earliest, ready = min(unseen, default=len(times)), max(len(waiting) - _MOST_WAITING, 0)
+            while ready < len(waiting) and waiting[ready].pts < earliest:
+                ready += 1
+            if ready:
+                yield waiting[:ready]
+                del waiting[:ready]
+        yield waiting
 
     def _misfit(self, frame: Any) -> DamageError:
         if frame.is_corrupt:
@@ -219,7 +225,7 @@ class _Player(_Decoder):
                 picture = np.zeros((*size, 3) if form.rgb else size, np.uint8)[form.part or ...]
             else:
                 picture = self._converted(shown, form)
-            yield from (picture for _ in repeats)
+            yield from (picture[None] for _ in repeats)
 
     def _frames(self, header: GroupHeader, data: memoryview, tally: Tally) -> Iterator[Any]:
         """Frames that are shown before the key frame need the group before, and are left out."""
@@ -236,6 +242,11 @@ class _Player(_Decoder):
                 if frame.pts is not None and header.times[frame.pts] >= key_time:
                     self.has_met_a_glitch |= frame.is_corrupt
                     yield frame
+
+
+def _are_plain(frames: list[Any]) -> bool:
+    names = {frame.format.name for frame in frames}
+    return len(names) == 1 and names <= PLAIN_PIXELS
 
 
 def _packet(number: int, content: memoryview) -> Any:

@@ -85,14 +85,11 @@ class StoredSample:
             own = picks[slice(*picks.searchsorted([first, first + count]))] - first
             wanted, repeats = (one.tolist() for one in np.unique(own, return_counts=True))
             with self._naming(name, number):
-                rows = (
-                    column.codec.decode_some(
-                        data, column.dtype, (count, *shape), wanted, self._tally
-                    )
-                    if wanted
-                    else iter(())
+                form = column.dtype, (count, *shape)
+                blocks = (
+                    column.codec.decode_some(data, *form, wanted, self._tally) if wanted else ()
                 )
-                for row, times in zip(rows, repeats, strict=True):
+                for row, times in zip(itertools.chain.from_iterable(blocks), repeats, strict=True):
                     yield from itertools.repeat(row, times)
             first += count
 
