@@ -14,6 +14,10 @@ _KEPT = 64
 
 _by_address: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
 
+# glibc hands freed memory back to the system, unless it has once freed a block of half that size.
+# Without this one, the steps' temporary blocks would be fresh pages every time.
+np.empty(24 << 20, np.uint8)
+
 
 def capacity_for(size: int) -> int:
     """Generous, so that the next batch fits too. Pages cost nothing until they are touched."""
