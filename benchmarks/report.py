@@ -46,7 +46,8 @@ def page(results: Mapping[str, Mapping[str, Any]], before: str = "") -> str:
     """`results` has each suite's JSON. The other suites keep their sections from `before`."""
     texts = {name: text for name, text in sections(before).items() if name in SUITES}
     for name, result in results.items():
-        texts[name] = "\n\n".join([*findings(result), f"<small>{result['machine']}</small>"])
+        machine = f"<small>{result['machine']}</small>"
+        texts[name] = "\n\n".join([*findings(result, verdicts=False), machine])
     names = [name for name in dict.fromkeys([*SUITES, *texts]) if name in texts]
     parts = ["# Benchmark results", _ABOUT, *(f"## `{name}`\n\n{texts[name]}" for name in names)]
     return "\n\n".join(parts) + "\n"

@@ -89,9 +89,10 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
-def findings(result: Mapping[str, Any]) -> list[str]:
+def findings(result: Mapping[str, Any], verdicts: bool = True) -> list[str]:
     """The paragraphs for a result's JSON."""
     parts = [f"### {title}\n\n{table(rows)}" for title, rows in result["tables"].items()]
-    targets = [table(result["targets"])] if result["targets"] else []
+    rows = [row if verdicts else row | {"verdict": None} for row in result["targets"]]
+    targets = [table(rows)] if rows else []
     excuses = [f"Not run: {name} ({why})." for name, why in result["not_run"].items()]
     return [*parts, *targets, *result["notes"], *excuses]

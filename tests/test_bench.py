@@ -80,6 +80,8 @@ def test_both_sides_count_three_faces_for_nearly_every_frame_of_a_scene(tmp_path
     )
     assert 2.7 * single < three < 3 * single
     assert theirs == pytest.approx(three, rel=0.02)
+    streamed = partners.batches(mapped_tracks(str(tmp_path)))
+    assert sum(int(batch["valid"].sum()) for batch in streamed) == pytest.approx(three, rel=0.02)
 
 
 def test_the_peer_of_pi0_serves_what_ours_does(tmp_path):

@@ -1,6 +1,6 @@
 """Face tracks with the lengths and rates of AVA and WASD."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -75,19 +75,27 @@ def shard_size(bench: Bench, share: float = 1) -> int:
     return bench.scaled(int(256e6 * share), 4_000_000)
 
 
-def pack(bench: Bench, share: float) -> Path:
+Samples = Callable[[int], Iterator[sd.Sample]]
+
+
+def pack(bench: Bench, share: float, kind: Samples = tracks) -> Path:
     """The corpus as memory maps, or one that is `share` of its size."""
-    samples, size = tracks(bench.scaled(int(FRAMES * share), 500)), shard_size(bench, share)
-    page_in(out := bench.kept(f"faces-{share:g}", lambda out: write(out, samples, "memmap", size)))
+    samples, size = kind(bench.scaled(int(FRAMES * share), 500)), shard_size(bench, share)
+    out = bench.kept(_name(kind, share), lambda out: write(out, samples, "memmap", size))
+    page_in(out)
     return out
 
 
-def on_s3(bench: Bench, share: float) -> str:
+def on_s3(bench: Bench, share: float, kind: Samples = tracks) -> str:
     """The corpus as tar shards in MinIO, or one that is `share` of its size."""
-    samples = tracks(bench.scaled(int(FRAMES * share), 500))
+    samples = kind(bench.scaled(int(FRAMES * share), 500))
     size, options = shard_size(bench, share), bench.minio.options()
     url = bench.uploaded(
-        f"faces-{share:g}", lambda url: write(url, samples, "tar", size, storage_options=options)
+        _name(kind, share), lambda url: write(url, samples, "tar", size, storage_options=options)
     )
     page_in(bench.served_from(url))
     return url
+
+
+def _name(kind: Samples, share: float) -> str:
+    return f"{'faces' if kind is tracks else kind.__name__}-{share:g}"

@@ -31,6 +31,13 @@ def start(*, batches: int = 1, resume: bool = False, **options: Any) -> Work:
     yield facts | {"private": max(samples), "round": time.perf_counter() - began}
 
 
+def several(epochs: int, **options: Any) -> Work:
+    """So many epochs, which count as one."""
+    for step in ours.read(**options):
+        if not isinstance(step, dict) or not (epochs := epochs - 1):
+            yield step
+
+
 def every_rank(ranks: int, **options: Any) -> Work:
     for rank in range(ranks):
         yield from map(frames, ours.open_stream(rank=rank, world_size=ranks, **options))

@@ -12,7 +12,8 @@ from benchmarks import usage
 from benchmarks.loaders import Work, ours
 
 _LOADER_CORES = 0.5
-_FEWEST_STEPS = 8  # well over the batches that are made ahead
+_TURN = 8  # steps: well over the batches that are made ahead
+_STRETCH = 5  # A machine's speed drifts by more than a loader costs, so a round has many turns.
 _SETTLE = 0.15  # seconds, in which a loader fills its queue and comes to rest
 
 
@@ -41,7 +42,7 @@ def _batch_seconds(seconds: float, **options: Any) -> float:
     """The CPU time that one batch takes."""
     batches = _batches(ours.open_loader(workers=0, **options))
     _cpu_each(batches.__next__, 0, 3)
-    return _cpu_each(batches.__next__, seconds, 2 * _FEWEST_STEPS)
+    return _cpu_each(batches.__next__, seconds, 2 * _TURN)
 
 
 def beside(seconds: float, workers: int | None = None, **options: Any) -> Work:
@@ -52,17 +53,18 @@ def beside(seconds: float, workers: int | None = None, **options: Any) -> Work:
     next(batches)
     time.sleep(_SETTLE)
     calls = round(1000 * step_seconds / _cpu_each(lambda: _step(1000), seconds / 4))
-    steps = max(round(seconds / step_seconds), _FEWEST_STEPS)
     while True:
-        others = usage.over_tree(usage.cpu_seconds) - time.thread_time()
-        began = time.perf_counter()
-        for _ in itertools.islice(batches, steps):
-            _step(calls)
-        together = time.perf_counter() - began
-        time.sleep(_SETTLE)
-        others = usage.over_tree(usage.cpu_seconds) - time.thread_time() - others
-        began = time.perf_counter()
-        _step(calls * steps)
-        alone = time.perf_counter() - began
+        steps, together, alone, others = 0, 0.0, 0.0, 0.0
+        while together + alone < _STRETCH * seconds:
+            others -= usage.over_tree(usage.cpu_seconds) - time.thread_time()
+            began = time.perf_counter()
+            for _ in itertools.islice(batches, _TURN):
+                _step(calls)
+            together += time.perf_counter() - began
+            time.sleep(_SETTLE)
+            others += usage.over_tree(usage.cpu_seconds) - time.thread_time()
+            began = time.perf_counter()
+            _step(calls * _TURN)
+            steps, alone = steps + _TURN, alone + time.perf_counter() - began
         yield steps
         yield {"kept": alone / together, "step": alone / steps, "cores": others / together}

@@ -106,12 +106,14 @@ def memory(bench: Bench) -> Result:
         "MinIO, read_ahead=64MiB": (faces.on_s3, {}),
         "MinIO, shuffle_window=32MiB": (faces.on_s3, {"shuffle_window": "32MiB"}),
     }
-    shares, result, rows = (0.085, 0.85), Result(), []
+    # Buffers grow to fit the largest batch so far, so both corpora serve as many.
+    shares, result, rows = {0.085: 10, 0.85: 1}, Result(), []
     contenders = [
-        _plain(f"{case}, {share}", place(bench, share), config, read_ahead="64MiB")
+        _plain(f"{case}, {share}", place(bench, share), config, read_ahead="64MiB", epochs=epochs)
         for case, (place, config) in cases.items()
-        for share in shares
+        for share, epochs in shares.items()
     ]
+    contenders = [replace(one, function="probes:several") for one in contenders]
     race = bench.race(direct(bench, contenders), rounds=0)
     for case in cases:
         small, large = (race.memory(f"{case}, {share}") / MB for share in shares)

@@ -54,12 +54,15 @@ def pi0(bench: Bench) -> Result:
         {"normalize": {"field": both}},
         {"pad": {"field": both, "size": WIDTH}},
     ]
-    own = ours(pack, None, config | {"stages": stages, "stats": "fit"}, unit="item")
+    own, remote = (
+        ours(place, None, config | {"stages": stages, "stats": "fit"}, unit="item")
+        for place in (pack, bench.mirrored(pack))
+    )
     unstaged = ours(pack, None, config, unit="item", name="streamdata, plain offsets")
     options = {"pack": pack, "batch_size": _POLICY_BATCH_SIZE}
     plain = Contender("a Dataset in memory", "policy:plain", options, LOCAL_WORKERS, "slice")
     limit = Contender("gathering rows", "policy:gather", options | {"threads": CORES})
-    places = {DISK: Place(own, [plain], size_of(pack), limit)}
+    places = {DISK: Place(own, [plain], size_of(pack), limit), S3: Place(remote, [], size_of(pack))}
     result, race = compare(bench, "pi0's states and actions", "item", places, others=[unstaged])
     share = race.cpu(unstaged.name) / race.cpu(named(own, DISK))
     result.at_least("by CPU time, over plain offsets", share, 0.5)

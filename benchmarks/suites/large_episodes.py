@@ -1,6 +1,7 @@
 """Robot episodes from a pack on MinIO that is far larger than the read-ahead."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -55,6 +56,8 @@ def large_episodes(bench: Bench) -> Result:
         Contender(name, "ours:read", options | {"pack": pack}, round="slice", environment=reach)
         for name, pack in {LOCAL: folder, REMOTE: url}.items()
     ]
+    # Each batch has 236 MB, so the warm-up takes long to touch all the memory that is recycled.
+    contenders = [replace(one, settling=3) for one in contenders]
     before = usage.cpu_seconds(psutil.Process(server))
     race, result = bench.race(contenders, stretch=4), Result()
     if score := race.scores.get(REMOTE):

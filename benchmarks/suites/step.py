@@ -19,10 +19,10 @@ def step(bench: Bench) -> Result:
     contenders = []
     for task, (pack, preset, config, copies) in tasks.items():
         options = {"pack": pack, "preset": preset, "config": config, "copies": copies}
-        options["seconds"] = bench.seconds
+        options["seconds"], threads = bench.seconds, {"workers": 0, "seconds": bench.seconds / 3}
         contenders += [
             Contender(task, "training:beside", options),
-            Contender(f"{task}, num_workers=0", "training:beside", options | {"workers": 0}),
+            Contender(f"{task}, num_workers=0", "training:beside", options | threads),
         ]
     race = bench.race(contenders)
     rows: list[Row] = []

@@ -15,6 +15,7 @@ from streamdata.reading.range_merging import FILE_SHIFT, ByteSpans
 READ_AHEAD = "256MiB"  # unless a stream is given another
 _MOST_CHUNKS = 1 << 15  # in a part, so that tiny samples don't delay the first batch
 _MOST_LOCATED = 1 << 12, 1 << 18  # chunks and frames at a time, which bounds the planning's memory
+_ESTIMATED_BYTES = 64 << 20  # in a part that holds nothing. After it, the disk is looked at again.
 _QUIET_CHECKS = 2
 ANY_NUMBER = 1 << 40  # of batches in a part
 
@@ -40,8 +41,8 @@ class Parts:
 
     def estimated(self, first: int, bytes_before: np.ndarray, most: int) -> int:
         """Where a part ends that need not be located, given about how large the batches are."""
-        reaches = _reach(self._chunks, first, _MOST_CHUNKS), _reach(bytes_before, first, self._room)
-        return min(*reaches, first + most)
+        by_bytes = _reach(bytes_before, first, _ESTIMATED_BYTES)
+        return min(_reach(self._chunks, first, _MOST_CHUNKS), by_bytes, first + most)
 
     def located(self, first: int, locate: Locate, most: int = ANY_NUMBER) -> tuple[int, ByteSpans]:
         """Where the part from batch `first` on ends, and its bytes. `most` bounds its batches."""
