@@ -66,5 +66,7 @@ def beside(seconds: float, workers: int | None = None, **options: Any) -> Work:
             began = time.perf_counter()
             _step(calls * _TURN)
             steps, alone = steps + _TURN, alone + time.perf_counter() - began
+        if workers is None:  # Workers take other CPU time than the threads that gave the guess.
+            calls = round(calls * others / alone / _LOADER_CORES)
         yield steps
         yield {"kept": alone / together, "step": alone / steps, "cores": others / together}
