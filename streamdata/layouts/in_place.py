@@ -27,13 +27,18 @@ def with_sources(
     ]
     if not columns:
         return locations, {}
-    # A stamp stands for its file. So sound and pictures, and all excerpts, get one place.
+    # A stamp stands for its file, whatever its sign. So sound and pictures, all excerpts and
+    # a tar's members get one place, and neighbours share a request.
     stamps, sizes = (
         np.concatenate([index.numbers(_cells(stored, column, what)) for column in columns])
         for what in ("stamp", "size")
     )
     holders = np.flatnonzero(stamps)
-    distinct, firsts, numbers = np.unique(stamps[holders], return_index=True, return_inverse=True)
+    held, is_checked = np.abs(stamps[holders]), stamps[holders] < 0
+    distinct, firsts, numbers = np.unique(held, return_index=True, return_inverse=True)
+    checked, unchecked = (
+        np.bincount(numbers[own], minlength=len(distinct)) > 0 for own in (is_checked, ~is_checked)
+    )
     firsts = holders[firsts]
     urls = pa.chunked_array([_cells(stored, column, "source") for column in columns]).take(firsts)
     is_consistent = (sizes[holders] == sizes[firsts][numbers]).all()
@@ -57,7 +62,8 @@ def with_sources(
         volumes = np.where(own < 0, -1, own // VOLUME_BYTES + len(files)).astype(np.int32)
         extents[source_of(column.name)] = Extents(volumes, own % VOLUME_BYTES, own_sizes)
         groups[column.name] = _with_spans(groups[column.name], stored, column, own_sizes)
-    sources = {"urls": urls, "sizes": sizes[firsts], "stamps": distinct, "places": starts}
+    sources = {"urls": urls, "sizes": sizes[firsts], "places": starts}
+    sources |= {"stamps": np.where(unchecked, distinct, -distinct), "have_checksums": checked}
     return Locations(files, extents, groups), sources
 
 

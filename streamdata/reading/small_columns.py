@@ -25,7 +25,7 @@ MOST_BYTES = 2 << 30
 # In a large corpus they may take more, while that is little for each chunk and beside the rest.
 _MOST_CHUNK_BYTES, _MOST_SHARE = 4 << 10, 0.1
 _SMALL_CHUNK_BYTES = 64 << 10  # of one column
-_FEWEST_CHUNKS = 1024  # A request for each of so many takes under a second.
+_FEWEST_CHUNKS = 1024  # for a column of rows. A request for each of so many takes under a second.
 _CHUNKS_A_REQUEST = 8
 _SPANS_AT_ONCE = 1 << 13  # A request that waits takes memory.
 _STAMP_BYTES = 64
@@ -38,7 +38,7 @@ def small_columns(
 
     `remote` says of each file whether it is.
     """
-    if chunks < _FEWEST_CHUNKS or not remote.any():
+    if not (chunks and remote.any()):
         return [], ByteSpans.none()
     free, columns = shutil.disk_usage(tempfile.gettempdir()).free, list(reader.columns)
     room = 1 << (free // 4).bit_length() >> 1  # rounded, so that ranks agree
@@ -59,11 +59,12 @@ def _chosen(
     sizes = {}
     for name in reader.columns:
         table = reader.groups.get(name)
-        if table is None or all(isinstance(codec, Zstd) for codec in table.codecs):
-            sizes[name] = int((reader.extents[name].rows * reader.row_bytes(name)).sum())
-        elif table.spans:  # The pack has only the headers of its groups.
+        is_plain = table is None or all(isinstance(codec, Zstd) for codec in table.codecs)
+        if table and table.spans:  # The pack has only the headers of its groups.
             _, start, stop = reader.locate_whole(name, samples)
             sizes[name] = int((stop - start).sum())
+        elif is_plain and chunks >= _FEWEST_CHUNKS:
+            sizes[name] = int((reader.extents[name].rows * reader.row_bytes(name)).sum())
     most = MOST_BYTES
     if sum(sizes.values()) > most:
         most = max(most, int(min(_MOST_CHUNK_BYTES * chunks, _MOST_SHARE * reader.stored_bytes())))

@@ -62,7 +62,7 @@ def fitting_options(pack: Store, url: str, options: Mapping[str, Any] | None) ->
 class SourceFiles(Store):
     """Files by their `urls`, `sizes` and `stamps`, at their `places` in `volumes` to be read.
 
-    A file must still have its stamp, unless that is negative: then checksums vouch for its bytes.
+    A file must still have its stamp, unless that is negative: then checksums cover all we read.
     `options` and `settings` are those of the `pack`'s store.
     """
 
@@ -72,6 +72,7 @@ class SourceFiles(Store):
         sizes: np.ndarray,
         stamps: np.ndarray,
         places: np.ndarray,
+        have_checksums: np.ndarray,
         pack: Store,
         options: Mapping[str, Any] | None,
         settings: Mapping[str, Any],
@@ -79,6 +80,7 @@ class SourceFiles(Store):
         super().__init__("/")
         self.is_local = False  # Even from disk they are read and not mapped, as they may change.
         self.urls, self.sizes, self.stamps, self.places = urls, sizes, stamps, places
+        self.have_checksums = have_checksums  # for any of their groups
         self._pack, self._options, self._settings = pack, options, settings
         count = self.places.item(-1) // VOLUME_BYTES + 1
         self.volumes = [File(str(number), 2 * VOLUME_BYTES) for number in range(count)]

@@ -279,3 +279,36 @@ def test_sources_in_several_volumes_read_the_same_and_a_state_moves_to_a_copy(
     resumed = sd.Loader(sd.Stream(copied, config))
     resumed.load_state_dict(state)
     assert digests([*served, *resumed]) == digests(sd.Stream(copied, config))
+
+
+@pytest.fixture
+def tar_of_pairs(tmp_path):
+    """Each clip is an MP4, which gets no checksums, and a WAV, which does."""
+    ffmpeg("-f", "lavfi", "-i", "testsrc=s=32x32:r=25:d=1", video := tmp_path / "a.mp4")
+    ffmpeg("-f", "lavfi", "-i", "anoisesrc=d=1:r=16000", sound := tmp_path / "a.wav")
+    (tmp_path / "in").mkdir()
+    with tarfile.open(tmp_path / "in/0.tar", "w") as archive:
+        for number, path in itertools.product(range(24), (video, sound)):
+            archive.add(path, f"{number}{path.suffix}")
+    return tmp_path / "in/0.tar"
+
+
+def test_a_clip_in_a_tar_takes_one_request_in_all(tar_of_pairs, s3_url):
+    s3fs.S3FileSystem(skip_instance_cache=True).put(str(tar_of_pairs), f"{s3_url}/in/0.tar")
+    pack = packed("clips", f"{s3_url}/in", f"{s3_url}/out", "--in-place")
+    stream = sd.Stream(pack, sd.Config(batch_size=1, shuffle=True), read_ahead=1)
+    loader = sd.Loader(stream, num_workers=0)
+    assert len(list(loader)) == 24
+    assert loader.report()["requests"] - loader.report()["hedges"] == 24
+
+
+def test_verify_hashes_the_members_that_have_checksums(tar_of_pairs, tmp_path):
+    packed("clips", tar_of_pairs.parent, tmp_path / "out", "--in-place")
+    with tarfile.open(tar_of_pairs) as archive:
+        place, status = archive.getmember("7.wav").offset_data + 1000, tar_of_pairs.stat()
+    data = bytearray(tar_of_pairs.read_bytes())
+    data[place] ^= 1
+    tar_of_pairs.write_bytes(data)
+    os.utime(tar_of_pairs, ns=(status.st_atime_ns, status.st_mtime_ns))
+    (damage,) = verify(tmp_path / "out", allow_external=True).damage
+    assert damage.samples == ["7"]

@@ -1,5 +1,6 @@
 """A Loader's worker processes, which are kept from pass to pass while they are sound."""
 
+import gc
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
@@ -30,11 +31,14 @@ class _Turns(IterableDataset[Any]):
 
     def __init__(self, serve: Serve, assignment: Any, is_automatic: bool) -> None:
         self._serve, self.assignment = serve, SharedValue(assignment)
-        self._is_automatic = is_automatic
+        self._is_automatic, self._has_begun = is_automatic, False
 
     def __iter__(self) -> Iterator[Any]:
-        if self._is_automatic:
-            automatic.give_way()
+        if not self._has_begun:
+            self._has_begun = True
+            gc.freeze()  # Else collections walk, and so copy, all of the parent's objects.
+            if self._is_automatic:
+                automatic.give_way()
         try:
             yield from map(_pickled, self._serve(self.assignment.get(), 0))
         except Exception as error:

@@ -40,9 +40,9 @@ def _changes(reader: RowReader, sample: int, unchecked: set[str]) -> Iterator[tu
         assert isinstance(store, SourceFiles)
         try:
             store.read(volume, start, start + 1, np.empty(1, np.uint8))
-            if store.stamps[store.number_at(volume, start)] > 0:
+            if store.stamps[file := store.number_at(volume, start)] > 0:
                 unchecked.add(UNCHECKED)
-            else:
+            if store.have_checksums[file]:
                 for _ in groups_in_place(reader, name, sample):
                     pass
         except MissingSourceError:
