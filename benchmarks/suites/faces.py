@@ -11,6 +11,7 @@ from benchmarks.results import Result, speed_rows
 
 _PLAIN = "a Dataset on memory maps"
 _SINGLE = {"partners": None, "frame_budget": 2400, "max_batch": 48}  # as many faces in a batch
+_STRETCH = 3  # webdataset stalls at each new shard, so a shorter round is luck.
 
 
 def _link(url: str) -> Contender:
@@ -25,7 +26,7 @@ def active_speakers(bench: Bench) -> Result:
         DISK: Place(ours(pack, "asd_train"), [plain], size_of(pack), memcpy(pack)),
         S3: Place(ours(url, "asd_train"), [tars], size_of(bench.served_from(url)), _link(url)),
     }
-    return compare(bench, "Active speakers", "frame", places, stretch=1.5)[0]
+    return compare(bench, "Active speakers", "frame", places, stretch=_STRETCH)[0]
 
 
 def partners(bench: Bench) -> Result:
@@ -40,7 +41,7 @@ def partners(bench: Bench) -> Result:
         DISK: Place(three, [plain], size_of(pack), memcpy(pack)),
         S3: Place(remote, [tars], stored, _link(url)),
     }
-    result, race = compare(bench, "Faces with partners", "face", places, others=[single])
+    result, race = compare(bench, "Faces with partners", "face", places, (), [single], _STRETCH)
     share = race.rate(named(three, DISK)) / race.rate(single.name)
     result.at_least("faces with partners, of single tracks", share, 0.8, "%")
     return result
