@@ -69,7 +69,8 @@ def compare(
         row |= {"ratio": _shown(rate / peers[fastest], "**{:.1f} x**")}
         row |= {"share of the limit": _shown(rate / limits[limit], f"{{:.0%}} of {limit}")}
         result.add(SAME_FILES, race, [row])
-        result.at_least(f"from {where}, over the fastest peer", rate / peers[fastest], _TARGET)
+        case = f"from {where}, over the fastest peer"
+        result.at_least(case, rate / peers[fastest], _TARGET, in_table=True)
     for one, growth in encodings:
         rate = race.rate(one.name)
         gain = rate / race.rate(named(places[DISK].ours, DISK))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from benchmarks.race import Race, Score
 
@@ -15,6 +15,7 @@ Row = dict[str, Any]
 class Result:
     tables: dict[str, list[Row]] = field(default_factory=dict)
     targets: list[Row] = field(default_factory=list)
+    figures: list[Row] = field(default_factory=list)  # those of the targets that no table has
     not_run: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -24,18 +25,29 @@ class Result:
             known = {key: value for key, value in row.items() if value == value}
             self.tables.setdefault(title, []).append(known)
 
-    def at_least(self, case: str, value: float, bound: float, unit: str = "x") -> None:
-        self._target(case, value, f"at least {_with_unit(bound, unit)}", unit, value >= bound)
+    def at_least(
+        self, case: str, value: float, bound: float, unit: str = "x", *, in_table: bool = False
+    ) -> None:
+        """If the value stands `in_table` already, the docs don't repeat it."""
+        wanted = f"at least {_with_unit(bound, unit)}"
+        self._target(case, value, wanted, unit, value >= bound, in_table)
 
-    def at_most(self, case: str, value: float, bound: float, unit: str = "x") -> None:
-        self._target(case, value, f"at most {_with_unit(bound, unit)}", unit, value <= bound)
+    def at_most(
+        self, case: str, value: float, bound: float, unit: str = "x", *, in_table: bool = False
+    ) -> None:
+        wanted = f"at most {_with_unit(bound, unit)}"
+        self._target(case, value, wanted, unit, value <= bound, in_table)
 
-    def _target(self, case: str, value: float, wanted: str, unit: str, met: bool) -> None:
+    def _target(
+        self, case: str, value: float, wanted: str, unit: str, met: bool, in_table: bool
+    ) -> None:
         verdict = "not run" if math.isnan(value) else "met" if met else "**missed**"
         measured = None if math.isnan(value) else _with_unit(value, unit)
         self.targets.append(
             {"case": case, "target": wanted, "measured": measured, "verdict": verdict}
         )
+        if not in_table:
+            self.figures.append({"case": case, "measured": measured or verdict})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -89,10 +101,9 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
-def findings(result: Mapping[str, Any], verdicts: bool = True) -> list[str]:
-    """The paragraphs for a result's JSON."""
+def findings(result: Mapping[str, Any], last: Literal["targets", "figures"]) -> list[str]:
+    """The paragraphs for a result's JSON, with the `last` after its tables."""
     parts = [f"### {title}\n\n{table(rows)}" for title, rows in result["tables"].items()]
-    rows = [row if verdicts else row | {"verdict": None} for row in result["targets"]]
-    targets = [table(rows)] if rows else []
+    parts += [table(result[last])] if result[last] else []
     excuses = [f"Not run: {name} ({why})." for name, why in result["not_run"].items()]
-    return [*parts, *targets, *result["notes"], *excuses]
+    return [*parts, *result["notes"], *excuses]

@@ -136,6 +136,15 @@ def test_targets_get_their_verdicts():
     assert [target["verdict"] for target in result.targets] == ["met", "**missed**", "not run"]
 
 
+def test_the_docs_get_each_figure_once_and_no_verdict():
+    result = Result()
+    result.at_least("fast", 9, 8)
+    result.at_most("repeated", 0.3, 0.25, in_table=True)
+    page = report.page({"short": result.to_json() | {"machine": "an abacus"}})
+    assert "| fast | 9 x      |\n" in page
+    assert "repeated" not in page
+
+
 def compared(task, rates):
     """The results of a task whose contenders ran at these rates, and what they were given."""
     given = {}

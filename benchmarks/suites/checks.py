@@ -88,7 +88,7 @@ def _bytes_used(bench: Bench, result: Result) -> None:
             used = score.warm_up.amount * FRAME_BYTES / fetched
             row = {"requests": count, "fetched, MB": fetched / MB, "bytes used, %": 100 * used}
             result.add(f"An epoch from MinIO, over {ranks} ranks", race, [{"case": name} | row])
-            result.at_least(f"bytes used, {name}", used, 0.75, "%")
+            result.at_least(f"bytes used, {name}", used, 0.75, "%", in_table=True)
 
 
 def _cached(bench: Bench, result: Result) -> None:

@@ -66,7 +66,8 @@ def in_place(bench: Bench) -> Result:
             for n, s in race.scores.items()
         ],
     )
-    result.at_least("indexing, in one process", race.rate(indexing.name), 100, "files/s")
+    rate = race.rate(indexing.name)
+    result.at_least("indexing, in one process", rate, 100, "files/s", in_table=True)
     result.at_most("indexing, requests for each file", len(reads) / count, 4, "")
     result.at_most("indexing, fetched of each file", fetched / count / 1000, 256, "kB")
     result.at_most(

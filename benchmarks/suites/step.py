@@ -33,5 +33,6 @@ def step(bench: Bench) -> Result:
         rows.append(row | {"the loader's cores": score.fact("cores")})
     result.add("A step of small torch calls beside a loader, over the step alone", race, rows)
     for task in tasks:
-        result.at_least(f"the step's speed, beside {task}", race.fact(task, "kept"), 0.95, "%")
+        share = race.fact(task, "kept")
+        result.at_least(f"the step's speed, beside {task}", share, 0.95, "%", in_table=True)
     return result
