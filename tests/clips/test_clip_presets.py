@@ -4,6 +4,7 @@ import numpy as np
 import soundfile
 
 import streamdata as sd
+from streamdata.media import pyav
 from tests.clips.files import write_files
 from tests.media.clips import FLASH, FPS, RATE, SECONDS
 from tests.sources.commands import packed
@@ -52,6 +53,7 @@ def test_from_a_folder_of_speech_to_log_mel_batches(tmp_path):
         assert texts(batch) == {"a": "low", "b": "low too", "c": "high"}
 
     order = np.argsort(batch["sample_id"])
-    assert batch["mel_lengths"][order].tolist() == [100, 200, 150]
+    padding = 2 if pyav.RELEASE < 17 else 0  # of the MP3's last packet
+    assert batch["mel_lengths"][order].tolist() == [100, 200, 150 + padding]
     # Whisper's 80 bands are centred 0.559 mel apart. 1 kHz is 15 mel, and 3 kHz is 31.
     assert batch["mel"][order, 50].argmax(1).tolist() == [26, 26, 54]

@@ -13,10 +13,11 @@ import streamdata as sd
 from tests.packs.writing import SCHEMA, digests, sample
 
 # Started by `ray.init`, since a cluster from `ray start` reports even that its statistics are off.
+# Ray Train 2.50 takes a core beside those of its two workers.
 HEAD = """
 import sys, ray
 context = ray.init(
-    "local", num_cpus=2, num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
+    "local", num_cpus=3, num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
     object_store_memory=100 << 20, _temp_dir=sys.argv[1],
 )
 print(context.address_info["gcs_address"], flush=True)

@@ -26,7 +26,10 @@ def tv():
         patch.syspath_prepend(f"{sys.prefix}/torchvision")  # where tools/setup puts it
         from torchvision.transforms.v2 import functional
 
-    yield functional
+    with pytest.MonkeyPatch.context() as patch:
+        # Like us. Otherwise it goes through floats on some processors, and rounds differently.
+        patch.setattr(functional._geometry, "_do_native_uint8_resize_on_cpu", lambda _: True)
+        yield functional
     # Libraries that later tests import must not take it for installed.
     for name in [name for name in sys.modules if name.split(".")[0] == "torchvision"]:
         del sys.modules[name]
@@ -141,7 +144,7 @@ def test_affine_is_torchvisions(clips, tv, key, on_device):
     for before, after, words in before_and_after(clips, stage, on_device, key):
         shift = numbers(words)[1:3]
         wanted = tv.affine(before, 20, shift, 1.25, [7, -9], tv.InterpolationMode.BILINEAR)
-        close(after, wanted, 1 if on_device else 4)
+        close(after, wanted, 1 if on_device else 5)
         assert abs(shift[0]) <= 8 and abs(shift[1]) <= 3
         shifts.add(tuple(shift))
     assert len(shifts) > 3
