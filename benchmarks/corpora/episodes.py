@@ -3,43 +3,25 @@
 import json
 from pathlib import Path
 
-import cv2
 import numpy as np
 
+from benchmarks.bench import Bench
+from benchmarks.corpora import footage
 from tools.lerobot_corpus import AV1, CAMERAS, write_dataset, write_video
 
-_HEIGHT, _WIDTH, _SWAY = 480, 640, 60
+_SHAPE, _SHOWN = (480, 640, 3), (footage.FILM, footage.STREET)
 EPISODE_FRAMES, _PER_FILE = 150, 2
 
 
-def dataset(root: Path, episodes: int) -> None:
-    """One camera stands still and sees a block move. The other, on the wrist, sways.
-
-    Encoding is slow, so all of a camera's files are links to one.
-    """
-    random = np.random.default_rng(5)
-    size = (_WIDTH + 2 * _SWAY, _HEIGHT + 2 * _SWAY)
-    layers = (
-        cv2.resize(random.uniform(0, depth, (cells, cells, 3)), size, interpolation=cv2.INTER_CUBIC)
-        for cells, depth in [(6, 170), (40, 50), (250, 20)]
-    )
-    scene = np.clip(sum(layers), 0, 245).astype(np.uint8)
-    grain = random.integers(0, 6, (7, _HEIGHT, _WIDTH, 3), np.uint8)  # a sensor's noise
-
-    def draw(camera: int, episode: int, frame: int) -> np.ndarray:
-        top, left = (round(_SWAY * (1 + np.sin(episode + frame / pace))) for pace in (17, 29))
-        picture = scene[camera * top :, camera * left :][:_HEIGHT, :_WIDTH] + grain[frame % 7]
-        picture[2 * top : 2 * top + 160, 3 * left : 3 * left + 160] = scene[-160:, -160:, ::-1]
-        return picture
-
+def dataset(bench: Bench, root: Path, episodes: int) -> None:
+    """Encoding is slow, so all of a camera's files are links to one."""
     lengths, blank = [EPISODE_FRAMES] * episodes, np.zeros((16, 16, 3), np.uint8)
     write_dataset(root, lengths, lambda *_: blank, per_file=_PER_FILE, encoder=("mpeg4", {}))
-    info = json.loads((root / "meta/info.json").read_text())
-    for camera, key in enumerate(CAMERAS):
-        info["features"][key]["shape"] = [_HEIGHT, _WIDTH, 3]
+    info, frames = json.loads((root / "meta/info.json").read_text()), sum(lengths[:_PER_FILE])
+    for key, name in zip(CAMERAS, _SHOWN, strict=True):
+        info["features"][key]["shape"] = _SHAPE
         first, *others = sorted((root / "videos" / key).rglob("*.mp4"))
-        frames = (divmod(at, EPISODE_FRAMES) for at in range(sum(lengths[:_PER_FILE])))
-        write_video(first, (draw(camera, *at) for at in frames), *AV1)
+        write_video(first, footage.pictures(footage.video(bench, name), 0, frames, _SHAPE), *AV1)
         for path in others:
             path.unlink()
             path.hardlink_to(first)

@@ -20,7 +20,7 @@ _POLICY_BATCH_SIZE = 32  # openpi's
 
 
 def episodes(bench: Bench) -> Result:
-    files = bench.kept("robot", partial(dataset, episodes=2 * bench.scaled(24)))
+    files = bench.kept("robot", partial(dataset, bench, episodes=2 * bench.scaled(24)))
     read = partial(ours, preset="episodes_train", config={"batch_size": _BATCH_SIZE}, unit="item")
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     lerobot = replace(

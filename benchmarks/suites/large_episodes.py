@@ -26,7 +26,7 @@ _COUNTED_ITEMS = 200
 
 
 def _episode(bench: Bench) -> sd.Pack:
-    files = bench.kept("one-episode-files", partial(dataset, episodes=1))
+    files = bench.kept("one-episode-files", partial(dataset, bench, episodes=1))
 
     def make(out: Path) -> None:
         cli.main(["pack", "lerobot", str(files), str(out)], standalone_mode=False)
