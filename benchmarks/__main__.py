@@ -40,7 +40,7 @@ def _run(name: str, suite: Callable[[Bench], Result], bench: Bench) -> dict[str,
     result: dict[str, Any] = {"machine": report.machine(), **found.to_json()}
     if bench.only:
         result["targets"] = [target for target in result["targets"] if target["measured"]]
-    print("", *findings(result, "targets"), sep="\n\n", end="\n\n", flush=True)
+    print("", *findings(result), sep="\n\n", end="\n\n", flush=True)
     print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     return result
 

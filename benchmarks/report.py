@@ -47,7 +47,7 @@ def page(results: Mapping[str, Mapping[str, Any]], before: str = "") -> str:
     texts = {name: text for name, text in sections(before).items() if name in SUITES}
     for name, result in results.items():
         machine = f"<small>{result['machine']}</small>"
-        texts[name] = "\n\n".join([*findings(result, "figures"), machine])
+        texts[name] = "\n\n".join([*findings(result, verdicts=False), machine])
     names = [name for name in dict.fromkeys([*SUITES, *texts]) if name in texts]
     parts = ["# Benchmark results", _ABOUT, *(f"## `{name}`\n\n{texts[name]}" for name in names)]
     return "\n\n".join(parts) + "\n"

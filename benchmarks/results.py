@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from benchmarks.race import Race, Score
 
@@ -15,7 +15,6 @@ Row = dict[str, Any]
 class Result:
     tables: dict[str, list[Row]] = field(default_factory=dict)
     targets: list[Row] = field(default_factory=list)
-    figures: list[Row] = field(default_factory=list)  # those of the targets that no table has
     not_run: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -43,11 +42,8 @@ class Result:
     ) -> None:
         verdict = "not run" if math.isnan(value) else "met" if met else "**missed**"
         measured = None if math.isnan(value) else _with_unit(value, unit)
-        self.targets.append(
-            {"case": case, "target": wanted, "measured": measured, "verdict": verdict}
-        )
-        if not in_table:
-            self.figures.append({"case": case, "measured": measured or verdict})
+        row = {"case": case, "target": wanted, "measured": measured, "verdict": verdict}
+        self.targets.append(row | {"in_table": in_table})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -101,9 +97,17 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
-def findings(result: Mapping[str, Any], last: Literal["targets", "figures"]) -> list[str]:
-    """The paragraphs for a result's JSON, with the `last` after its tables."""
+def findings(result: Mapping[str, Any], verdicts: bool = True) -> list[str]:
+    """The paragraphs for a result's JSON. Without `verdicts`, a target gives only its figure."""
     parts = [f"### {title}\n\n{table(rows)}" for title, rows in result["tables"].items()]
-    parts += [table(result[last])] if result[last] else []
+    if verdicts:
+        rows = [row | {"in_table": None} for row in result["targets"]]
+    else:
+        rows = [
+            {"case": row["case"], "measured": row["measured"] or row["verdict"]}
+            for row in result["targets"]
+            if not row["in_table"]
+        ]
+    targets = [table(rows)] if rows else []
     excuses = [f"Not run: {name} ({why})." for name, why in result["not_run"].items()]
-    return [*parts, *result["notes"], *excuses]
+    return [*parts, *targets, *result["notes"], *excuses]

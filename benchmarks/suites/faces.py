@@ -11,7 +11,7 @@ from benchmarks.results import Result, speed_rows
 
 _PLAIN = "a Dataset on memory maps"
 _SINGLE = {"partners": None, "frame_budget": 2400, "max_batch": 48}  # as many faces in a batch
-_STRETCH = 3  # webdataset stalls at each new shard, so a shorter round is luck.
+_STRETCH = 3  # In shorter rounds, webdataset's rate varies up to threefold.
 
 
 def _link(url: str) -> Contender:
@@ -41,7 +41,9 @@ def partners(bench: Bench) -> Result:
         DISK: Place(three, [plain], size_of(pack), memcpy(pack)),
         S3: Place(remote, [tars], stored, _link(url)),
     }
-    result, race = compare(bench, "Faces with partners", "face", places, (), [single], _STRETCH)
+    result, race = compare(
+        bench, "Faces with partners", "face", places, others=[single], stretch=_STRETCH
+    )
     share = race.rate(named(three, DISK)) / race.rate(single.name)
     result.at_least("faces with partners, of single tracks", share, 0.8, "%")
     return result

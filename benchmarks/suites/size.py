@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +48,9 @@ def scale(bench: Bench) -> Result:
                 row |= {"kept, MB": sum(f.stat().st_blocks * 512 for f in files_in([folder])) / MB}
                 result.add("Large corpora, for one rank of 1,024", race, [row])
                 if count == size and how in (("fresh", "resumed") if "samples" in what else hows):
-                    at_most, case = partial(result.at_most, in_table=True), f"{name}, {how}"
-                    at_most(f"{case}, first batch", row["first batch, s"], seconds, "s")
-                    at_most(f"{case}, memory", row["private memory, MB"], megabytes, "MB")
+                    first, memory = row["first batch, s"], row["private memory, MB"]
+                    result.at_most(
+                        f"{name}, {how}, first batch", first, seconds, "s", in_table=True
+                    )
+                    result.at_most(f"{name}, {how}, memory", memory, megabytes, "MB", in_table=True)
     return result
