@@ -5,6 +5,7 @@ import sys
 import types
 from collections import defaultdict
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -141,10 +142,11 @@ def test_rotation_is_torchvisions(clips, tv, key, on_device):
 @pytest.mark.parametrize("key", ["video", "faces"])
 def test_affine_is_torchvisions(clips, tv, key, on_device):
     stage, shifts = st.Affine(key, (20, 20), (0.2, 0.1), (1.25, 1.25), (7, 7, -9, -9)), set()
+    on_cpu = 5 if cv2.__version__.startswith("4.") else 4  # OpenCV 4 rounds more coarsely.
     for before, after, words in before_and_after(clips, stage, on_device, key):
         shift = numbers(words)[1:3]
         wanted = tv.affine(before, 20, shift, 1.25, [7, -9], tv.InterpolationMode.BILINEAR)
-        close(after, wanted, 1 if on_device else 5)
+        close(after, wanted, 1 if on_device else on_cpu)
         assert abs(shift[0]) <= 8 and abs(shift[1]) <= 3
         shifts.add(tuple(shift))
     assert len(shifts) > 3
